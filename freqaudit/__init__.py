@@ -1,0 +1,53 @@
+"""Find which image frequencies a classifier depends on.
+
+The names below, with `freqaudit.fourier`, `freqaudit.stats` and `freqaudit.testing`, are the public API.
+They load on first use, so that importing the package does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from freqaudit.api import audit as audit
+    from freqaudit.engine.batch import Batch as Batch
+    from freqaudit.engine.run import Run as Run
+    from freqaudit.errors import AuditError as AuditError
+    from freqaudit.errors import InputError as InputError
+    from freqaudit.hookspecs import hookimpl as hookimpl
+    from freqaudit.models.classifier import Classifier as Classifier
+    from freqaudit.models.preprocessing import Preprocessing as Preprocessing
+    from freqaudit.probe import Columns as Columns
+    from freqaudit.probe import Probe as Probe
+    from freqaudit.probe import SampleInfo as SampleInfo
+    from freqaudit.report.report import Report as Report
+    from freqaudit.section import Chart as Chart
+    from freqaudit.section import Figure as Figure
+    from freqaudit.section import Headline as Headline
+    from freqaudit.section import Metric as Metric
+    from freqaudit.section import Section as Section
+    from freqaudit.section import Series as Series
+    from freqaudit.section import SpectrumMap as SpectrumMap
+
+_EXPORTS = {
+    "api": ["audit"],
+    "engine.batch": ["Batch"],
+    "engine.run": ["Run"],
+    "errors": ["AuditError", "InputError"],
+    "hookspecs": ["hookimpl"],
+    "models.classifier": ["Classifier"],
+    "models.preprocessing": ["Preprocessing"],
+    "probe": ["Columns", "Probe", "SampleInfo"],
+    "report.report": ["Report"],
+    "section": ["Chart", "Figure", "Headline", "Metric", "Section", "Series", "SpectrumMap"],
+}
+_HOME = {name: module for module, names in _EXPORTS.items() for name in names}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME:
+        raise AttributeError(f"module 'freqaudit' has no attribute {name!r}")
+    return getattr(import_module(f"freqaudit.{_HOME[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOME)

@@ -1,0 +1,75 @@
+"""`freqaudit.audit`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from torch import nn
+
+from freqaudit.engine import ranks
+from freqaudit.engine.execute import execute
+from freqaudit.engine.launch import launch
+from freqaudit.models.preprocessing import Preprocessing
+from freqaudit.probe import Probe
+from freqaudit.report.report import Report
+from freqaudit.request import DEFAULT_LIMIT, DataRequest, ModelRequest, Request
+
+
+def audit(
+    model: str | os.PathLike[str] | nn.Module,
+    dataset: Any = None,
+    *,
+    processor: Any = None,
+    preprocessing: Preprocessing | None = None,
+    class_names: Sequence[str] | None = None,
+    config: str | None = None,
+    split: str | None = None,
+    limit: int | Literal["all"] = DEFAULT_LIMIT,
+    seed: int = 0,
+    image_column: str | None = None,
+    resolution: int | None = None,
+    label_column: str | None = None,
+    no_labels: bool = False,
+    restrict_classes: bool = False,
+    allow_chance: bool = False,
+    probes: Sequence[str | Probe] | None = None,
+    settings: Mapping[str, Mapping[str, Any]] | None = None,
+    device: str | None = None,
+    processes: int | None = None,
+    batch_size: int | None = None,
+    out: str | os.PathLike[str] | Literal[True] | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Report:
+    """Audit a classifier. The options are those of `freqaudit run`; docs/python.md has the differences.
+
+    `model` is a Hub id, a folder or a live module. `dataset` is a Hub id, a folder or a `datasets.Dataset`;
+    None is the built-in demonstration sample. `settings` maps a probe's name to its settings.
+    Files are written only with `out`: a folder, or True for one under `freqaudit-runs/`.
+
+    Raises `InputError` if the input is refused, and `AuditError` if the audit fails.
+    """
+    request = Request(
+        ModelRequest(model, processor, preprocessing, class_names),
+        DataRequest(dataset, config, split, image_column, label_column, no_labels, limit),
+        probes=[probes] if isinstance(probes, str) else probes,
+        settings=settings or {},
+        seed=seed,
+        resolution=resolution,
+        restrict_classes=restrict_classes,
+        allow_chance=allow_chance,
+        device=None if device is None else str(device),
+        processes=processes,
+        batch_size=batch_size,
+        out="auto" if out is True else None if out is None else Path(out).expanduser(),
+        overwrite=overwrite,
+        progress=progress,
+    )
+    chosen = ranks.choose_device(request.device)
+    if ranks.launched_processes() == 1 and isinstance(model, nn.Module):
+        processes = processes or 1  # A notebook's classes can't be sent to other processes.
+    count = ranks.count_processes(processes, chosen)
+    if count > ranks.launched_processes():
+        return launch(request, count)
+    return execute(request, ranks.join(chosen))

@@ -1,0 +1,71 @@
+"""The contract between a probe and the engine."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+
+from pydantic import BaseModel, ConfigDict
+
+from freqaudit.section import Section
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from freqaudit.engine.run import Run
+
+Columns: TypeAlias = Mapping[str, Any]
+"""Rows to record, by column: a tensor or array with one value for each image of the batch, or a scalar."""
+
+
+@dataclass(frozen=True)
+class SampleInfo:
+    """What `summarize` may know beyond its rows. It is stored with them."""
+
+    labelled: bool
+    shape: tuple[int, int]
+    seed: int
+
+    @classmethod
+    def of(cls, rows: "DataFrame") -> Self:
+        height, width = rows.attrs["shape"]
+        return cls(rows.attrs["labelled"], (height, width), rows.attrs["seed"])
+
+    @property
+    def score(self) -> str:
+        """The right word for the share of correct predictions."""
+        return "accuracy" if self.labelled else "agreement"
+
+
+class Probe(BaseModel):
+    """One way to question a classifier. Its fields are its settings.
+
+    Most probes write `measure` and `summarize`. Raise `version` when a change moves the numbers.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    cost: ClassVar[str] = "not stated"
+    demo_settings: ClassVar[Mapping[str, Any]] = {}
+    """Lighter defaults for the built-in sample."""
+
+    def resolve(self, run: "Run") -> Self:
+        """Fill in settings that depend on the images, or raise InputError. Runs before any probe measures."""
+        return self
+
+    def passes(self, run: "Run") -> int:
+        """About how many images `collect` will send through the model, for the progress bar."""
+        return len(run)
+
+    def collect(self, run: "Run") -> "DataFrame":
+        """Gather the rows. Every rank runs this, and must make the same calls on `run`."""
+        return run.sweep(self.measure)
+
+    def measure(self, *args: Any, **kwargs: Any) -> Iterator[Columns]:
+        """Yield columns for one batch. Called as `measure(batch, model, **arguments of the sweep)`."""
+        raise NotImplementedError(f"{type(self).__name__} must define measure or collect")
+
+    def summarize(self, rows: "DataFrame") -> Section:
+        """Turn the rows into a report, using nothing but them and the settings."""
+        raise NotImplementedError(f"{type(self).__name__} must define summarize")

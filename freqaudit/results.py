@@ -1,0 +1,74 @@
+"""The schema of `results.json`. Released formats must stay readable: see docs/results.md."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from freqaudit.section import NAME_PATTERN, Metric, Record, Section
+
+Origin = Literal["hub", "local", "memory", "built-in"]
+
+
+class ModelRecord(Record):
+    id: str
+    """The Hub id. Of a folder only the name is kept, since results get published."""
+    origin: Origin
+    revision: str | None
+    weights_hash: str
+    library: str
+    classes: int
+    preprocessing: dict[str, Any]
+
+
+class DatasetRecord(Record):
+    id: str
+    origin: Origin
+    revision: str | None
+    config: str | None
+    split: str | None
+    content_hash: str
+    """Of the sampled images' ids, pixels and labels."""
+    available: int
+    images: int
+    skipped: int
+    unreadable: dict[str, str]
+    labelled: bool
+    label_matching: str | None
+    resolution: int
+    """The shorter side of `shape`, the size at which the probes worked."""
+    shape: tuple[int, int]
+
+
+class RunRecord(Record):
+    seed: int
+    precision: Literal["fp32"]
+    device: str
+    processes: int
+    forward_passes: int
+    seconds: float
+    versions: dict[str, str]
+    command: list[str]
+    """Repeats the audit. Capitals stand for inputs that are not on the Hub."""
+
+
+class Baseline(Record):
+    accuracy: Metric
+    pipeline_agreement: Metric | None
+    """Below the model's input size: how often clean predictions equal those of its own pipeline."""
+
+
+class ProbeRecord(Section):
+    version: int
+    package: str | None
+    settings: dict[str, Any]
+
+
+class Results(Record):
+    format: Literal[1] = 1
+    model: ModelRecord
+    dataset: DatasetRecord
+    run: RunRecord
+    baseline: Baseline
+    notes: list[str]
+    """Assumptions and caveats that a reader of the numbers should see."""
+    probes: dict[Annotated[str, Field(pattern=NAME_PATTERN)], ProbeRecord]
