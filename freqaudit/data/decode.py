@@ -1,0 +1,43 @@
+"""The one place where a stored image becomes 8-bit RGB."""
+
+import warnings
+from typing import Any
+
+import datasets
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+MOST_ELONGATED = 50  # Resizing the shorter side of anything longer takes memory out of all proportion.
+
+
+class UnreadableImage(Exception):
+    """The message is the cause. It names no path, since it is published with the results."""
+
+
+def decode(stored: dict[str, Any] | None) -> Image.Image:
+    if stored is None:
+        raise UnreadableImage("missing")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", Image.DecompressionBombWarning)
+            image: Image.Image = datasets.Image().decode_example(stored)  # Applies the EXIF orientation.
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise UnreadableImage("over Pillow's pixel limit") from error
+    except UnidentifiedImageError as error:
+        raise UnreadableImage("empty or not an image") from error
+    except (OSError, ValueError, SyntaxError) as error:
+        raise UnreadableImage(getattr(error, "strerror", None) or "truncated or damaged") from error
+    if max(image.size) > MOST_ELONGATED * min(image.size):
+        raise UnreadableImage(f"one side is over {MOST_ELONGATED} times the other")
+    return _to_eight_bits(image).convert("RGB")
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep images, where it should scale them."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    white = 1 if image.mode == "F" else 65535
+    values = np.asarray(image, dtype=np.float64)
+    if not (values.min() >= 0 and values.max() <= white):
+        raise UnreadableImage(f"mode {image.mode} with values outside 0 to {white}")
+    return Image.fromarray(np.round(values * (255 / white)).astype(np.uint8))

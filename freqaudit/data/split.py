@@ -1,0 +1,98 @@
+"""One split of a dataset: its images, and the classes that it gives them."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import datasets
+import numpy as np
+from numpy.typing import NDArray
+
+from freqaudit.errors import InputError, listing, unknown
+from freqaudit.request import DataRequest
+
+UNLABELLED = -1
+_LABEL_NAMES = re.compile(r"(.*_)?labels?|cls|class(_name|_id)?|target|category", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A split as its source gives it. Without `paths`, an image's id is its row number."""
+
+    table: datasets.Dataset
+    paths: list[str] | None = None
+    strays: int = 0
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str | None
+    images: datasets.Dataset
+    """One column, `image`, not yet decoded."""
+    ids: list[int] | list[str]
+    class_names: list[str]
+    classes: NDArray[np.int64] | None
+    """For each row an index into `class_names`, or UNLABELLED."""
+    strays: int
+
+    @property
+    def has_labels(self) -> bool:
+        return self.classes is not None and bool((self.classes != UNLABELLED).any())
+
+
+def read_split(name: str | None, rows: Rows, request: DataRequest) -> Split:
+    table = rows.table.with_format(None)
+    if len(table) == 0:
+        raise InputError("The dataset has no images.")
+    features = table.features
+    pictures = [column for column, feature in features.items() if _holds_images(feature)]
+    image_column = _choose("image", request.image_column, pictures, features)
+    if image_column not in pictures:
+        raise InputError(f"The dataset has no column of images. Its columns are {listing(features)}.")
+    images = table.select_columns([image_column]).cast_column(image_column, datasets.Image(decode=False))
+    if image_column != "image":
+        images = images.rename_column(image_column, "image")
+    labels = [
+        column
+        for column, feature in features.items()
+        if column not in pictures and (isinstance(feature, datasets.ClassLabel) or _LABEL_NAMES.fullmatch(column))
+    ]
+    label_column = None if request.no_labels else _choose("label", request.label_column, labels, features)
+    class_names, classes = _read_classes(table, label_column) if label_column else ([], None)
+    return Split(name, images, rows.paths or list(range(len(table))), class_names, classes, rows.strays)
+
+
+def _holds_images(feature: Any) -> bool:
+    return isinstance(feature, datasets.Image) or (isinstance(feature, dict) and set(feature) == {"bytes", "path"})
+
+
+def _choose(kind: str, asked: str | None, candidates: list[str], columns: dict[str, Any]) -> str | None:
+    if asked is not None and asked not in columns:
+        raise unknown("column", asked, columns)
+    if asked is None and len(candidates) > 1:
+        raise InputError(f"The {kind}s could be in {listing(candidates)}. Choose with --{kind}-column.")
+    return asked or next(iter(candidates), None)
+
+
+def _read_classes(table: datasets.Dataset, column: str) -> tuple[list[str], NDArray[np.int64]]:
+    feature = table.features[column]
+    if not isinstance(feature, datasets.ClassLabel | datasets.Value):
+        raise InputError(
+            f"The column {column!r} does not hold one class for each image. "
+            "Choose another with --label-column, or pass --no-labels."
+        )
+    values = table.select_columns([column]).to_dict()[column]
+    if isinstance(feature, datasets.ClassLabel):
+        return list(feature.names), np.array([UNLABELLED if v is None else v for v in values], dtype=np.int64)
+    texts = [_class_name(value) for value in values]
+    names = sorted({text for text in texts if text is not None})
+    index: dict[str | None, int] = {name: position for position, name in enumerate(names)}
+    return names, np.array([index.get(text, UNLABELLED) for text in texts], dtype=np.int64)
+
+
+def _class_name(value: Any) -> str | None:
+    if value is None or value != value:
+        return None
+    # A column of whole numbers becomes floats when pandas saves it with gaps.
+    text = re.sub(r"^(-?\d+)\.0$", r"\1", str(value).strip())
+    return None if text in ("", "-1") else text

@@ -1,0 +1,1 @@
+"""Loads classifiers and wraps them so that they take pixels."""

@@ -1,0 +1,81 @@
+"""The model's resize and crop, as a differentiable map from images that are smaller than its input.
+
+Resizing is linear and treats rows and columns apart, so it is two matrices. Each library words its
+geometry differently, so the scale, kernel and crop are recovered from the real pipeline and then checked.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from freqaudit.errors import InputError
+from freqaudit.models.pipeline import Pipeline
+
+_ROUNDING_LEVELS = 2.5  # The real pipeline rounds to 8 bits after each of its two passes.
+
+
+@dataclass(frozen=True)
+class Enlargement:
+    rows: Tensor
+    columns: Tensor
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return self.rows.to(images.device) @ images @ self.columns.to(images.device).T
+
+
+def fit_enlargement(pipeline: Pipeline, shape: tuple[int, int]) -> Enlargement:
+    enlargement = Enlargement(_fit_axis(pipeline, shape, 0), _fit_axis(pipeline, shape, 1))
+    texture = _mid_tones((*shape, 3))
+    ours = enlargement(torch.from_numpy(texture).permute(2, 0, 1).float()[1])
+    real = pipeline.pixels(Image.fromarray(texture[:, :, 1]).convert("RGB"))[0]
+    if (ours - real).abs().max() > _ROUNDING_LEVELS:
+        raise InputError(
+            f"The model's resizing of {shape[0]}×{shape[1]} images can't be reproduced. "
+            f"Pass --resolution {min(pipeline.shape)} to work at the model's own size."
+        )
+    return enlargement
+
+
+def keeps_aspect(pipeline: Pipeline) -> bool:
+    """Whether the model crops an oblong image, rather than squashing it."""
+    wide = np.zeros((32, 256, 3), dtype=np.uint8)
+    wide[:, 64:192] = 255
+    middle_row = pipeline.pixels(Image.fromarray(wide))[0, pipeline.shape[0] // 2]
+    return bool(middle_row.min() > 127)
+
+
+def _mid_tones(shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """Noise that no kernel's overshoot takes out of range."""
+    return np.random.default_rng(0).integers(80, 176, shape, dtype=np.uint8)
+
+
+def _resize(lines: NDArray[np.float32], length: int, kernel: Image.Resampling) -> NDArray[np.float32]:
+    return np.asarray(Image.fromarray(lines).resize((length, len(lines)), kernel))
+
+
+def _fit_axis(pipeline: Pipeline, shape: tuple[int, int], axis: int) -> Tensor:
+    size, target = shape[axis], pipeline.shape[axis]
+    line = _mid_tones((1, size))
+    stripes = np.broadcast_to(line if axis else line.T, shape)
+    output = pipeline.pixels(Image.fromarray(stripes.copy()).convert("RGB"))[0].numpy()
+    observed = output[len(output) // 2] if axis else output[:, output.shape[1] // 2]
+
+    def misfit(candidate: tuple[Image.Resampling, int, int]) -> float:
+        kernel, length, start = candidate
+        resized = _resize(line.astype(np.float32), length, kernel)[0]
+        return float(np.abs(resized[start : start + target] - observed).mean())
+
+    longest = 2 * max(pipeline.shape) * size // min(shape)
+    candidates = (
+        (kernel, length, start)
+        for kernel in Image.Resampling
+        for length in range(target, longest)
+        for start in {(length - target) // 2, (length - target + 1) // 2}
+    )
+    kernel, length, start = min(candidates, key=misfit)
+    matrix = _resize(np.eye(size, dtype=np.float32), length, kernel)[:, start : start + target]
+    return torch.from_numpy(matrix.T.copy())
