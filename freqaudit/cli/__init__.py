@@ -1,0 +1,20 @@
+"""The `freqaudit` command. Commands import the heavy libraries only when they run."""
+
+import typer
+
+from freqaudit.cli.probes import probes
+from freqaudit.cli.run import run
+
+app = typer.Typer(
+    help="Find which image frequencies a classifier depends on, and write it into the model card.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+app.command()(run)
+app.command()(probes)
+
+
+def main() -> None:
+    app(prog_name="freqaudit")

@@ -1,0 +1,109 @@
+"""`freqaudit run`."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from freqaudit.cli.failures import reporting_errors
+from freqaudit.errors import InputError, refusing
+
+
+def _option(panel: str, text: str, metavar: str | None = None, name: str | None = None) -> Any:
+    return typer.Option(*filter(None, [name]), help=text, metavar=metavar, rich_help_panel=panel)
+
+
+def run(
+    model: Annotated[str, typer.Argument(help="A timm or transformers classifier: Hub id, ID@REVISION or folder.")],
+    processor: Annotated[
+        str | None, _option("Model", "The image processor, for a checkpoint saved without one.", "ID_OR_PATH")
+    ] = None,
+    dataset: Annotated[
+        str | None, _option("Data", "A Hub id or folder. Without it, a built-in demonstration.", "ID_OR_PATH")
+    ] = None,
+    config: Annotated[str | None, _option("Data", "The dataset's config.", "NAME")] = None,
+    split: Annotated[str | None, _option("Data", "By default, a labelled validation or test split.", "NAME")] = None,
+    limit: Annotated[str, _option("Data", "The size of the random sample.", "N|all")] = "1000",
+    seed: Annotated[int, _option("Data", "Seeds the sample and every random draw.", "N")] = 0,
+    image_column: Annotated[str | None, _option("Data", "The column of images.", "NAME")] = None,
+    resolution: Annotated[int | None, _option("Data", "The shorter side at which the probes work.", "N")] = None,
+    label_column: Annotated[str | None, _option("Labels", "The column of labels.", "NAME")] = None,
+    no_labels: Annotated[
+        bool, _option("Labels", "Measure agreement with the clean predictions.", name="--no-labels")
+    ] = False,
+    restrict_classes: Annotated[
+        bool, _option("Labels", "Predict among the dataset's classes only.", name="--restrict-classes")
+    ] = False,
+    allow_chance: Annotated[
+        bool, _option("Labels", "Go on even if accuracy is at chance level.", name="--allow-chance")
+    ] = False,
+    probe: Annotated[
+        list[str] | None,
+        _option("Probes", "Run this probe; repeat for more. By default, the core four.", "NAME"),
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        _option("Probes", "Change a setting; repeat for more.", "PROBE.SETTING=VALUE", "--set"),
+    ] = None,
+    device: Annotated[
+        str | None, _option("Compute", "cpu, cuda or cuda:N. By default, cuda if there is one.", "D")
+    ] = None,
+    processes: Annotated[int | None, _option("Compute", "By default, one for each visible GPU.", "N")] = None,
+    batch_size: Annotated[int | None, _option("Compute", "By default, 16 on the CPU and 64 on a GPU.", "N")] = None,
+    out: Annotated[Path | None, _option("Output", "By default, a folder under freqaudit-runs/.", "DIR")] = None,
+    overwrite: Annotated[bool, _option("Output", "Replace another audit in that folder.", name="--overwrite")] = False,
+    debug: Annotated[bool, _option("Output", "Show the traceback of an error.", name="--debug")] = False,
+) -> None:
+    """Audit a classifier, and write a section for its model card."""
+    with reporting_errors(debug=debug):
+        settings = parse_settings(assignments or [])
+        if not (limit == "all" or limit.isdecimal()):
+            raise InputError(f"--limit takes a number of images above 0, or 'all', not {limit!r}.")
+        if not debug:
+            os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # Our refusals say what its warnings would.
+
+        from freqaudit.api import audit
+        from freqaudit.cli.terminal import print_summary
+        from freqaudit.engine import ranks
+
+        report = audit(
+            model,
+            dataset,
+            processor=processor,
+            config=config,
+            split=split,
+            limit="all" if limit == "all" else int(limit),
+            seed=seed,
+            image_column=image_column,
+            resolution=resolution,
+            label_column=label_column,
+            no_labels=no_labels,
+            restrict_classes=restrict_classes,
+            allow_chance=allow_chance,
+            probes=probe or None,
+            settings=settings,
+            device=device,
+            processes=processes,
+            batch_size=batch_size,
+            out=out or True,
+            overwrite=overwrite,
+        )
+        ranks.leave()
+        if report.folder is not None:  # Under a launcher, only the main rank has one.
+            print_summary(report.results, report.folder)
+
+
+def parse_settings(assignments: list[str]) -> dict[str, dict[str, Any]]:
+    """Values stay text, for the probe's field types to convert, except `none` and JSON lists or objects."""
+    settings: dict[str, dict[str, Any]] = {}
+    for assignment in assignments:
+        target, equals, text = assignment.partition("=")
+        probe, dot, setting = target.partition(".")
+        if not (equals and dot):
+            raise InputError(f"--set takes PROBE.SETTING=VALUE, such as band-importance.bands=8, not {assignment!r}.")
+        with refusing(f"--set {assignment} is not valid JSON"):
+            value = json.loads(text) if text.startswith(("[", "{")) else text
+        settings.setdefault(probe, {})[setting] = None if text.lower() in ("none", "null") else value
+    return settings

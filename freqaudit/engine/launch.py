@@ -1,0 +1,73 @@
+"""Starts ranks on this machine and waits for them.
+
+They are fresh interpreters: forking can hang once OpenMP has run, and multiprocessing's spawn would
+run the user's script again. They meet through a file, so no port is opened to the network.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from freqaudit.errors import AuditError, refusing
+from freqaudit.report.report import Report
+from freqaudit.request import Request
+
+
+def launch(request: Request, processes: int) -> Report:
+    with TemporaryDirectory(prefix="freqaudit-") as name:
+        exchange = Path(name)
+        with refusing("The model, dataset or probes can't be sent to other processes", "Use processes=1."):
+            (exchange / "request").write_bytes(pickle.dumps(request))
+        workers: list[subprocess.Popen[bytes]] = []
+        try:
+            workers.extend(_start(exchange, rank, processes) for rank in range(processes))
+            _wait(workers, exchange)
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.communicate()
+        report: Report = pickle.loads((exchange / "report").read_bytes())
+        return report
+
+
+def _start(exchange: Path, rank: int, processes: int) -> "subprocess.Popen[bytes]":
+    defaults = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    # Accelerate insists on these for RTX 40 cards, and ranks exchange too little to miss the fast links.
+    defaults |= {"NCCL_P2P_DISABLE": "1", "NCCL_IB_DISABLE": "1"}
+    place = {
+        "RANK": rank,
+        "LOCAL_RANK": rank,
+        "WORLD_SIZE": processes,
+        "LOCAL_WORLD_SIZE": processes,
+        "OMP_NUM_THREADS": max(1, torch.get_num_threads() // processes),
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "freqaudit.engine.worker", str(exchange)],
+        env=defaults | dict(os.environ) | {key: str(value) for key, value in place.items()},
+        stdin=subprocess.PIPE,
+    )
+
+
+def _wait(workers: "list[subprocess.Popen[bytes]]", exchange: Path) -> None:
+    while (statuses := [worker.poll() for worker in workers]) != [0] * len(workers):
+        if any(statuses):
+            raise _first_failure(statuses, exchange)
+        time.sleep(0.1)
+
+
+def _first_failure(statuses: list[int | None], exchange: Path) -> AuditError:
+    """The cause, rather than the broken connections that it gives the other ranks."""
+    for rank, status in enumerate(statuses):
+        if status and not (exchange / f"error-{rank}").exists():
+            how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+            return AuditError(f"Process {rank} {how}. If it ran out of memory, lower --batch-size or --processes.")
+    earliest = min(exchange.glob("error-*"), key=lambda file: file.stat().st_mtime_ns)
+    error: AuditError = pickle.loads(earliest.read_bytes())
+    return error

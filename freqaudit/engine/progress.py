@@ -1,0 +1,58 @@
+"""The progress bar, on standard error."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+class Bar:
+    def __init__(self, progress: Progress, total: int) -> None:
+        self._progress = progress
+        self._id = progress.add_task("", total=total)
+        self._last_line = time.monotonic()
+
+    def stage(self, name: str, remaining: int) -> None:
+        """Start a stage, with a fresh estimate of all the work that is left."""
+        self._progress.update(self._id, description=name, total=self._progress.tasks[0].completed + remaining)
+
+    def advance(self, count: int) -> None:
+        task = self._progress.tasks[0]
+        # Totals are estimates: a bar that reached its total would stop its clock.
+        total = max(task.total or 0, task.completed + count + 1)
+        self._progress.update(self._id, advance=count, total=total)
+        # A log file can't redraw a bar, so it gets a line now and then.
+        in_log = not (self._progress.disable or self._progress.console.is_terminal)
+        if in_log and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LOG_LINES and task.time_remaining:
+            self._last_line = time.monotonic()
+            left = timedelta(seconds=int(task.time_remaining))
+            self._progress.console.print(f"{task.description}: {task.percentage:.0f}% done, {left} left", markup=False)
+
+
+@contextmanager
+def progress_bar(name: str, total: int, *, show: bool) -> Iterator[Bar]:
+    progress = Progress(
+        TextColumn("{task.description:<22}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+        console=Console(stderr=True, highlight=False),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=2,
+        disable=not show,
+    )
+    bar = Bar(progress, total)
+    bar.stage(name, total)
+    if show and progress.console.is_terminal:
+        progress.start()
+    try:
+        yield bar
+    finally:
+        progress.live.stop()

@@ -1,0 +1,49 @@
+"""The program that `launch` runs for each rank."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from pathlib import Path
+
+from freqaudit.errors import AuditError, InputError, describe, refusing
+
+
+def main(exchange: Path) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    try:
+        _work(exchange)
+    except Exception as error:
+        kind = InputError if isinstance(error, InputError) else AuditError
+        failure = kind(str(error) if isinstance(error, AuditError) else describe(error))
+        failure.add_note(traceback.format_exc())
+        draft = exchange / f"draft-{os.environ['RANK']}"
+        draft.write_bytes(pickle.dumps(failure))
+        draft.rename(exchange / f"error-{os.environ['RANK']}")
+        os._exit(1)  # A normal exit may wait for the other ranks.
+
+
+def _work(exchange: Path) -> None:
+    from freqaudit.engine import ranks
+    from freqaudit.engine.execute import execute
+
+    with refusing("Other processes can't import your classes", "Define them in a module, or use processes=1."):
+        request = pickle.loads((exchange / "request").read_bytes())
+    place = ranks.join(ranks.choose_device(request.device), (exchange / "rendezvous").as_uri())
+    report = execute(request, place)
+    if place.is_main:
+        (exchange / "report").write_bytes(pickle.dumps(report))
+    ranks.leave()
+
+
+def _exit_with_parent() -> None:
+    """Standard input is a pipe from the parent, and closes however the parent ends."""
+    os.read(0, 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,14 @@
+"""The core probes. They are a plugin like any other, registered by an entry point in pyproject.toml."""
+
+from freqaudit import Probe, hookimpl
+from freqaudit.probes.band_importance import BandImportance
+from freqaudit.probes.fourier_sensitivity import FourierSensitivity
+from freqaudit.probes.interpolation_spectrum import InterpolationSpectrum
+from freqaudit.probes.robust_ratio import RobustRatio
+
+__all__ = ["BandImportance", "FourierSensitivity", "InterpolationSpectrum", "RobustRatio"]
+
+
+@hookimpl
+def freqaudit_probes() -> list[type[Probe]]:
+    return [BandImportance, RobustRatio, InterpolationSpectrum, FourierSensitivity]

@@ -1,0 +1,108 @@
+"""band-importance: Abello, Hirata and Wang (2021), sections 3.1 and 3.2."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, PositiveInt, field_validator, model_validator
+
+from freqaudit import Batch, Classifier, Columns, InputError, Probe, Run, Section, fourier
+from freqaudit.probes.band_summary import summarize_bands
+from freqaudit.probes.bands import BandRows, equal_share_edges
+
+_ROUNDING_NOISE = 1e-9
+
+
+class BandImportance(Probe):
+    """How far accuracy falls when one band of frequencies is removed.
+
+    The bands hold equal shares of the sample's spectral energy, so low bands are narrow and high ones wide.
+    """
+
+    name = "band-importance"
+    cost = "one pass for each image and band"
+
+    bands: int | None = Field(None, ge=2)
+    """The number of bands. By default 10, or 5 for images of up to 64 pixels."""
+    edges: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
+    """The last radius of each band, such as 8,18,29. One more band reaches the corner, if these do not."""
+    radius: Literal["l1", "l2"] = "l1"
+    """A frequency's radius: l1 is |u| + |v|, and l2 is Euclidean."""
+    equal: Literal["energy", "distortion"] = "energy"
+    """What the bands hold equal shares of: energy (DFT magnitude) or distortion (squared error)."""
+    keep: bool = False
+    """Keep only the band and the mean colour, instead of removing the band."""
+
+    @field_validator("edges", mode="before")
+    @classmethod
+    def _split_text(cls, edges: Any) -> Any:
+        return edges.split(",") if isinstance(edges, str) else edges
+
+    @model_validator(mode="after")
+    def _check_edges(self) -> Self:
+        if self.edges and (self.bands or self.equal != "energy"):
+            raise ValueError("edges fixes the bands, so leave out bands and equal")
+        if self.edges and list(self.edges) != sorted(set(self.edges)):
+            raise ValueError("edges must increase")
+        return self
+
+    def resolve(self, run: Run) -> Self:
+        radii = self._radii(run)
+        if self.edges is None:
+            bands = self.bands or (5 if min(run.shape) <= 64 else 10)
+            if bands > len(radii):
+                raise InputError(f"{self.name}.bands={bands}: these images have only {len(radii)} radii.")
+            return self.model_copy(update={"bands": bands})
+        edges = self.edges if self.edges[-1] >= radii[-1] else (*self.edges, int(radii[-1]))
+        if len(edges) < 2 or edges[-1] > radii[-1]:
+            raise InputError(f"{self.name}.edges must cut the radii 1 to {radii[-1]} into two or more bands.")
+        return self.model_copy(update={"edges": edges})
+
+    def passes(self, run: Run) -> int:
+        return len(run) * (self.bands or len(self.edges or ()))
+
+    def collect(self, run: Run) -> pd.DataFrame:
+        radii = self._radii(run)
+        energy = self._shares(run, "energy")
+        edges = self.edges or equal_share_edges(radii, self._shares(run, self.equal), self.bands or 0)
+        bands = [
+            (low, high, float(energy[(radii >= low) & (radii <= high)].sum()))
+            for low, high in zip([1, *(edge + 1 for edge in edges)], edges, strict=False)
+        ]
+        return run.sweep(self.measure, bands=bands)
+
+    def measure(self, batch: Batch, model: Classifier, bands: list[tuple[int, int, float]]) -> Iterator[Columns]:
+        rings = fourier.rings((batch.images.shape[2], batch.images.shape[3]), self.radius)
+        inside = [(rings >= low) & (rings <= high) for low, high, _ in bands]
+        masks = [band | (rings == 0) if self.keep else ~band for band in inside]
+        clean_margin = batch.margin(batch.clean_logits)
+        for index, images in enumerate(fourier.filtered(batch.images, masks)):
+            logits = model(images)
+            yield {
+                "band": index + 1,
+                **dict(zip(("r_min", "r_max", "energy_share"), bands[index], strict=True)),
+                "correct": batch.correct(logits),
+                "margin_drop": clean_margin - batch.margin(logits),
+                "mse": (images - batch.images).square().mean(dim=(1, 2, 3)),
+            }
+
+    def summarize(self, rows: pd.DataFrame) -> Section:
+        shares = "" if self.edges else f" with equal shares of the sample's {self.equal}"
+        radius = "|u| + |v|" if self.radius == "l1" else "Euclidean radius"
+        method = (
+            f"The spectrum is cut by {radius} into bands{shares}, and each is "
+            f"{'kept alone' if self.keep else 'removed'} in turn, without clipping (Abello et al., 2021)."
+        )
+        return summarize_bands(BandRows.of(rows), method, keep=self.keep)
+
+    def _radii(self, run: Run) -> fourier.Ints:
+        return np.unique(fourier.rings(run.shape, self.radius))[1:]
+
+    def _shares(self, run: Run, of: str) -> fourier.Floats:
+        """Each radius's share of the sample's energy or distortion."""
+        spectrum = run.mean("magnitude", fourier.magnitude) if of == "energy" else run.mean("power", fourier.power)
+        totals = np.bincount(fourier.rings(run.shape, self.radius).ravel(), spectrum.ravel())[self._radii(run)]
+        if totals.sum() < _ROUNDING_NOISE:
+            raise InputError("every image is one flat colour, so there are no frequencies to remove")
+        return np.asarray(totals / totals.sum())

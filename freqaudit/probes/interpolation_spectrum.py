@@ -1,0 +1,89 @@
+"""interpolation-spectrum: Fridovich-Keil, Gontijo-Lopes and Roelofs (2022), appendix A.2."""
+
+import math
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field
+
+from freqaudit import Batch, Classifier, Columns, Probe, Run, Section
+from freqaudit.probes.path_summary import summarize_paths
+from freqaudit.probes.paths import Pairs, between_class_pairs, path_spectrum, within_class_pairs
+
+_FLAT_CHANNEL = 1e-6
+
+
+class InterpolationSpectrum(Probe):
+    """How abruptly the prediction changes along the straight path from one image to another.
+
+    These are frequencies of the model's function along the path, not of the images.
+    """
+
+    name = "interpolation-spectrum"
+    cost = "about 75 passes for each pair, so 15,000 by default"
+    demo_settings = {"pairs": 4}  # noqa: RUF012
+
+    pairs: int = Field(100, ge=1)
+    """The most pairs to draw of each kind: within a class, and between classes."""
+    threshold: float = Field(0.05, gt=0, lt=0.5)
+    """Frequencies above this, in cycles a sample, count as high."""
+    step: float | None = Field(None, gt=0)
+    """The distance between points, in standardised pixels. By default sqrt(H * W) / 32: 7 at 224 pixels."""
+
+    def resolve(self, run: Run) -> Self:
+        return self.model_copy(update={"step": self.step or math.sqrt(math.prod(run.shape)) / 32})
+
+    def passes(self, run: Run) -> int:
+        assert self.step is not None
+        typical_distance = math.sqrt(2 * 3 * math.prod(run.shape))  # Of two unrelated, standardised images.
+        return round(sum(map(len, self._draw_pairs(run).values())) * typical_distance / self.step)
+
+    def collect(self, run: Run) -> pd.DataFrame:
+        mean, square = run.mean("channel-moments", _channel_moments)
+        # The sample's deviation, not the model's, so that every model walks the same paths.
+        deviation = np.maximum(np.sqrt(np.maximum(square - mean**2, 0)), _FLAT_CHANNEL).tolist()
+        parts = [
+            run.sweep(self.measure, pairs=pairs, kind=kind, deviation=deviation)
+            for kind, pairs in self._draw_pairs(run).items()
+        ]
+        return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
+
+    def measure(self, batch: Batch, model: Classifier, kind: str, deviation: list[float]) -> Iterator[Columns]:
+        assert batch.partner is not None
+        assert self.step is not None
+        scale = torch.tensor(deviation, dtype=torch.float64, device=batch.images.device)[:, None, None]
+        for index, (start, end) in enumerate(zip(batch.images, batch.partner.images, strict=True)):
+            distance = float(((end - start) / scale).norm())
+            points = math.floor(distance / self.step) + 1
+            if points < 2:  # The same image twice, or nearly.
+                continue
+            progress = torch.arange(points, device=start.device)[:, None, None, None] * (self.step / distance)
+            logits = torch.cat([model(start + part * (end - start)) for part in progress.split(model.batch_size)])
+            along = logits.double().softmax(dim=1)
+            for mirrored, path in ((False, along), (True, torch.cat([along, along.flip(0)]))):
+                frequency, share = path_spectrum(path)
+                yield {
+                    "batch_index": np.full(len(share), index),
+                    "kind": kind,
+                    "points": points,
+                    "mirrored": mirrored,
+                    "frequency": frequency,
+                    "share": share,
+                }
+
+    def summarize(self, rows: pd.DataFrame) -> Section:
+        return summarize_paths(rows, self.threshold)
+
+    def _draw_pairs(self, run: Run) -> dict[str, Pairs]:
+        return {
+            "within_class": within_class_pairs(run.labels, self.pairs, run.generator("within-class pairs")),
+            "between_class": between_class_pairs(run.labels, self.pairs, run.generator("between-class pairs")),
+        }
+
+
+def _channel_moments(images: torch.Tensor) -> torch.Tensor:
+    pixels = images.double()
+    return torch.stack([pixels.mean(dim=(2, 3)), pixels.square().mean(dim=(2, 3))], dim=1)
