@@ -40,7 +40,7 @@ class _Markdown(str):
 
 def _escape(text: str) -> str:
     # Character references, because the Hub reads backslash-bracket as the start of a formula.
-    return _MARKUP.sub(lambda match: f"&#{ord(match.group())};", " ".join(text.split()))
+    return _MARKUP.sub(lambda match: f"&#{ord(match.group())};", re.sub(r"\s+", " ", text))
 
 
 def _shell_block(words: list[str]) -> _Markdown:
