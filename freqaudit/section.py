@@ -118,9 +118,8 @@ class SpectrumMap(Record):
     kind: Literal["spectrum-map"] = "spectrum-map"
     table: str
     value: str
-    label: str
     shape: tuple[int, int]
-    title: str | None = None
+    title: str
     unit: Unit = "number"
 
     def columns(self) -> set[str]:

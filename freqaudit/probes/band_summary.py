@@ -1,7 +1,5 @@
 """band-importance's metrics, tables, figure and finding."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 
@@ -66,19 +64,13 @@ def summarize_bands(rows: BandRows, method: str, *, keep: bool) -> Section:
 
 def _weighted_by_drop(positions: Floats, drops: Floats, seed: int, extremes: list[Floats]) -> Metric:
     """The mean of the bands' `positions`, weighted by their mean drops floored at zero."""
-    observed = drops.mean(axis=0)
-
-    def floored(means: Floats) -> Floats:
-        weights = np.maximum(means, 0)
-        return np.asarray(weights @ positions / np.maximum(weights.sum(axis=1), 1e-12))
-
-    def unfloored(means: Floats) -> Floats:
-        weights = means - np.minimum(observed, 0)
-        return np.asarray(weights @ positions / np.maximum(weights.sum(axis=1), 1e-12))
 
     # Flooring turns noise into weight, in the estimate and again in each draw. The unfloored draws have no
     # such bias, so the interval spans both.
-    both: Callable[[Floats], Floats] = lambda means: np.column_stack([floored(means), unfloored(means)])  # noqa: E731
+    def both(means: Floats) -> Floats:
+        weights = np.stack([np.maximum(means, 0), means - np.minimum(drops.mean(axis=0), 0)], axis=1)
+        return np.asarray(weights @ positions / np.maximum(weights.sum(axis=2), 1e-12))
+
     estimate = stats.bootstrap(drops, both, seed=seed, extremes=extremes, bounds=(0, 1))
     return stats.Estimate(estimate.value[0], estimate.low.min(), estimate.high.max(), estimate.n).metric()
 
@@ -91,8 +83,10 @@ def _finding(rows: BandRows, metrics: dict[str, Metric]) -> str:
         worst += f"{rows.radii(int(rows.joint_drops.value.argmax()))} cycles per image"
         if half := _half(share):
             part = share.value if half == "higher" else 1 - (share.value or 0)
+            members = np.flatnonzero(rows.upper_half > 0 if half == "higher" else rows.upper_half < 1)
             return (
-                f"The model depends mostly on {half} frequencies: that half of the bands accounts for "
+                f"The model depends mostly on {half} frequencies: that half of the bands "
+                f"({rows.radii(members[0], members[-1])} cycles per image) accounts for "
                 f"{part:.0%} of the {score} lost, and {worst}."
             )
         return (

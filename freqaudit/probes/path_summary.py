@@ -15,9 +15,7 @@ def summarize_paths(rows: pd.DataFrame, threshold: float) -> Section:
     info = SampleInfo.of(rows)
     if rows.empty:
         rows = pd.DataFrame(columns=_COLUMNS).astype({"frequency": float, "share": float})
-    # Bin 0 is the zero frequency. Each other bin includes its upper edge, as the threshold does.
-    bins = np.ceil(rows["frequency"] * 2 * _BINS - 1e-9).astype(int)
-    rows = rows.assign(high=rows["share"].where(rows["frequency"] > threshold, 0), bin=bins)
+    rows = rows.assign(high=rows["share"].where(rows["frequency"] > threshold, 0))
 
     metrics: dict[str, Metric] = {}
     spectrum = pd.DataFrame({"frequency": np.maximum(np.arange(_BINS + 1) - 0.5, 0) / (2 * _BINS)})
@@ -30,8 +28,7 @@ def summarize_paths(rows: pd.DataFrame, threshold: float) -> Section:
                 continue
             fractions.append(stats.bootstrap(paths.groupby("id")["high"].sum(), seed=info.seed, bounds=(0, 1)))
             metrics[kind + suffix] = fractions[-1].metric()
-            binned = paths.groupby(["id", "bin"])["share"].sum().unstack().reindex(columns=range(_BINS + 1))
-            mean = stats.bootstrap(binned.fillna(0), seed=info.seed, bounds=(0, 1))
+            mean = stats.bootstrap([_binned(path) for _, path in paths.groupby("id")], seed=info.seed, bounds=(0, 1))
             spectrum = spectrum.assign(**mean.columns(kind + suffix))
         metrics[f"separation{suffix}"] = (
             stats.difference(fractions[1], fractions[0]).metric()
@@ -56,6 +53,18 @@ def summarize_paths(rows: pd.DataFrame, threshold: float) -> Section:
         figures=[] if rows.empty else [_figure(spectrum, threshold)],
         tables={"spectrum": spectrum, "classes": _class_table(rows)},
     )
+
+
+def _binned(path: pd.DataFrame) -> stats.Floats:
+    """A path's share at the zero frequency, and in each of the equal bins above it.
+
+    Paths differ in length, so each DFT line is spread over the frequencies nearest to it; counting whole
+    lines would leave a short path's bins alternately full and empty.
+    """
+    frequency, share = path.sort_values("frequency")[["frequency", "share"]].to_numpy().T
+    limits = np.r_[0, (frequency[1:-1] + frequency[2:]) / 2, 0.5]
+    cumulative = np.interp(np.linspace(0, 0.5, _BINS + 1), limits, np.cumsum(share))
+    return np.diff(cumulative, prepend=0)
 
 
 def _finding(metrics: dict[str, Metric], info: SampleInfo) -> str:

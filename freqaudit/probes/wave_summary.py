@@ -111,7 +111,7 @@ def _radial_table(trials: _Trials, directions: Ints, window: int | None) -> pd.D
     shape = trials.info.shape
     every_radius = fourier.radius(directions[:, 0], directions[:, 1], shape)
     # Without a window the ranges are sampled at different rates, so no ring may straddle two of them.
-    edges = np.r_[1:10, 11] * min(shape) / 18 if window is None else np.arange(1, 10) * every_radius.max() / 10
+    edges = np.arange(1, 10) * min(shape) / 18 if window is None else np.arange(1, 10) * every_radius.max() / 10
     rings, counts = trials.tally(np.searchsorted(edges + 1e-9, fourier.radius(trials.u, trials.v, shape)))
     ring_of_direction = np.searchsorted(edges + 1e-9, every_radius)
     radius = [every_radius[ring_of_direction == ring].mean() for ring in rings]
@@ -171,16 +171,19 @@ def _figure(info: SampleInfo, word: str, clean_error: float, *, smoothed: bool) 
             SpectrumMap(
                 table="map",
                 value="error",
-                label=label,
                 shape=info.shape,
-                title="By direction",
+                title=f"{label} by direction",
                 unit="percent",
             ),
             Chart(
                 table="radial",
                 x="radius",
-                series=[Series(y="error", low="error_low", high="error_high", label="With a wave")],
-                title="By frequency",
+                series=[
+                    Series(
+                        y="error", low="error_low", high="error_high", label="With a wave" if info.labelled else None
+                    )
+                ],
+                title=f"{label} by frequency",
                 x_label="Cycles per image",
                 y_label=label,
                 y_unit="percent",

@@ -112,7 +112,7 @@ def _draw_map(axes: Axes, spectrum: SpectrumMap, table: pd.DataFrame) -> None:
     axes.set(xlabel="Horizontal cycles per image", ylabel="Vertical cycles per image")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, integer=True, symmetric=True))
-    bar = axes.figure.colorbar(image, cax=axes.inset_axes((1.04, 0, 0.05, 1)), label=spectrum.label)
+    bar = axes.figure.colorbar(image, cax=axes.inset_axes((1.04, 0, 0.05, 1)))
     _format_ticks(bar.ax.yaxis, spectrum.unit)
 
 
