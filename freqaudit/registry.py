@@ -78,7 +78,7 @@ def select(probes: Sequence[str | Probe] | None, settings: Mapping[str, Mapping[
     wanted = list(CORE_PROBES if probes is None else probes)
     if not wanted:
         raise InputError("Name at least one probe.")
-    objects = {}
+    objects: dict[str, Probe] = {}
     for probe in wanted:
         if not isinstance(probe, str):
             _check_class(type(probe))

@@ -51,4 +51,4 @@ def audit_pixels(module: nn.Module, dataset: datasets.Dataset, **options: Any) -
     """Audit a module that takes the dataset's pixels as they are, with no resizing or normalisation."""
     width, height = dataset[0]["image"].size
     unchanged = Preprocessing((height, width), mean=(0, 0, 0), std=(1, 1, 1))
-    return audit(module, dataset, **{"preprocessing": unchanged, "progress": False} | options)
+    return audit(module, dataset, preprocessing=unchanged, progress=False, **options)

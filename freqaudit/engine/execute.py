@@ -20,6 +20,7 @@ from freqaudit.report.destination import Destination, Identity
 from freqaudit.report.report import Report
 from freqaudit.request import Request
 from freqaudit.results import Baseline, ProbeRecord, Results, RunRecord
+from freqaudit.section import Metric
 
 _RECORDED_PACKAGES = (
     "freqaudit",
@@ -90,8 +91,8 @@ def _measure_baseline(request: Request, prepared: Prepared, ranks: Ranks) -> Bas
             checks.check_above_chance(correct, len(run.model.class_names))
         agreement = checks.pipeline_agreement(run, pixels, ranks) if pixels.enlargement else None
     # With no labels this is 1 by definition, not an estimate.
-    exact = stats.Estimate(*[correct.mean()] * 3, n=len(run))
-    return Baseline(accuracy=(stats.rate(correct) if match else exact).metric(), pipeline_agreement=agreement)
+    exact = Metric(value=1.0, low=1.0, high=1.0, n=len(run))
+    return Baseline(accuracy=stats.rate(correct).metric() if match else exact, pipeline_agreement=agreement)
 
 
 def _collect(probes: list[Probe], prepared: Prepared, ranks: Ranks, *, show: bool) -> dict[str, pd.DataFrame]:

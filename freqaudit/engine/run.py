@@ -55,7 +55,7 @@ class Run:
     @cached_property
     def predictions(self) -> NDArray[np.int64]:
         """The clean prediction for each position in the sample."""
-        mine = []
+        mine: list[tuple[int, int]] = []
         for positions in self._my_batches(len(self)):
             mine += zip(positions.tolist(), self._clean(positions.tolist()).argmax(dim=1).tolist(), strict=True)
         return np.array([prediction for _, prediction in sorted(self._ranks.gather(mine))])

@@ -86,7 +86,7 @@ class Classifier:
 
     def _with_layout(self, layout: torch.memory_format, images: Tensor) -> Tensor:
         self._layout = layout
-        self.module.to(memory_format=layout)  # type: ignore[call-overload]
+        self.module.to(memory_format=layout)
         return self._forward(images)
 
 

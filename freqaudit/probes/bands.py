@@ -1,6 +1,7 @@
 """Frequency bands: where they end, and their rows as matrices. Shared by two probes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -8,13 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from freqaudit import SampleInfo, stats
-from freqaudit.stats import Floats
+from freqaudit.fourier import Floats, Ints
 
 NO_DROP = "no band's drop differs from zero"
 RADIUS_LABEL = "Band removed (cycles per image)"
 
 
-def equal_share_edges(radii: NDArray[np.int64], shares: Floats, bands: int) -> list[int]:
+def equal_share_edges(radii: Ints, shares: Floats, bands: int) -> list[int]:
     """The last radius of each band: where the cumulative share is nearest k / bands, with no band empty."""
     cumulative = np.cumsum(shares)
     ends = [-1]
@@ -63,7 +64,7 @@ class BandRows:
     def joint_level(self) -> float:
         return stats.simultaneous(len(self.bands))
 
-    @property
+    @cached_property
     def joint_drops(self) -> stats.Estimate:
         return stats.drop(self.clean, self.correct, self.joint_level)
 

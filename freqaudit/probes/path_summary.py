@@ -28,7 +28,10 @@ def summarize_paths(rows: pd.DataFrame, threshold: float) -> Section:
                 continue
             fractions.append(stats.bootstrap(paths.groupby("id")["high"].sum(), seed=info.seed, bounds=(0, 1)))
             metrics[kind + suffix] = fractions[-1].metric()
-            mean = stats.bootstrap([_binned(path) for _, path in paths.groupby("id")], seed=info.seed, bounds=(0, 1))
+            lines = paths[["frequency", "share"]].to_numpy()
+            mean = stats.bootstrap(
+                [_binned(lines[path]) for path in paths.groupby("id").indices.values()], seed=info.seed, bounds=(0, 1)
+            )
             spectrum = spectrum.assign(**mean.columns(kind + suffix))
         metrics[f"separation{suffix}"] = (
             stats.difference(fractions[1], fractions[0]).metric()
@@ -55,13 +58,13 @@ def summarize_paths(rows: pd.DataFrame, threshold: float) -> Section:
     )
 
 
-def _binned(path: pd.DataFrame) -> stats.Floats:
+def _binned(lines: stats.Floats) -> stats.Floats:
     """A path's share at the zero frequency, and in each of the equal bins above it.
 
     Paths differ in length, so each DFT line is spread over the frequencies nearest to it; counting whole
     lines would leave a short path's bins alternately full and empty.
     """
-    frequency, share = path.sort_values("frequency")[["frequency", "share"]].to_numpy().T
+    frequency, share = lines[lines[:, 0].argsort()].T
     limits = np.r_[0, (frequency[1:-1] + frequency[2:]) / 2, 0.5]
     cumulative = np.interp(np.linspace(0, 0.5, _BINS + 1), limits, np.cumsum(share))
     return np.diff(cumulative, prepend=0)

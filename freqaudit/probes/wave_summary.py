@@ -97,7 +97,8 @@ def _map_table(trials: _Trials, directions: Ints, *, stratified: bool) -> tuple[
     shape, (u, v) = trials.info.shape, directions.T
     images = trials.image.max() + 1
     if len(trials.error) == images * len(directions):
-        grid, width = np.zeros(shape), 0.0
+        grid: Floats = np.zeros(shape)
+        width = 0.0
         np.add.at(grid, (trials.u, trials.v), trials.error)
         grid /= images
     else:

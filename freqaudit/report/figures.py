@@ -1,6 +1,7 @@
 """Draws a section's figures, sized for the column of a model card."""
 
 import io
+from typing import Any
 
 import matplotlib.style
 import numpy as np
@@ -22,7 +23,7 @@ _COLOURS = (
     "#E69F00",
     "#56B4E9",
 )  # Safe for colour-blind readers.
-_MARK = {"color": "#555555", "linestyle": "--", "linewidth": 1}
+_MARK: dict[str, Any] = {"color": "#555555", "linestyle": "--", "linewidth": 1}
 _MOST_TICKS = 12
 _STYLE = {
     "font.size": 10,
