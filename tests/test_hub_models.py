@@ -1,0 +1,89 @@
+"""Real weights from the Hub, on real photographs."""
+
+import json
+
+import datasets
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers
+from PIL import Image
+from support import Logits, recorded_logits
+from timm.data import create_transform, resolve_model_data_config
+
+import freqaudit
+from freqaudit.data.sources import DEMO_FOLDER
+from freqaudit.models.classifier import Classifier
+from freqaudit.models.load import load_model
+from freqaudit.models.pipeline import Pipeline
+from freqaudit.request import ModelRequest
+
+
+@pytest.fixture(scope="module")
+def photos():
+    sizes = {"cat-1": (300, 451), "coffee-1": (401, 263), "astronaut-1": (256, 256)}
+    return [Image.open(DEMO_FOLDER / f"{name}.webp").resize(size) for name, size in sizes.items()]
+
+
+def timm_logits(name, photos):
+    model = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
+    transform = create_transform(**resolve_model_data_config(model))
+    return model(torch.stack([transform(photo) for photo in photos]))
+
+
+def transformers_logits(name, photos):
+    pipeline = transformers.pipeline("image-classification", name, device="cpu")
+    return torch.cat([pipeline.forward(pipeline.preprocess(photo)).logits for photo in photos])
+
+
+@pytest.mark.parametrize(
+    ("name", "own_logits"),
+    [
+        ("microsoft/resnet-50", transformers_logits),
+        ("google/vit-base-patch16-224", transformers_logits),
+        ("timm/resnet50.a1_in1k", timm_logits),
+    ],
+)
+def test_clean_logits_equal_the_librarys_own(name, own_logits, photos):
+    report = freqaudit.audit(name, datasets.Dataset.from_dict({"image": photos}), probes=[Logits()], processes=1)
+    with torch.no_grad():
+        np.testing.assert_allclose(recorded_logits(report), own_logits(name, photos), atol=1e-4)
+    assert report.results.run.command[2] == f"{name}@{report.results.model.revision}"
+    assert len(report.results.model.revision) == 40
+
+
+def test_the_two_loaders_agree_on_the_same_weights_and_pixels(photos):
+    pixels = torch.stack([torch.tensor(np.array(photo.resize((224, 224)))) for photo in photos]).permute(0, 3, 1, 2)
+    logits = []
+    for name in ("microsoft/resnet-50", "timm/resnet50.a1_in1k"):
+        loaded, _ = load_model(ModelRequest(name))
+        logits.append(Classifier(loaded, Pipeline(loaded.transform), torch.device("cpu"), 2)(pixels / 255))
+    np.testing.assert_allclose(*logits, atol=1e-4)
+
+
+def test_every_probe_has_something_to_show_on_the_built_in_sample(tmp_path):
+    report = freqaudit.audit("timm/mobilenetv3_small_100.lamb_in1k", out=tmp_path)
+    assert report.results.dataset.images == 24
+    assert sum(file.stat().st_size for file in DEMO_FOLDER.iterdir()) < 3_000_000
+    for probe in report.results.probes.values():
+        assert probe.figures
+        assert all(probe.metrics[headline.metric].low is not None for headline in probe.headlines)
+    assert "This is a demonstration" in report.section
+    assert "freqaudit run timm/mobilenetv3_small_100.lamb_in1k --dataset " in report.section
+    assert json.loads((tmp_path / "results.json").read_text())["dataset"]["labelled"] is False
+
+
+def test_imagenet_photos_are_matched_to_a_nameless_head(real_data):
+    report = freqaudit.audit("timm/resnet18.a1_in1k", real_data / "photos", limit=41, probes=[Logits()], processes=1)
+    assert report.results.baseline.accuracy.value > 0.75
+    assert "taken for ImageNet-1k" in report.results.notes[0]
+
+
+def test_cifar_is_audited_at_32_pixels_and_only_without_its_labels(real_data):
+    inputs = ("timm/resnet18.a1_in1k", real_data / "cifar10-lossless")
+    with pytest.raises(freqaudit.InputError, match="--no-labels"):
+        freqaudit.audit(*inputs)
+    results = freqaudit.audit(*inputs, limit=41, no_labels=True, probes=[Logits()], processes=1).results
+    assert (results.dataset.split, results.dataset.resolution) == ("test", 32)
+    assert results.baseline.pipeline_agreement.value > 0.8

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from interval_coverage import SCENARIOS, coverage
+from scipy import optimize
+from scipy import stats as scipy_stats
+
+from freqaudit import stats
+
+REPEATS = 100
+SIMULTANEOUS = {"largest drop", "peak ratio"}
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_intervals_cover_about_95_percent(scenario):
+    held = coverage(scenario, REPEATS)
+    for name, outcomes in held.items():
+        assert len(outcomes) > 0.9 * REPEATS, name
+        # Fails where coverage is below 95% by more than the simulation's own noise.
+        assert sum(outcomes) >= scipy_stats.binom.ppf(0.002, len(outcomes), 0.95), name
+    if "many flips" in scenario or "paths" in scenario:
+        pooled = np.concatenate([outcomes for name, outcomes in held.items() if name not in SIMULTANEOUS])
+        assert pooled.mean() < 0.985
+
+
+@pytest.mark.parametrize(("count", "total"), [(0, 10), (3, 17), (406, 451), (5, 5)])
+def test_a_rate_has_wilsons_interval(count, total):
+    ours = stats.rate(np.arange(total) < count).metric()
+    assert (ours.low, ours.high) == pytest.approx(scipy_stats.binomtest(count, total).proportion_ci(method="wilson"))
+
+
+@pytest.mark.parametrize(("lost", "gained", "total"), [(0, 0, 50), (1, 0, 200), (4, 16, 160), (9, 2, 23)])
+def test_a_drops_limits_are_where_the_score_test_turns(lost, gained, total):
+    """The constrained fit is found numerically here, and in closed form in the product."""
+    index = np.arange(total)
+    ours = stats.drop((index < lost) | (index >= lost + gained), index >= lost).metric()
+    assert ours.value == (lost - gained) / total
+    for delta in (ours.low, ours.high):
+
+        def deviance(gain, delta=delta):
+            chances = [gain + delta, gain, 1 - 2 * gain - delta]
+            return -np.log(chances) @ [lost, gained, total - lost - gained]
+
+        limits = (max(0, -delta), (1 - delta) / 2)
+        gain = optimize.minimize_scalar(deviance, bounds=limits, options={"xatol": 1e-10}).x
+        score = (lost - gained - total * delta) / np.sqrt(total * (2 * gain + delta * (1 - delta)))
+        assert abs(score) == pytest.approx(1.96, abs=1e-3)
+
+
+def test_a_bootstrap_of_a_mean_is_close_to_students_interval():
+    values = np.random.default_rng(0).normal(size=12)
+    ours, student = stats.bootstrap(values, seed=0).metric(), scipy_stats.ttest_1samp(values, 0).confidence_interval()
+    assert ours.high - ours.low == pytest.approx(student.high - student.low, rel=0.05)
+    assert stats.bootstrap(values, seed=0).metric() == ours
+
+
+def test_extremes_keep_an_interval_open_when_nothing_happened():
+    ours = stats.bootstrap(np.zeros(200), seed=0, extremes=[0, 1]).metric()
+    assert ours.low == 0
+    assert ours.high == pytest.approx(scipy_stats.beta.ppf(0.975, 0.5, 200.5), rel=0.1)

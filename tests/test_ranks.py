@@ -1,0 +1,117 @@
+"""Real processes. A result must not depend on how the work was split."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+import torch
+from support import LIGHT, LIGHT_OPTIONS, Logits, assert_same_audit, run_module
+
+import freqaudit
+from freqaudit import AuditError, InputError, Report
+
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+
+
+@pytest.fixture(scope="module")
+def inputs(timm_folder, images_folder):
+    return timm_folder, images_folder
+
+
+@pytest.fixture(scope="module")
+def alone(inputs):
+    report = freqaudit.audit(*inputs, settings=LIGHT, device="cpu")
+    assert report.results.dataset.images == 23
+    assert 0 < report.rows["fourier-sensitivity"]["correct"].mean() < 1  # Else there is nothing to compare.
+    return report
+
+
+@pytest.mark.parametrize("batch_size", [1, 5, 64])
+def test_batch_size_changes_nothing(inputs, alone, batch_size):
+    assert_same_audit(alone, freqaudit.audit(*inputs, settings=LIGHT, device="cpu", batch_size=batch_size))
+
+
+def test_other_probes_change_nothing_but_the_seed_does(inputs, alone):
+    for name in ("robust-ratio", "fourier-sensitivity"):
+        single = freqaudit.audit(*inputs, probes=[name], settings=LIGHT, device="cpu")
+        assert single.results.probes[name] == alone.results.probes[name]
+    reseeded = freqaudit.audit(*inputs, probes=[name], settings=LIGHT, device="cpu", seed=1)
+    assert not reseeded.rows[name]["u"].equals(alone.rows[name]["u"])
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        "freqaudit run --processes 2",
+        "torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 "
+        "--local-addr 127.0.0.1 -m freqaudit run",
+        "accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_ip 127.0.0.1 -m freqaudit run",
+    ],
+    ids=["own", "torchrun", "accelerate"],
+)
+def test_two_cpu_ranks_give_the_result_of_one(launcher, inputs, alone, tmp_path):
+    options = ["--dataset", inputs[1], "--device", "cpu", "--batch-size", 5, "--out", tmp_path, *LIGHT_OPTIONS]
+    done = run_module(*launcher.split(), inputs[0], *options, env=LOOPBACK)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Frequency bias of") == 1
+    together = Report.load(tmp_path)
+    assert together.results.run.processes == 2
+    assert_same_audit(alone, together)
+
+
+def test_a_rank_may_have_no_image(inputs):
+    options = {"limit": 1, "resolution": 16, "device": "cpu"}
+    assert_same_audit(freqaudit.audit(*inputs, **options), freqaudit.audit(*inputs, processes=2, **options))
+
+
+class FailsOnTheSecondRank(Logits):
+    def measure(self, batch, model):
+        if os.environ["RANK"] == "1":
+            raise ZeroDivisionError("only here")
+        yield {"fine": True}
+
+
+def test_a_failing_rank_ends_the_run_with_its_own_error(inputs):
+    with pytest.raises(AuditError, match="logits: ZeroDivisionError: only here"):
+        freqaudit.audit(*inputs, probes=[FailsOnTheSecondRank()], processes=2, device="cpu")
+    assert not workers_of(psutil.Process())
+
+
+def workers_of(parent):
+    return [child for child in parent.children() if "freqaudit.engine.worker" in child.cmdline()]
+
+
+def test_ranks_end_when_their_parent_is_killed(inputs, tmp_path):
+    slow = ["--device", "cpu", "--processes", "2", "--set", "interpolation-spectrum.step=0.0001"]
+    command = [sys.executable, "-m", "freqaudit", "run", inputs[0], "--dataset", inputs[1], *slow]
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}) as parent:
+        while len(workers := workers_of(psutil.Process(parent.pid))) < 2:
+            assert parent.poll() is None
+            time.sleep(0.1)
+        parent.send_signal(signal.SIGKILL)
+    _, left = psutil.wait_procs(workers, timeout=10)
+    alive = [worker for worker in left if worker.status() != psutil.STATUS_ZOMBIE]
+    for worker in alive:
+        worker.kill()
+    assert not alive
+
+
+def test_the_default_is_one_process_for_each_visible_gpu(monkeypatch):
+    from freqaudit.engine.ranks import count_processes
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    assert [count_processes(None, torch.device(name)) for name in ("cuda", "cuda:1", "cpu")] == [4, 1, 1]
+    with pytest.raises(InputError, match="5 processes need a GPU each"):
+        count_processes(5, torch.device("cuda"))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_every_gpu_together_gives_the_result_of_the_cpu(inputs, alone):
+    report = freqaudit.audit(*inputs, settings=LIGHT)
+    assert report.results.run.device.startswith("cuda")
+    assert report.results.run.processes == torch.cuda.device_count()
+    assert_same_audit(alone, report)

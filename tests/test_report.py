@@ -1,0 +1,169 @@
+"""The run's folder and the section."""
+
+import json
+import re
+import shlex
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+from PIL import Image
+from support import LIGHT, Logits, assert_same_audit, leaves
+from typer.testing import CliRunner
+
+import freqaudit
+from freqaudit import InputError, Report
+from freqaudit.cli import app
+from freqaudit.registry import discover
+from freqaudit.report.report import files_of
+
+
+@pytest.fixture(scope="module")
+def report(timm_folder, images_folder, tmp_path_factory):
+    settings = LIGHT | {"band-importance": {"edges": [2, 5, 9]}}
+    return freqaudit.audit(
+        timm_folder, images_folder, settings=settings, limit=19, seed=3, out=tmp_path_factory.mktemp("run")
+    )
+
+
+def files_in(folder):
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_results_are_strict_json_in_the_documented_format(report):
+    results = json.loads((report.folder / "results.json").read_text(), parse_constant=pytest.fail)
+    assert results["format"] == 1
+    assert results["model"].keys() >= {"id", "revision", "weights_hash", "preprocessing"}
+    assert results["dataset"].keys() >= {"id", "revision", "split", "images", "skipped", "labelled", "resolution"}
+    assert results["run"].keys() >= {
+        "seed",
+        "precision",
+        "device",
+        "processes",
+        "forward_passes",
+        "seconds",
+        "versions",
+    }
+    assert results["baseline"]["accuracy"].keys() >= {"value", "low", "high", "n"}
+    expected = {
+        "band-importance": ({"centroid", "high_share", "margin_centroid"}, {"bands", "classes"}),
+        "robust-ratio": ({"peak_band", "peak_ratio", "high_to_low"}, {"bands"}),
+        "interpolation-spectrum": ({"within_class", "between_class_mirrored", "separation"}, {"spectrum", "classes"}),
+        "fourier-sensitivity": ({"error_low", "error_mid", "error_high"}, {"map"}),
+    }
+    for name, (metrics, tables) in expected.items():
+        probe = results["probes"][name]
+        assert probe["metrics"].keys() >= metrics
+        assert probe["tables"].keys() >= tables
+        assert re.fullmatch(r"[A-Z]((?!\. ).)*\.", probe["finding"])
+        assert all(metric["value"] is not None or metric["reason"] for metric in probe["metrics"].values())
+
+
+def test_stored_rows_alone_give_the_results_again(report):
+    stored = Report.load(report.folder)
+    assert stored.section == (report.folder / "section.md").read_text()
+    for name, result in stored.results.probes.items():
+        again = discover()[name].probe(**result.settings).summarize(stored.rows[name])
+        assert again.model_dump() == result.model_dump(include=set(type(again).model_fields))
+
+
+def test_the_section_leads_with_findings_and_links_every_figure(report):
+    section = report.section
+    order = [section.index(part) for part in ("**Band importance.**", "| Measure |", "![", "<details>", "```sh")]
+    assert order == sorted(order)
+    assert "a random 19 of the 23 images of colours" in section
+    figures = re.findall(r"\]\((.*?)\)", section)
+    assert len(figures) == 4
+    assert files_in(report.folder).keys() == files_of(report.results) > set(figures)
+    assert all(Image.open(report.folder / figure).width == 1440 for figure in figures)
+
+
+def test_no_output_holds_a_local_path(report, timm_folder):
+    base = str(timm_folder.parents[1]).encode()
+    assert not [name for name, content in files_in(report.folder).items() if base in content]
+
+
+def test_the_sections_command_repeats_the_audit(report, timm_folder, images_folder, tmp_path):
+    command = re.search(r"```sh\n(.*?)```", report.section, re.DOTALL).group(1).replace("\\\n", "")
+    folders = {"MODEL_FOLDER": str(timm_folder), "DATASET_FOLDER": str(images_folder)}
+    words = [folders.get(word, word) for word in shlex.split(command)[1:]]
+    assert CliRunner().invoke(app, [*words, "--out", str(tmp_path)]).exit_code == 0
+    assert_same_audit(report, Report.load(tmp_path))
+
+
+def test_without_labels_the_section_says_agreement(timm_folder, images_folder):
+    section = freqaudit.audit(timm_folder, images_folder, no_labels=True, settings=LIGHT).section
+    assert "agreement" in section
+    assert not re.search("accuracy|error rate", section.partition("<details>")[0], re.IGNORECASE)
+
+
+def rendered(markdown):
+    tags, text = [], []
+    parser = HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), text.append
+    parser.feed(MarkdownIt().enable(["table", "strikethrough"]).render(markdown))
+    return tags, "".join(text)
+
+
+def test_users_text_stays_text(report):
+    def section_with(name):
+        results = report.results
+        dataset = results.dataset.model_copy(update={"id": name, "split": name})
+        run = results.run.model_copy(update={"command": ["freqaudit", "--split", name]})
+        probe = results.probes["band-importance"]
+        headlines = [headline.model_copy(update={"label": name}) for headline in probe.headlines]
+        probes = {"band-importance": probe.model_copy(update={"finding": name, "headlines": headlines})}
+        return Report(
+            results.model_copy(update={"dataset": dataset, "run": run, "probes": probes, "notes": [name]}), {}
+        ).section
+
+    hostile = r"a|b <script>x</script> --> $$y$$ \(z\) **b** _i_ ~~s~~ [l](u) ``` &amp; </details>"
+    tags, text = rendered(section_with(hostile + "\n# h"))
+    assert tags == rendered(section_with("plain"))[0]
+    assert text.count(hostile) == rendered(section_with("PLAIN"))[1].count("PLAIN")
+
+
+class TestAnEarlierRun:
+    @pytest.fixture
+    def audit(self, timm_folder, images_folder, tmp_path, monkeypatch):
+        monkeypatch.chdir(tmp_path)
+        defaults = {"probes": [Logits()], "processes": 1}
+        return lambda **options: freqaudit.audit(timm_folder, images_folder, **defaults | options).folder
+
+    def test_is_replaced_by_one_that_repeats_it(self, audit):
+        assert audit(out="run") == audit(out="run", probes=[Logits(), "robust-ratio"]) == Path("run")
+
+    def test_is_kept_from_another_audit_unless_overwritten(self, audit, report):
+        folder = Path(shutil.copytree(report.folder, "run"))
+        (folder / "figures" / "mine.png").write_text("mine")
+        before = files_in(folder)
+        with pytest.raises(InputError, match=r"another sample of images.*--overwrite"):
+            audit(out=folder)
+        with pytest.raises(InputError, match=r"results of 'band-importance'.*--overwrite"):
+            audit(out=folder, limit=19, seed=3)
+        assert files_in(folder) == before
+        audit(out=folder, overwrite=True)
+        assert files_in(folder).keys() == {"results.json", "section.md", "rows/logits.parquet", "figures/mine.png"}
+
+    def test_in_the_default_folder_makes_way_with_a_number(self, audit):
+        names = [audit(out=True, limit=limit).name for limit in (5, 7, 5)]
+        assert names == ["tiny-resnet--colours", "tiny-resnet--colours-2", "tiny-resnet--colours"]
+
+    def test_of_another_program_is_not_touched(self, audit):
+        Path("results.json").write_text("{}")
+        with pytest.raises(InputError, match="did not write"):
+            audit(out=".")
+        with pytest.raises(InputError, match="not a folder"):
+            audit(out="results.json/run")
+        assert Path("results.json").read_text() == "{}"
+
+
+def test_a_folder_of_format_1_opens_whole():
+    folder = Path(__file__).parent / "formats" / "1"
+    stored = Report.load(folder)
+    written = dict(leaves(json.loads((folder / "results.json").read_text())))
+    assert written.items() <= dict(leaves(stored.results.model_dump(mode="json"))).items()
+    assert all(len(rows) for rows in stored.rows.values())
+    assert all(probe.finding in stored.section for probe in stored.results.probes.values())
