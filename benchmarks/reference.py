@@ -6,10 +6,10 @@ Exits with status 1 if a value is off. It takes about 32,000 passes of ResNet-18
 """
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
+from inputs import data_folder
 from torch import nn
 
 import freqaudit
@@ -57,9 +57,7 @@ def main():
     parser.add_argument("--out", type=Path, help="keep the audit of the photos in this folder")
     parser.add_argument("--processes", type=int)
     options = parser.parse_args()
-    if "FREQAUDIT_DATA" not in os.environ:
-        sys.exit("Skipped: set FREQAUDIT_DATA to the folder that holds photos/ and cifar10-lossless/.")
-    data = Path(os.environ["FREQAUDIT_DATA"])
+    data = data_folder()
 
     photos = freqaudit.audit(MODEL, data / "photos", out=options.out, processes=options.processes).results
     # Radii and MSE do not depend on the model, so a light one will do.

@@ -23,13 +23,17 @@ def audit(
     processor: Any = None,
     preprocessing: Preprocessing | None = None,
     class_names: Sequence[str] | None = None,
+    template: str | None = None,
+    trust_remote_code: bool = False,
     config: str | None = None,
     split: str | None = None,
+    streaming: bool = False,
     limit: int | Literal["all"] = DEFAULT_LIMIT,
     seed: int = 0,
     image_column: str | None = None,
     resolution: int | None = None,
     label_column: str | None = None,
+    label_map: str | os.PathLike[str] | Mapping[Any, Any] | None = None,
     no_labels: bool = False,
     restrict_classes: bool = False,
     allow_chance: bool = False,
@@ -46,13 +50,14 @@ def audit(
 
     `model` is a Hub id, a folder or a live module. `dataset` is a Hub id, a folder or a `datasets.Dataset`;
     None is the built-in demonstration sample. `settings` maps a probe's name to its settings.
-    Files are written only with `out`: a folder, or True for one under `freqaudit-runs/`.
+    Files are written, and an interrupted audit resumed, only with `out`: a folder, or True for the default one.
 
-    Raises `InputError` if the input is refused, and `AuditError` if the audit fails.
+    Raises `InputError` if the input is refused, and `AuditError` if the audit fails. A probe that
+    fails alone is in the report's `failures`.
     """
     request = Request(
-        ModelRequest(model, processor, preprocessing, class_names),
-        DataRequest(dataset, config, split, image_column, label_column, no_labels, limit),
+        ModelRequest(model, processor, preprocessing, class_names, template, trust_remote_code),
+        DataRequest(dataset, config, split, image_column, label_column, no_labels, limit, streaming, label_map),
         probes=[probes] if isinstance(probes, str) else probes,
         settings=settings or {},
         seed=seed,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 from pydantic import BaseModel, ConfigDict
 
 from freqaudit.section import Section
+from freqaudit.source_code import source_digest
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -49,13 +50,19 @@ class Probe(BaseModel):
     cost: ClassVar[str] = "not stated"
     demo_settings: ClassVar[Mapping[str, Any]] = {}
     """Lighter defaults for the built-in sample."""
+    _source: ClassVar[str] = ""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        # Read at import: by the time of the audit, the files may hold other code than is running.
+        cls._source = source_digest(cls.__module__, whole_package=True)
 
     def resolve(self, run: "Run") -> Self:
         """Fill in settings that depend on the images, or raise InputError. Runs before any probe measures."""
         return self
 
     def passes(self, run: "Run") -> int:
-        """About how many images `collect` will send through the model, for the progress bar."""
+        """About how many images `collect` will send through the model, for the progress bar and the limit."""
         return len(run)
 
     def collect(self, run: "Run") -> "DataFrame":

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from freqaudit.errors import InputError
+from freqaudit.limits import SMALLEST_RESOLUTION
 from freqaudit.probe import Probe
 
 DEFAULT_LIMIT = 1000
-SMALLEST_RESOLUTION = 8
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,12 @@ class ModelRequest:
     processor: Any = None
     preprocessing: Any = None
     class_names: Sequence[str] | None = None
+    template: str | None = None
+    trust_remote_code: bool = False
+
+    def __post_init__(self) -> None:
+        if self.template is not None and self.template.count("{}") != 1:
+            raise InputError(f"--template needs one {{}} for the class's name, but is {self.template!r}.")
 
 
 @dataclass(frozen=True)
@@ -29,14 +35,19 @@ class DataRequest:
     label_column: str | None = None
     no_labels: bool = False
     limit: int | Literal["all"] = DEFAULT_LIMIT
+    streaming: bool = False
+    label_map: Any = None
 
     def __post_init__(self) -> None:
         if self.limit != "all" and not (isinstance(self.limit, int) and self.limit >= 1):
             raise InputError(f"--limit takes a number of images above 0, or 'all', not {self.limit!r}.")
         if self.no_labels and self.label_column:
             raise InputError("--label-column and --no-labels contradict each other. Leave one out.")
-        if self.dataset is None and (self.config or self.split or self.image_column or self.label_column):
-            raise InputError("--config, --split, --image-column and --label-column need a --dataset.")
+        if self.no_labels and self.label_map is not None:
+            raise InputError("--label-map and --no-labels contradict each other. Leave one out.")
+        options = (self.config, self.split, self.image_column, self.label_column, self.label_map, self.streaming)
+        if self.dataset is None and any(options):
+            raise InputError("--config, --split, --streaming, --label-map and the column options need a --dataset.")
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,10 @@ class ModelRecord(Record):
     library: str
     classes: int
     preprocessing: dict[str, Any]
+    base: str | None
+    """The model beneath an adapter."""
+    template: str | None
+    """The prompt of a zero-shot model."""
 
 
 class DatasetRecord(Record):
@@ -28,12 +32,16 @@ class DatasetRecord(Record):
     split: str | None
     content_hash: str
     """Of the sampled images' ids, pixels and labels."""
+    rows: int
+    partial: bool
+    """Whether `rows` are only a part of the split, such as the start of a stream."""
     available: int
     images: int
     skipped: int
     unreadable: dict[str, str]
     labelled: bool
-    label_matching: str | None
+    label_matching: Literal["name", "index", "map"] | None
+    label_map: dict[str, list[str]] | None
     resolution: int
     """The shorter side of `shape`, the size at which the probes worked."""
     shape: tuple[int, int]
@@ -58,6 +66,7 @@ class Baseline(Record):
 
 
 class ProbeRecord(Section):
+    error: str | None
     version: int
     package: str | None
     settings: dict[str, Any]

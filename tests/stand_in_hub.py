@@ -1,70 +1,114 @@
-"""A dataset repository served on loopback, with the routes that `datasets` and `huggingface_hub` call."""
+"""A Hub on loopback, with the routes and error headers that `datasets` and `huggingface_hub` rely on."""
 
 import hashlib
 import json
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
-COMMIT = "c0ffee" + "0" * 34
+_API = re.compile(
+    r"/api/(?:datasets|models)/(?P<repo>[^/]+/[^/]+)(?:/(?P<route>[^/]+)/(?P<revision>[^/]+)/?(?P<path>.*))?"
+)
+_FILE = re.compile(r"(?:/datasets)?/(?P<repo>[^/]+/[^/]+)/(?P<route>resolve)/(?P<revision>[^/]+)/(?P<path>.+)")
+DROP = "drop"
+
+
+class Hub:
+    def __init__(self):
+        self.endpoint = None
+        self.refs = {}
+        self.commits = {}
+        self.downloads = []
+        self.tokens = set()
+        self.fault = lambda method, path: None
+        """May answer a request with DROP, or with a status and an error code."""
+
+    def publish(self, repo, files, branch="main"):
+        commit = _etag(repr((repo, sorted(files.items()))).encode())
+        self.commits[commit] = files
+        self.refs.setdefault(repo, {}).update({branch: commit, commit: commit})
+        return commit
 
 
 @contextmanager
-def serve_dataset(repo, files):
-    """Yield the endpoint, and the list of files that clients have downloaded."""
-    downloads = []
-    folders = {name.rsplit("/", 1)[0] for name in files if "/" in name}
-    entries = [{"type": "directory", "path": name, "oid": "0"} for name in folders]
-    entries += [{"type": "file", "path": name, "size": len(data), "oid": _etag(data)} for name, data in files.items()]
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            url = urlsplit(self.path)
-            path = unquote(url.path)
-            if path.startswith(f"/datasets/{repo}/resolve/"):
-                return self.send_file(path.split("/", 6)[6])
-            if not path.startswith(f"/api/datasets/{repo}"):
-                return self.send(404, b"", {"X-Error-Code": "RepoNotFound"})
-            route, _, rest = path.removeprefix(f"/api/datasets/{repo}").strip("/").partition("/")
-            if route == "tree":
-                folder, deep = rest.partition("/")[2], "true" in url.query.lower().partition("recursive=")[2][:4]
-                inside = [e for e in entries if e["path"].startswith(folder + "/" * bool(folder))]
-                return self.send_json([e for e in inside if deep or e["path"].rpartition("/")[0] == folder])
-            if route == "paths-info":
-                asked = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
-                return self.send_json([entry for entry in entries if entry["path"] in asked])
-            return self.send_json({"id": repo, "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]})
-
-        do_HEAD = do_POST = do_GET
-
-        def send_file(self, name):
-            if name not in files:
-                return self.send(404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
-            if self.command == "GET":
-                downloads.append(name)
-            return self.send(200, files[name], {"X-Repo-Commit": COMMIT, "ETag": _etag(files[name])})
-
-        def send_json(self, value):
-            self.send(200, json.dumps(value).encode(), {"Content-Type": "application/json"})
-
-        def send(self, status, body, headers):
-            self.send_response(status)
-            for key, value in (headers | {"Content-Length": len(body)}).items():
-                self.send_header(key, value)
-            self.end_headers()
-            if self.command != "HEAD":
-                self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+def serve():
+    hub = Hub()
+    with ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"hub": hub})) as server:
+        hub.endpoint = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}", downloads
+            yield hub
         finally:
             server.shutdown()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        url = urlsplit(self.path)
+        form = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode())
+        self.hub.tokens.add(self.headers.get("Authorization"))
+        self.drops = (fault := self.hub.fault(self.command, url.path)) == DROP
+        if fault and not self.drops:
+            return self.send_error_code(*fault)
+        match = _API.fullmatch(url.path) or _FILE.fullmatch(url.path)
+        if not match or match["repo"] not in self.hub.refs:  # The Hub does not tell strangers what is private.
+            return self.send_error_code(404 if "Authorization" in self.headers else 401, "RepoNotFound")
+        commit = self.hub.refs[match["repo"]].get(unquote(match["revision"] or "main"))
+        if commit is None:
+            return self.send_error_code(404, "RevisionNotFound")
+        files, path = self.hub.commits[commit], unquote(match["path"] or "")
+        if match["route"] == "resolve":
+            return self.send_file(commit, path, files.get(path))
+        if match["route"] == "paths-info":
+            return self.send_json([entry for entry in _entries(files) if entry["path"] in form["paths"]])
+        if match["route"] == "tree":
+            deep = parse_qs(url.query.lower()).get("recursive") == ["true"]
+            inside = [entry for entry in _entries(files) if entry["path"].startswith(path + "/" * bool(path))]
+            if not inside:
+                return self.send_error_code(404, "EntryNotFound")
+            return self.send_json([entry for entry in inside if deep or entry["path"].rpartition("/")[0] == path])
+        return self.send_json({"id": match["repo"], "sha": commit, "siblings": [{"rfilename": name} for name in files]})
+
+    do_HEAD = do_POST = do_GET
+
+    def send_file(self, commit, name, data):
+        if data is None:
+            return self.send(404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
+        if self.command == "GET":
+            self.hub.downloads.append(name)
+        headers = {"X-Repo-Commit": commit, "ETag": _etag(data), "Accept-Ranges": "bytes"}
+        if not (span := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))):
+            return self.send(200, data, headers)
+        first, last = int(span[1]), min(int(span[2] or len(data)), len(data) - 1)
+        return self.send(206, data[first : last + 1], headers | {"Content-Range": f"bytes {first}-{last}/{len(data)}"})
+
+    def send_error_code(self, status, code=""):
+        said = f"Refused {self.headers.get('Authorization', 'no token')}"  # As a careless mirror might.
+        self.send(status, json.dumps({"error": said}).encode(), {"X-Error-Code": code, "X-Error-Message": said})
+
+    def send_json(self, value):
+        self.send(200, json.dumps(value).encode(), {"Content-Type": "application/json"})
+
+    def send(self, status, body, headers):
+        if self.drops and self.command == "HEAD":
+            return
+        self.send_response(status)
+        for key, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(key, value)
+        self.end_headers()
+        if self.command != "HEAD" and not self.drops:
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+def _entries(files):
+    folders = {name[: slash.start()] for name in files for slash in re.finditer("/", name)}
+    entries = [{"type": "directory", "path": name, "oid": "0"} for name in sorted(folders)]
+    return entries + [{"type": "file", "path": n, "size": len(data), "oid": _etag(data)} for n, data in files.items()]
 
 
 def _etag(data):

@@ -9,11 +9,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+import transformers
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 from torch import nn
+from typer.testing import CliRunner
 
+import freqaudit
 from freqaudit import Probe, Report, Section
+from freqaudit.cli import app
 
 CLASSES = ["red", "green", "blue"]  # Not in alphabetical order, as folders are.
 LIGHT = {"interpolation-spectrum": {"pairs": 3}, "fourier-sensitivity": {"directions": 6}}
@@ -63,6 +68,34 @@ def recorded_logits(report):
     return report.rows["logits"].filter(like="logit_").to_numpy()
 
 
+def small_vit(kind=None, **options):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    config = transformers.ViTConfig(
+        image_size=64, patch_size=16, initializer_range=0.2, **sizes, **{"num_labels": 3} | options
+    )
+    return (kind or transformers.ViTForImageClassification)(config).eval()
+
+
+def logits_of(model, images, **options):
+    return recorded_logits(freqaudit.audit(model, images, probes=[Logits()], progress=False, **options))
+
+
+def workers_of(parent):
+    return [child for child in parent.children() if "freqaudit.engine.worker" in child.cmdline()]
+
+
+def invoke(*arguments):
+    """Run the command in this process."""
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def files_in(folder):
+    """Without the rows that are kept for resuming."""
+    files = (file for file in folder.rglob("*") if file.is_file() and "_resume" not in file.parts)
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
 def run_module(*arguments, cwd=None, env=None, timeout=300):
     """Run `python -m ...` in a process of its own."""
     command = [sys.executable, "-m", *map(str, arguments)]
@@ -96,4 +129,3 @@ def assert_same_audit(first: Report, second: Report):
         pd.testing.assert_frame_equal(first.rows[name], second.rows[name], rtol=1e-4, atol=1e-5)
     ours, theirs = (dict(leaves(json.loads(r.results.model_dump_json(exclude={"run"})))) for r in (first, second))
     assert ours == {k: pytest.approx(v, rel=1e-3, abs=1e-5) if isinstance(v, float) else v for k, v in theirs.items()}
-    assert first.results.run.forward_passes == second.results.run.forward_passes

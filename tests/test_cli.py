@@ -7,15 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support import LIGHT_OPTIONS, run_module
-from typer.testing import CliRunner
+from support import LIGHT_OPTIONS, invoke, run_module
 
-from freqaudit.cli import app
 from freqaudit.registry import CORE_PROBES
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)))
 
 
 def test_probes_lists_each_with_its_settings():
@@ -47,13 +41,20 @@ def test_probes_lists_each_with_its_settings():
         ("--device cuda:99", "torch sees"),
         ("--split test", "need a --dataset"),
         ("--dataset ./nowhere", "./nowhere is not a folder"),
-        ("--dataset .", "can't be loaded"),
+        ("--dataset .", "has no images"),
+        ("--template photo", "needs one {}"),
+        ("--template a_{}", "for zero-shot models"),
+        ("--dataset . --label-map map.csv", "not a file"),
+        ("--processes 100000", "limit of"),
+        ("--set band-importance.bands=257", "less than or equal to 256"),
+        ("--set fourier-sensitivity.directions=100001", "less than or equal to 100000"),
+        ("--set interpolation-spectrum.step=1e-9", "limit of 10,000 points"),
         ("--restrict-classes", "labelled dataset"),
     ],
 )
 def test_bad_input_is_refused_in_one_line_and_writes_nothing(options, cause, timm_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    done = invoke("run", timm_folder, "--processes", 1, *options.split())
+    done = invoke("run", timm_folder, "--device", "cpu", *options.split())
     assert (done.exit_code, done.stdout) == (2, "")
     assert cause in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr

@@ -1,19 +1,24 @@
 import io
+import os
+import re
 import shutil
 
 import datasets
 import numpy as np
 import pytest
+import torch
 from PIL import Image
-from support import save_image, textures
+from support import Logits, assert_same_audit, brightest_channel, save_image, textures
+from torch import nn
 
 import freqaudit
 from freqaudit import InputError
+from freqaudit.data import stream
 from freqaudit.data.decode import UnreadableImage, decode
 from freqaudit.data.sample import draw_sample
 from freqaudit.data.sources import open_dataset
 from freqaudit.request import DataRequest
-from freqaudit.testing import image_dataset
+from freqaudit.testing import audit_pixels, image_dataset
 
 
 def opened(dataset, **options):
@@ -53,12 +58,109 @@ def test_a_folder_of_splits_gives_the_held_out_one(tmp_path):
     [
         ("metadata.csv", "file_name,label\na.png,cat\nx/b.png,NA\n"),
         ("metadata.csv", "\ufeffFile_Name;Label\r\n\r\na.png; cat\r\n;\r\nx\\b.png;NA\r\n"),
+        ("Metadata.CSV", "Our photos, 2026\n\nlabel\tFile name\t\ncat\t./a.png\t\nNA\tx/b.png\n"),
+        ("metadata.csv", ",file_name,label\n0,a.png,cat\n1,x/b.png,NA\n"),
         ("metadata.jsonl", '{"file_name": "a.png", "label": "cat"}\n{"file_name": "x/b.png", "label": "NA"}\n'),
     ],
 )
 def test_metadata_files_give_the_labels(tmp_path, name, text):
     (folder(tmp_path, "a.png", "x/b.png") / name).write_bytes(text.encode())
     assert labels_of(opened(tmp_path)) == {"a.png": "cat", "x/b.png": "NA"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("name,label\na.png,cat\n", "must have a column 'file_name'"),
+        ("file_name,label\na.png,tabby, tabby cat\n", "Line 2 .* 3 cells"),
+        ("file_name,label\na.png,cat\na.png,dog\n", "'a.png' more than once"),
+        ("file_name,label,label\na.png,cat,dog\n", "more than one column 'label'"),
+        ("file_name,label\n../a.png,cat\n", "outside the dataset"),
+        ("file_name,label\n", "no images"),
+    ],
+)
+def test_a_faulty_metadata_file_is_refused(text, cause, tmp_path):
+    (folder(tmp_path, "a.png") / "metadata.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        opened(tmp_path)
+
+
+def test_one_class_a_wrapping_folder_and_a_link_to_the_root_change_no_label(tmp_path):
+    assert labels_of(opened(folder(tmp_path / "one", "cat/a.png"))) == {"cat/a.png": "cat"}
+    root = folder(tmp_path / "wrapped", "data/cat/a.png", "data/dog/b.png")
+    (root / "data" / "cat" / "loop").symlink_to(root)
+    assert labels_of(opened(root)) == {"data/cat/a.png": "cat", "data/dog/b.png": "dog"}
+
+
+def test_a_training_split_is_the_last_resort_and_is_noted():
+    splits = datasets.DatasetDict(train=small([0, 1]), test=small([-1, -1]))
+    size = freqaudit.Preprocessing(8, (0,) * 3, (1,) * 3)
+    results = freqaudit.audit(brightest_channel(), splits, preprocessing=size, probes=[Logits()]).results
+    assert results.dataset.split == "train"
+    assert "come from a training split" in results.notes[-1]
+    with pytest.raises(InputError, match="Choose with --split"):
+        opened(datasets.DatasetDict(train=small([0]), extra=small([1])))
+
+
+def test_rows_without_a_label_are_skipped_and_counted():
+    results = audit_pixels(brightest_channel(), small([0, -1, None, 2, 1]), probes=[Logits()]).results
+    assert (results.dataset.images, results.dataset.skipped) == (3, 2)
+
+
+def test_a_parquet_file_that_changed_under_its_name_and_date_is_read_again(tmp_path):
+    for labels in (["a", "b"], ["b", "a"]):
+        small(labels).to_parquet(tmp_path / "test.parquet")
+        os.utime(tmp_path / "test.parquet", (0, 0))
+        assert list(labels_of(opened(tmp_path)).values()) == labels
+
+
+def test_a_local_loading_script_is_refused_with_the_reason(tmp_path):
+    (tmp_path / f"{tmp_path.name}.py").write_text("raise SystemExit")
+    with pytest.raises(InputError, match=r"loading script.*no longer runs"):
+        opened(tmp_path)
+
+
+class TestAStream:
+    @pytest.fixture
+    def audit(self, tmp_path):
+        """Four shards of 120 images, sorted by class, with two classes in each."""
+        names = datasets.ClassLabel(names=list(map(str, range(8))))
+        table = small(np.arange(480) // 60).cast_column("label", names)
+        for index in range(4):
+            table.shard(4, index).to_parquet(tmp_path / f"test-{index}.parquet")
+        torch.manual_seed(0)
+        model, size = nn.Sequential(nn.Flatten(), nn.Linear(192, 8)), freqaudit.Preprocessing(8, (0,) * 3, (1,) * 3)
+        options = {"preprocessing": size, "probes": [Logits()], "limit": 41, "allow_chance": True}
+        return lambda dataset=tmp_path, **more: freqaudit.audit(model, dataset, **options | more)
+
+    def test_that_is_read_to_its_end_gives_the_same_sample(self, audit, tmp_path):
+        assert_same_audit(audit(), audit(streaming=True))
+        live = audit(datasets.load_dataset(str(tmp_path), split="test", streaming=True))
+        assert live.results.dataset.content_hash == audit().results.dataset.content_hash
+
+    def test_that_is_read_in_part_says_so_with_its_class_coverage(self, audit, monkeypatch):
+        monkeypatch.setattr(stream, "STREAM_BYTES", 0)
+        report = audit(streaming=True, limit=61)
+        assert report.results.dataset.partial
+        assert "a random 61 of the 200 images read from" in report.section
+        assert re.search("Only part of the stream .* 4 of its 4 shards.* covers 4 of the 8 classes", report.section)
+
+
+def test_one_image_gives_undefined_intervals(timm_folder, images_folder, tmp_path):
+    report = freqaudit.audit(timm_folder, images_folder, limit=1, out=tmp_path)
+    assert not report.failures
+    assert report.results.probes["fourier-sensitivity"].metrics["error_low"].low is None
+    assert "too few images" in report.section
+
+
+@pytest.mark.parametrize("levels", [[0.5] * 4, [0, 0, 0.5, 1]], ids=["identical", "different"])
+def test_constant_images_give_no_nan_and_identical_pairs_are_left_out(levels, tmp_path):
+    images = image_dataset(np.ones((4, 16, 16, 3)) * np.reshape(levels, (4, 1, 1, 1)), [0, 0, 1, 1])
+    report = audit_pixels(brightest_channel(), images, out=tmp_path)
+    assert not report.failures
+    assert not any(rows.isna().any(axis=None) for rows in report.rows.values())
+    assert report.results.probes["interpolation-spectrum"].metrics["within_class"].n == (levels[2] != levels[3])
+    assert not re.search(r"\bnan\b", report.section, re.IGNORECASE)
 
 
 def test_parquet_and_saved_datasets_open_at_a_labelled_held_out_split(tmp_path):

@@ -53,6 +53,28 @@ def test_clean_logits_equal_the_librarys_own(name, own_logits, photos):
     assert len(report.results.model.revision) == 40
 
 
+def test_siglips_zero_shot_scores_equal_its_pipelines(photos):
+    name, classes = "google/siglip-base-patch16-224", ["a cat", "a cup of coffee", "an astronaut"]
+    images = datasets.Dataset.from_dict({"image": photos, "label": classes})
+    report = freqaudit.audit(name, images, probes=[Logits()], processes=1)
+    pipeline = transformers.pipeline("zero-shot-image-classification", name, device="cpu")
+    theirs = [
+        sorted((guess["label"], guess["score"]) for guess in row) for row in pipeline(photos, candidate_labels=classes)
+    ]
+    expected = torch.tensor([[score for _, score in row] for row in theirs], dtype=torch.float64).logit()
+    np.testing.assert_allclose(recorded_logits(report), expected, atol=1e-3)
+    assert report.results.baseline.accuracy.value == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("facebook/dinov2-small", "no trained classifier"), ("facebook/detr-resnet-50", "an object detector")],
+)
+def test_a_backbone_and_a_detector_are_refused(name, cause):
+    with pytest.raises(freqaudit.InputError, match=cause):
+        freqaudit.audit(name, processes=1)
+
+
 def test_the_two_loaders_agree_on_the_same_weights_and_pixels(photos):
     pixels = torch.stack([torch.tensor(np.array(photo.resize((224, 224)))) for photo in photos]).permute(0, 3, 1, 2)
     logits = []

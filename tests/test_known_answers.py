@@ -6,7 +6,6 @@ import pytest
 import torch
 from support import brightest_channel, cosine, textures
 
-from freqaudit import InputError
 from freqaudit.probes import BandImportance, FourierSensitivity, InterpolationSpectrum
 from freqaudit.probes.paths import between_class_pairs, path_spectrum, within_class_pairs
 from freqaudit.testing import Oscillator, WaveDetector, audit_pixels, image_dataset
@@ -170,8 +169,3 @@ def test_identical_images_make_no_pair_and_flat_ones_no_nan():
     report = audit_pixels(brightest_channel(), image_dataset(pixels, [0, 0, 1]), allow_chance=True)
     assert report.results.probes["interpolation-spectrum"].metrics["within_class"].n == 0
     assert not any(rows.isna().any().any() for rows in report.rows.values())
-
-
-def test_a_sample_of_flat_images_has_no_bands():
-    with pytest.raises(InputError, match="flat colour"):
-        audit_pixels(brightest_channel(), image_dataset(np.full((3, 21, 21, 3), 0.3)))

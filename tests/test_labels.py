@@ -5,6 +5,7 @@ from support import CLASSES, brightest_channel, textures
 from freqaudit import InputError
 from freqaudit.data import imagenet
 from freqaudit.data.labels import match_labels
+from freqaudit.data.names import Outputs
 from freqaudit.testing import audit_pixels, image_dataset
 
 LEMMAS, WNIDS = imagenet.lemmas_1k(), imagenet.wnids_1k()
@@ -14,8 +15,12 @@ def placeholders(count):
     return [f"LABEL_{index}" for index in range(count)]
 
 
+def match(dataset_names, model_names):
+    return match_labels(dataset_names, range(len(dataset_names)), Outputs(model_names))
+
+
 def outputs(dataset_names, model_names):
-    return list(match_labels(dataset_names, range(len(dataset_names)), model_names).outputs.values())
+    return [output for (output,) in match(dataset_names, model_names).outputs.values()]
 
 
 @pytest.mark.parametrize("model", [LEMMAS, WNIDS, placeholders(1000)], ids=["lemmas", "wnids", "nameless"])
@@ -44,7 +49,7 @@ class TestAgainstImageNet:
         assert outputs(["0", "1", "10", "2"], model) == [0, 1, 10, 2]
 
     def test_other_names_are_refused(self, model):
-        with pytest.raises(InputError, match=r"'bird', 'deer'.*--no-labels"):
+        with pytest.raises(InputError, match=r"'bird', 'deer'.*--label-map.*--no-labels"):
             outputs(["bird", "deer", "tench"], model)
 
 
@@ -54,9 +59,9 @@ def test_a_background_class_shifts_the_outputs():
 
 
 def test_assumptions_are_noted():
-    assert "taken for ImageNet-1k" in match_labels(["tench"], [0], placeholders(1000)).note
-    assert "by index" in match_labels(["cat", "dog"], [0, 1], placeholders(2)).note
-    assert match_labels(["cat", "dog"], [0, 1], ["Dog", "Cat"]).note is None
+    assert "taken for ImageNet-1k" in match(["tench"], placeholders(1000)).note
+    assert "by index" in match(["cat", "dog"], placeholders(2)).note
+    assert match(["cat", "dog"], ["Dog", "Cat"]).note is None
 
 
 def test_a_nameless_model_with_another_number_of_outputs_is_refused():
@@ -92,15 +97,16 @@ def test_labels_follow_names_not_positions():
     assert audit_colours(CLASSES, class_names=CLASSES).baseline.accuracy.value == 1
 
 
-def test_an_index_match_in_the_wrong_order_is_refused():
-    with pytest.raises(InputError, match=r"wrong order.*100\.0% with '1' as output 2, '2' as output 1"):
-        audit_colours([0, 2, 1])
-
-
 def test_accuracy_at_chance_is_refused_unless_allowed():
     with pytest.raises(InputError, match=r"chance level.*--allow-chance"):
         audit_colours(["green", "blue", "red"], class_names=CLASSES)
     assert audit_colours(["green", "blue", "red"], class_names=CLASSES, allow_chance=True).baseline.accuracy.value == 0
+
+
+def test_an_untrained_model_is_not_taken_for_one_in_the_wrong_order():
+    images = image_dataset(textures(61, (8, 8)) + np.array([0.3, 0, 0]), [1, 2, 2] * 20 + [0])
+    report = audit_pixels(brightest_channel(), images, probes=["band-importance"], allow_chance=True)
+    assert report.results.baseline.accuracy.value == 1 / 61
 
 
 def test_restricting_classes_removes_the_others_from_the_contest():

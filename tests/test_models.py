@@ -1,17 +1,20 @@
 """The wrapper against each library's own pipeline, on small models with random weights."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 import timm
 import torch
 import transformers
 from PIL import Image
-from support import Logits, brightest_channel, recorded_logits, textures
+from support import Logits, brightest_channel, logits_of, recorded_logits, small_vit, textures
 from timm.data import create_transform, resolve_model_data_config
 from torch import nn
 
 import freqaudit
-from freqaudit import AuditError, InputError
+from freqaudit import InputError
 from freqaudit.models.enlargement import fit_enlargement, keeps_aspect
 from freqaudit.models.pipeline import Pipeline
 from freqaudit.testing import audit_pixels, image_dataset
@@ -23,19 +26,6 @@ PROCESSORS = {
     "bgr": lambda: transformers.MobileViTImageProcessor(size={"shortest_edge": 72}, crop_size=SIZE),
     "normalised twice": lambda: transformers.EfficientNetImageProcessor(size=SIZE, include_top=True),
 }
-
-
-def small_vit(kind=transformers.ViTForImageClassification, **options):
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    config = transformers.ViTConfig(
-        image_size=64, patch_size=16, initializer_range=0.2, num_labels=3, **sizes, **options
-    )
-    return kind(config).eval()
-
-
-def logits_of(model, images, **options):
-    return recorded_logits(freqaudit.audit(model, images, probes=[Logits()], progress=False, **options))
 
 
 @pytest.mark.parametrize("processor", PROCESSORS)
@@ -74,10 +64,13 @@ def test_half_precision_weights_are_computed_in_fp32(tmp_path):
     ("build", "cause"),
     [
         (lambda: small_vit(transformers.ViTModel), "no trained classifier"),
-        (lambda: small_vit(problem_type="multi_label_classification"), "multi_label"),
+        (lambda: small_vit(problem_type="multi_label_classification"), "multi-label"),
+        (lambda: small_vit(problem_type="regression", num_labels=1), "is for regression"),
+        (lambda: small_vit(num_labels=1), "regression head"),
+        (lambda: transformers.YolosConfig(architectures=["YolosForObjectDetection"]), "an object detector"),
         (
             lambda: transformers.BertConfig(architectures=["BertForMaskedLM"]),
-            "'BertForMaskedLM', not an image classifier",
+            "a text model, 'BertForMaskedLM', not an image classifier",
         ),
     ],
 )
@@ -107,8 +100,21 @@ def test_nan_logits_are_an_error_that_names_the_probe():
         def forward(self, images):
             return (images.amin(dim=(2, 3)) + 1e-4).sqrt()
 
-    with pytest.raises(AuditError, match="band-importance: the model gave NaN"):
-        audit_pixels(RootOfDarkest(), image_dataset(textures(3) > 0.5))
+    report = audit_pixels(RootOfDarkest(), image_dataset(textures(3) > 0.5), probes=["band-importance"])
+    assert "the model gave NaN" in str(report.failures["band-importance"])
+    assert not report.results.probes["band-importance"].metrics
+
+
+def test_a_timm_config_is_read_at_its_default_size_and_a_head_that_it_would_replace_is_refused(timm_folder, tmp_path):
+    folder = shutil.copytree(timm_folder, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    config["pretrained_cfg"] |= {"test_input_size": [3, 48, 48], "test_crop_pct": 0.9, "classifier": "fc"}
+    (folder / "config.json").write_text(json.dumps(config))
+    recorded = freqaudit.audit(folder, probes=[Logits()]).results.model.preprocessing
+    assert (tuple(recorded["input_size"]), recorded["crop_pct"]) == ((3, 32, 32), 1.0)
+    (folder / "config.json").write_text(json.dumps(config | {"model_args": {"num_classes": 5}}))
+    with pytest.raises(InputError, match="both 3 and 5 classes"):
+        freqaudit.audit(folder)
 
 
 def test_a_module_that_views_its_activations_works():

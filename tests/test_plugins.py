@@ -10,7 +10,7 @@ from support import Logits, brightest_channel, install_plugin, textures
 from torch import nn
 
 import freqaudit
-from freqaudit import AuditError, InputError
+from freqaudit import InputError
 from freqaudit.registry import CORE_PROBES, discover, select
 from freqaudit.testing import audit_pixels, image_dataset
 
@@ -77,8 +77,8 @@ def test_bad_columns_are_explained(columns, cause):
         def measure(self, batch, model):
             yield columns
 
-    with pytest.raises(AuditError, match=f"logits: .*{cause}"):
-        audit_pixels(brightest_channel(), image_dataset(textures(3)), probes=[Faulty()])
+    report = audit_pixels(brightest_channel(), image_dataset(textures(3)), probes=[Faulty()])
+    assert cause in str(report.failures["logits"])
 
 
 def test_bad_settings_are_refused_before_any_probe_measures():

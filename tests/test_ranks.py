@@ -9,10 +9,10 @@ import time
 import psutil
 import pytest
 import torch
-from support import LIGHT, LIGHT_OPTIONS, Logits, assert_same_audit, run_module
+from support import LIGHT, LIGHT_OPTIONS, assert_same_audit, run_module, workers_of
 
 import freqaudit
-from freqaudit import AuditError, InputError, Report
+from freqaudit import InputError, Report
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
@@ -61,6 +61,7 @@ def test_two_cpu_ranks_give_the_result_of_one(launcher, inputs, alone, tmp_path)
     together = Report.load(tmp_path)
     assert together.results.run.processes == 2
     assert_same_audit(alone, together)
+    assert together.results.run.forward_passes == alone.results.run.forward_passes
 
 
 def test_a_rank_may_have_no_image(inputs):
@@ -68,25 +69,8 @@ def test_a_rank_may_have_no_image(inputs):
     assert_same_audit(freqaudit.audit(*inputs, **options), freqaudit.audit(*inputs, processes=2, **options))
 
 
-class FailsOnTheSecondRank(Logits):
-    def measure(self, batch, model):
-        if os.environ["RANK"] == "1":
-            raise ZeroDivisionError("only here")
-        yield {"fine": True}
-
-
-def test_a_failing_rank_ends_the_run_with_its_own_error(inputs):
-    with pytest.raises(AuditError, match="logits: ZeroDivisionError: only here"):
-        freqaudit.audit(*inputs, probes=[FailsOnTheSecondRank()], processes=2, device="cpu")
-    assert not workers_of(psutil.Process())
-
-
-def workers_of(parent):
-    return [child for child in parent.children() if "freqaudit.engine.worker" in child.cmdline()]
-
-
 def test_ranks_end_when_their_parent_is_killed(inputs, tmp_path):
-    slow = ["--device", "cpu", "--processes", "2", "--set", "interpolation-spectrum.step=0.0001"]
+    slow = ["--device", "cpu", "--processes", "2", "--set", "interpolation-spectrum.step=0.01"]
     command = [sys.executable, "-m", "freqaudit", "run", inputs[0], "--dataset", inputs[1], *slow]
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}) as parent:
         while len(workers := workers_of(psutil.Process(parent.pid))) < 2:

@@ -3,19 +3,16 @@
 import json
 import re
 import shlex
-import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 from PIL import Image
-from support import LIGHT, Logits, assert_same_audit, leaves
-from typer.testing import CliRunner
+from support import LIGHT, assert_same_audit, files_in, invoke, leaves
 
 import freqaudit
-from freqaudit import InputError, Report
-from freqaudit.cli import app
+from freqaudit import Report
 from freqaudit.registry import discover
 from freqaudit.report.report import files_of
 
@@ -26,10 +23,6 @@ def report(timm_folder, images_folder, tmp_path_factory):
     return freqaudit.audit(
         timm_folder, images_folder, settings=settings, limit=19, seed=3, out=tmp_path_factory.mktemp("run")
     )
-
-
-def files_in(folder):
-    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 def test_results_are_strict_json_in_the_documented_format(report):
@@ -89,7 +82,7 @@ def test_the_sections_command_repeats_the_audit(report, timm_folder, images_fold
     command = re.search(r"```sh\n(.*?)```", report.section, re.DOTALL).group(1).replace("\\\n", "")
     folders = {"MODEL_FOLDER": str(timm_folder), "DATASET_FOLDER": str(images_folder)}
     words = [folders.get(word, word) for word in shlex.split(command)[1:]]
-    assert CliRunner().invoke(app, [*words, "--out", str(tmp_path)]).exit_code == 0
+    assert invoke(*words, "--out", tmp_path).exit_code == 0
     assert_same_audit(report, Report.load(tmp_path))
 
 
@@ -123,41 +116,6 @@ def test_users_text_stays_text(report):
     tags, text = rendered(section_with(hostile + "\n# h"))
     assert tags == rendered(section_with("plain"))[0]
     assert text.count(hostile) == rendered(section_with("PLAIN"))[1].count("PLAIN")
-
-
-class TestAnEarlierRun:
-    @pytest.fixture
-    def audit(self, timm_folder, images_folder, tmp_path, monkeypatch):
-        monkeypatch.chdir(tmp_path)
-        defaults = {"probes": [Logits()], "processes": 1}
-        return lambda **options: freqaudit.audit(timm_folder, images_folder, **defaults | options).folder
-
-    def test_is_replaced_by_one_that_repeats_it(self, audit):
-        assert audit(out="run") == audit(out="run", probes=[Logits(), "robust-ratio"]) == Path("run")
-
-    def test_is_kept_from_another_audit_unless_overwritten(self, audit, report):
-        folder = Path(shutil.copytree(report.folder, "run"))
-        (folder / "figures" / "mine.png").write_text("mine")
-        before = files_in(folder)
-        with pytest.raises(InputError, match=r"another sample of images.*--overwrite"):
-            audit(out=folder)
-        with pytest.raises(InputError, match=r"results of 'band-importance'.*--overwrite"):
-            audit(out=folder, limit=19, seed=3)
-        assert files_in(folder) == before
-        audit(out=folder, overwrite=True)
-        assert files_in(folder).keys() == {"results.json", "section.md", "rows/logits.parquet", "figures/mine.png"}
-
-    def test_in_the_default_folder_makes_way_with_a_number(self, audit):
-        names = [audit(out=True, limit=limit).name for limit in (5, 7, 5)]
-        assert names == ["tiny-resnet--colours", "tiny-resnet--colours-2", "tiny-resnet--colours"]
-
-    def test_of_another_program_is_not_touched(self, audit):
-        Path("results.json").write_text("{}")
-        with pytest.raises(InputError, match="did not write"):
-            audit(out=".")
-        with pytest.raises(InputError, match="not a folder"):
-            audit(out="results.json/run")
-        assert Path("results.json").read_text() == "{}"
 
 
 def test_a_folder_of_format_1_opens_whole():

@@ -4,6 +4,7 @@ import typer
 
 from freqaudit.cli.probes import probes
 from freqaudit.cli.run import run
+from freqaudit.redaction import redact_logs
 
 app = typer.Typer(
     help="Find which image frequencies a classifier depends on, and write it into the model card.",
@@ -17,4 +18,5 @@ app.command()(probes)
 
 
 def main() -> None:
+    redact_logs()
     app(prog_name="freqaudit")

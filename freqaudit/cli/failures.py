@@ -6,16 +6,29 @@ from contextlib import contextmanager
 
 import typer
 
-from freqaudit.errors import AuditError, InputError, describe
+from freqaudit.causes import known_cause
+from freqaudit.errors import AuditError, InputError, describe, listing
+from freqaudit.redaction import redact
+
+_INTERRUPTED = 130
 
 
 @contextmanager
 def reporting_errors(*, debug: bool = False) -> Iterator[None]:
     try:
         yield
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. The same command goes on from the stored rows.", err=True)
+        raise typer.Exit(_INTERRUPTED) from None
     except Exception as error:
         if debug:
-            traceback.print_exc()
-        message = str(error) if isinstance(error, AuditError) else f"{describe(error)}. --debug shows where."
-        typer.echo(f"Error: {message}", err=True)
+            typer.echo(redact(traceback.format_exc()), err=True)
+        unexpected = f"{known_cause(error) or describe(error)}. --debug shows where."
+        typer.echo(f"Error: {error if isinstance(error, AuditError) else unexpected}", err=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from error
+
+
+def fail_for_probes(failures: dict[str, AuditError]) -> None:
+    if failures:
+        message = f"{listing(failures)} failed; the other results are saved. --debug shows where."
+        raise AuditError(message) from ExceptionGroup("probes failed", list(failures.values()))

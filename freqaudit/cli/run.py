@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from freqaudit.cli.failures import reporting_errors
+from freqaudit.cli.failures import fail_for_probes, reporting_errors
 from freqaudit.errors import InputError, refusing
 
 
@@ -20,16 +20,28 @@ def run(
     processor: Annotated[
         str | None, _option("Model", "The image processor, for a checkpoint saved without one.", "ID_OR_PATH")
     ] = None,
+    template: Annotated[
+        str | None, _option("Model", "The prompt for CLIP or SigLIP, with {} for the class's name.", "TEXT")
+    ] = None,
+    trust_remote_code: Annotated[
+        bool, _option("Model", "Run the code in the model's repository.", name="--trust-remote-code")
+    ] = False,
     dataset: Annotated[
         str | None, _option("Data", "A Hub id or folder. Without it, a built-in demonstration.", "ID_OR_PATH")
     ] = None,
     config: Annotated[str | None, _option("Data", "The dataset's config.", "NAME")] = None,
     split: Annotated[str | None, _option("Data", "By default, a labelled validation or test split.", "NAME")] = None,
+    streaming: Annotated[
+        bool, _option("Data", "Sample from about 1 GB of the split, without downloading it all.", name="--streaming")
+    ] = False,
     limit: Annotated[str, _option("Data", "The size of the random sample.", "N|all")] = "1000",
     seed: Annotated[int, _option("Data", "Seeds the sample and every random draw.", "N")] = 0,
     image_column: Annotated[str | None, _option("Data", "The column of images.", "NAME")] = None,
     resolution: Annotated[int | None, _option("Data", "The shorter side at which the probes work.", "N")] = None,
     label_column: Annotated[str | None, _option("Labels", "The column of labels.", "NAME")] = None,
+    label_map: Annotated[
+        Path | None, _option("Labels", "JSON, YAML or CSV: the model's classes for each of the dataset's.", "FILE")
+    ] = None,
     no_labels: Annotated[
         bool, _option("Labels", "Measure agreement with the clean predictions.", name="--no-labels")
     ] = False,
@@ -53,10 +65,12 @@ def run(
     processes: Annotated[int | None, _option("Compute", "By default, one for each visible GPU.", "N")] = None,
     batch_size: Annotated[int | None, _option("Compute", "By default, 16 on the CPU and 64 on a GPU.", "N")] = None,
     out: Annotated[Path | None, _option("Output", "By default, a folder under freqaudit-runs/.", "DIR")] = None,
-    overwrite: Annotated[bool, _option("Output", "Replace another audit in that folder.", name="--overwrite")] = False,
+    overwrite: Annotated[
+        bool, _option("Output", "Replace the audit of another model or dataset in that folder.", name="--overwrite")
+    ] = False,
     debug: Annotated[bool, _option("Output", "Show the traceback of an error.", name="--debug")] = False,
 ) -> None:
-    """Audit a classifier, and write a section for its model card."""
+    """Audit a classifier, and write a section for its model card. Run it again to go on after an interruption."""
     with reporting_errors(debug=debug):
         settings = parse_settings(assignments or [])
         if not (limit == "all" or limit.isdecimal()):
@@ -72,13 +86,17 @@ def run(
             model,
             dataset,
             processor=processor,
+            template=template,
+            trust_remote_code=trust_remote_code,
             config=config,
             split=split,
+            streaming=streaming,
             limit="all" if limit == "all" else int(limit),
             seed=seed,
             image_column=image_column,
             resolution=resolution,
             label_column=label_column,
+            label_map=label_map,
             no_labels=no_labels,
             restrict_classes=restrict_classes,
             allow_chance=allow_chance,
@@ -93,6 +111,7 @@ def run(
         ranks.leave()
         if report.folder is not None:  # Under a launcher, only the main rank has one.
             print_summary(report.results, report.folder)
+            fail_for_probes(report.failures)
 
 
 def parse_settings(assignments: list[str]) -> dict[str, dict[str, Any]]:

@@ -17,8 +17,8 @@ def print_summary(results: Results, folder: Path) -> None:
     console.print(f"Frequency bias of {results.model.id}", style="bold")
     console.print(f"Measured on {summary.sample_text(results)}.\n")
     findings = Table.grid(padding=(0, 1))
-    for probe in results.probes.values():
-        findings.add_row("-", probe.finding)
+    for name, probe in results.probes.items():
+        findings.add_row("-", f"{name} failed: {probe.error}." if probe.error else probe.finding)
     console.print(findings)
     table = Table("Measure", Column("Value", justify="right"), "95% interval", box=box.SIMPLE_HEAD, pad_edge=False)
     for row in summary.table_rows(results):

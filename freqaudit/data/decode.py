@@ -7,7 +7,7 @@ import datasets
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-MOST_ELONGATED = 50  # Resizing the shorter side of anything longer takes memory out of all proportion.
+from freqaudit.limits import MOST_ELONGATED
 
 
 class UnreadableImage(Exception):

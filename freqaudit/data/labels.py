@@ -1,124 +1,111 @@
 """Matches a dataset's classes to a model's outputs."""
 
 import re
-import unicodedata
-from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from freqaudit.data import imagenet
-from freqaudit.errors import InputError, listing
+from freqaudit.data.label_map import LabelMap
+from freqaudit.data.names import Outputs
+from freqaudit.errors import InputError, listing, unknown
 
-_FULL_LIST_SHARE = 0.9
-_WAYS_OUT = "Rename the classes, or pass --no-labels to measure agreement with the clean predictions."
+Group = tuple[int, ...]
+
+_WAYS_OUT = "Give their classes with --label-map, or pass --no-labels to measure agreement with the clean predictions."
+_INDICES = re.compile(r"(\d{1,9})(?:\.0)?(?:\s*[-–]\s*(\d{1,9}))?")
 
 
 @dataclass(frozen=True)
 class LabelMatch:
-    outputs: dict[int, int]
-    """The model's output for each of the dataset's classes that has images."""
-    by_index: bool
+    outputs: dict[int, Group]
+    """The model's outputs for each of the dataset's classes that has images. A class left out has none."""
+    by_index: bool = False
     note: str | None = None
 
 
-def name_outputs(names: list[str]) -> tuple[list[str], str | None]:
-    """The names to match against, and the ImageNet variant if they were assumed from their number."""
-    guess = imagenet.guess_classes(len(names)) if _are_placeholders(names) else None
-    return (guess[1], guess[0]) if guess else (names, None)
+def match_labels(
+    names: list[str], used: Collection[int], model: Outputs, label_map: LabelMap | None = None
+) -> LabelMatch:
+    """By the label map, then by name or wnid. Indices are used only where one side has no names to compare."""
+    mapped = {index: _mapped_group(names[index], targets, model) for index, targets in (label_map or {}).items()}
+    rest = _match_unmapped(names, [index for index in used if index not in mapped], model)
+    outputs = {index: mapped[index] if index in mapped else rest.outputs[index] for index in used}
+    owners: dict[int, int] = {}
+    for index, group in outputs.items():
+        for output in group:
+            if outputs[owner := owners.setdefault(output, index)] != group:
+                raise InputError(
+                    f"The label map gives {model.alternatives([output])} to both {names[owner]!r} and "
+                    f"{names[index]!r}. Two classes must have the same model classes, or none in common."
+                )
+    return LabelMatch(outputs, rest.by_index, rest.note)
 
 
-def readable_names(names: list[str]) -> list[str]:
-    return [imagenet.lemma(name) or name for name in name_outputs(names)[0]]
+def names_a_class(text: str, model: Outputs) -> bool:
+    return bool(_lookup(text, model) or _lookup(_pieces(text)[0], model))
 
 
-def match_labels(dataset_names: list[str], used: Collection[int], model_names: list[str]) -> LabelMatch:
-    """Match by name or wnid. Indices are used only where one side has no names to compare."""
-    names, assumed = name_outputs(model_names)
-    candidates = _candidates(dataset_names, names)
+def is_left_out(targets: list[str]) -> bool:
+    return len(targets) == 1 and targets[0].casefold() in ("none", "null", "~")
+
+
+def _match_unmapped(names: list[str], used: list[int], model: Outputs) -> LabelMatch:
+    candidates = model.options_for_list(names)
     if all(len(candidates[index]) == 1 for index in used):
-        note = f"The model names no classes, so its {len(names):,} outputs were taken for {assumed}."
-        return LabelMatch({index: candidates[index][0] for index in used}, False, note if assumed else None)
-    if all(dataset_names[index].isdecimal() for index in used) and not all(map(str.isdecimal, names)):
-        outputs = {index: int(dataset_names[index]) for index in used}
-        if max(outputs.values()) >= len(names):
+        note = f"The model names no classes, so its {len(model):,} outputs were taken for {model.assumed}."
+        return LabelMatch({index: (candidates[index][0],) for index in used}, note=note if model.assumed else None)
+    if all(names[index].isdecimal() for index in used) and not model.are_numbers:
+        if (highest := max(int(names[index]) for index in used)) >= len(model):
             raise InputError(
-                f"The dataset has a class {max(outputs.values())}, but the model's outputs are numbered "
-                f"0 to {len(names) - 1}. {_WAYS_OUT}"
+                f"The dataset has a class {highest}, but the model's outputs are numbered 0 to {len(model) - 1}. "
+                + _WAYS_OUT
             )
-        return LabelMatch(outputs, True, "The dataset's classes are numbers, read as the model's output indices.")
-    if _are_placeholders(model_names) and len(dataset_names) == len(model_names):
+        note = "The dataset's classes are numbers, read as the model's output indices."
+        return LabelMatch({index: (int(names[index]),) for index in used}, True, note)
+    if model.are_nameless and len(names) == len(model):
         note = "The model names no classes, so they were matched to the dataset's by index."
-        return LabelMatch({index: index for index in used}, True, note)
-    if unmatched := [dataset_names[index] for index in used if not candidates[index]]:
+        return LabelMatch({index: (index,) for index in used}, True, note)
+    if unmatched := [names[index] for index in used if not candidates[index]]:
         raise InputError(
-            f"{len(unmatched)} of the dataset's {len(used)} classes are not among the model's {len(names)}: "
-            f"{listing(unmatched)}. The model's are {listing(readable_names(model_names), 3)}. {_WAYS_OUT}"
+            f"{len(unmatched)} of the dataset's classes are not among the model's {len(model)}: "
+            f"{listing(unmatched, 10)}. The model's are {listing(model.readable, 3)}. {_WAYS_OUT}"
         )
     doubtful = next(index for index in used if len(candidates[index]) > 1)
-    options = " or ".join(f"{readable_names(model_names)[i]!r} (output {i})" for i in candidates[doubtful])
     raise InputError(
-        f"The dataset's class {dataset_names[doubtful]!r} could be the model's {options}. "
-        "Name it by its wnid, or pass --no-labels."
+        f"The dataset's class {names[doubtful]!r} could be the model's {model.alternatives(candidates[doubtful])}. "
+        "Give its output or wnid with --label-map, or pass --no-labels."
     )
 
 
-def _are_placeholders(names: list[str]) -> bool:
-    return all(name == f"LABEL_{index}" for index, name in enumerate(names))
+def _mapped_group(name: str, targets: list[str], model: Outputs) -> Group:
+    if is_left_out(targets) and not model.options(targets[0]):
+        return ()
+    group: set[int] = set()
+    for target in targets:
+        for piece in [target] if _lookup(target, model) else _pieces(target):
+            found = _lookup(piece, model)
+            if not found and _INDICES.fullmatch(piece) and not model.are_numbers:
+                raise InputError(f"The label map gives {name!r} the output {piece}, outside 0 to {len(model) - 1}.")
+            if not found:
+                synonyms = dict.fromkeys(word.strip() for lemma in model.readable for word in lemma.split(","))
+                raise InputError(f"In the label map, for {name!r}: {unknown('model class', piece, synonyms)}")
+            if len(found) > 1 and not isinstance(found, range):
+                raise InputError(
+                    f"In the label map, {piece!r} could be {model.alternatives(list(found))}. Give its output or wnid."
+                )
+            group.update(found)
+    return tuple(sorted(group))
 
 
-def _plain(name: str) -> str:
-    return " ".join(re.sub(r"[_-]", " ", unicodedata.normalize("NFKC", name).casefold()).split())
+def _lookup(text: str, model: Outputs) -> list[int] | range:
+    """The outputs that a name could mean, or those that an index or a range such as 151-268 does mean."""
+    if (found := model.options(text)) or model.are_numbers or not (span := _INDICES.fullmatch(text)):
+        return found
+    first, last = int(span[1]), int(span[2] or span[1])
+    return range(first, last + 1) if last < len(model) else []
 
 
-def _candidates(dataset_names: list[str], model_names: list[str]) -> list[list[int]]:
-    """For each of the dataset's classes, the outputs that it could be."""
-    by_wnid = {wnid: index for index, wnid in _output_wnids(model_names).items()}
-    lemmas = {index: imagenet.lemma(wnid) for wnid, index in by_wnid.items()}
-    found = _by_name(dataset_names, model_names, {index: lemma for index, lemma in lemmas.items() if lemma})
-    for position, name in enumerate(dataset_names):
-        if (wnid := imagenet.wnid_in(name)) in by_wnid:
-            found[position] = [by_wnid[wnid]]
-    return found
-
-
-def _output_wnids(model_names: list[str]) -> dict[int, str]:
-    stated = {index: wnid for index, name in enumerate(model_names) if (wnid := imagenet.wnid_in(name))}
-    if stated:
-        return stated
-    wnids, lemmas = imagenet.wnids_1k(), imagenet.lemmas_1k()
-    found = _by_name(model_names, lemmas, dict(enumerate(lemmas)))
-    certain = {index: wnids[options[0]] for index, options in enumerate(found) if len(options) == 1}
-    uses = Counter(certain.values())
-    return {index: wnid for index, wnid in certain.items() if uses[wnid] == 1}
-
-
-def _by_name(names: list[str], targets: list[str], lemmas: dict[int, str]) -> list[list[int]]:
-    """Compare names with the targets' names, and with the synonyms in the targets' ImageNet lemmas.
-
-    Other names are never split at commas: "apple, scab" is no synonym of "apple, healthy".
-    """
-    named, synonymous = defaultdict(set), defaultdict(set)
-    for index, target in enumerate(targets):
-        named[_plain(target)].add(index)
-    for index, lemma in lemmas.items():
-        for synonym in [lemma, *lemma.split(",")]:
-            synonymous[_plain(synonym)].add(index)
-
-    def options(name: str) -> set[int]:
-        alike = named[_plain(name)]
-        return ({index for index in alike if targets[index] == name} or alike) | synonymous[_plain(name)]
-
-    found = [options(name) for name in names]
-    certain = {position: min(indices) for position, indices in enumerate(found) if len(indices) == 1}
-    taken = set(certain.values())
-    shifts = Counter(index - position for position, index in certain.items()).most_common(1)
-    in_order = shifts and shifts[0][1] >= _FULL_LIST_SHARE * len(targets)
-    for position, name in enumerate(names):
-        if position in certain:
-            continue
-        # In the full list, its place tells one `crane` from the other, which is often `crane2`.
-        if in_order and (place := position + shifts[0][0]) in found[position] | options(name.rstrip("0123456789")):
-            found[position] = {place}
-        elif len(left := found[position] - taken) == 1 and names.count(name) == 1:
-            found[position] = left
-    return [sorted(indices) for indices in found]
+def _pieces(text: str) -> list[str]:
+    """The classes in one cell. Names hold commas and spaces, so those part them only where nothing else does."""
+    has_words = re.search(r"[^\W\dn]", text)
+    separator = "[;|]" if re.search("[;|]", text) else "," if has_words else r",|(?<=\d)\s+(?=[\dn])"
+    return [piece.strip(" '\"") for piece in re.split(separator, text.strip("[]")) if piece.strip()] or [text]

@@ -42,4 +42,5 @@ def draw_sample(split: Split, limit: int | Literal["all"], seed: int) -> Sample:
     rows = usable_rows(split)
     if limit != "all":
         rows = sorted(heapq.nsmallest(limit, rows, key=lambda row: digest(seed, split.ids[row], "sample")))
+    split.fetch([str(split.ids[row]) for row in rows])
     return Sample(split, rows)

@@ -1,7 +1,10 @@
 """One split of a dataset: its images, and the classes that it gives them."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import datasets
@@ -10,9 +13,10 @@ from numpy.typing import NDArray
 
 from freqaudit.errors import InputError, listing, unknown
 from freqaudit.request import DataRequest
+from freqaudit.results import Origin
 
 UNLABELLED = -1
-_LABEL_NAMES = re.compile(r"(.*_)?labels?|cls|class(_name|_id)?|target|category", re.IGNORECASE)
+_LABEL_NAMES = re.compile(r"(.*[_ ])?labels?([_ ](name|id))?|cls|class([_ ](name|id))?|target|category", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,40 @@ class Rows:
     table: datasets.Dataset
     paths: list[str] | None = None
     strays: int = 0
+    partial: str | None = None
+    """Why these are not all of the split's rows."""
+    fetch: Callable[[list[str]], object] = list
+    """Downloads the images at some of `paths`, where they are not at hand."""
+
+
+@dataclass(frozen=True)
+class StoredSplit:
+    load: Callable[[], Rows]
+    peek: Callable[[], Rows] | None = None
+    """The first few rows, where loading them all is costly."""
+    partial: str | None = None
+
+    def rows(self) -> Rows:
+        rows = self.load()
+        return replace(rows, partial=rows.partial or self.partial)
+
+
+Splits = dict[str | None, StoredSplit]
+
+
+@dataclass(frozen=True)
+class DataSource:
+    id: str
+    origin: Origin
+    splits: Splits
+    revision: str | None = None
+    config: str | None = None
+
+
+def splits_in_memory(dataset: datasets.Dataset | datasets.DatasetDict) -> Splits:
+    if isinstance(dataset, datasets.Dataset):
+        return {str(dataset.split) if dataset.split else None: StoredSplit(partial(Rows, dataset))}
+    return {str(name): StoredSplit(partial(Rows, table)) for name, table in dataset.items()}
 
 
 @dataclass(frozen=True)
@@ -33,7 +71,19 @@ class Split:
     class_names: list[str]
     classes: NDArray[np.int64] | None
     """For each row an index into `class_names`, or UNLABELLED."""
+    numbered: bool
+    """Whether the dataset itself gives `class_names` their order."""
     strays: int
+    partial: str | None
+    fetch: Callable[[list[str]], object]
+
+    @property
+    def used_classes(self) -> list[int]:
+        return [] if self.classes is None else sorted(set(self.classes.tolist()) - {UNLABELLED})
+
+    def without_classes(self, classes: list[int]) -> "Split":
+        assert self.classes is not None
+        return replace(self, classes=np.where(np.isin(self.classes, classes), UNLABELLED, self.classes))
 
     @property
     def has_labels(self) -> bool:
@@ -57,9 +107,22 @@ def read_split(name: str | None, rows: Rows, request: DataRequest) -> Split:
         for column, feature in features.items()
         if column not in pictures and (isinstance(feature, datasets.ClassLabel) or _LABEL_NAMES.fullmatch(column))
     ]
-    label_column = None if request.no_labels else _choose("label", request.label_column, labels, features)
-    class_names, classes = _read_classes(table, label_column) if label_column else ([], None)
-    return Split(name, images, rows.paths or list(range(len(table))), class_names, classes, rows.strays)
+    class_names: list[str] = []
+    classes, label_column = None, None
+    with suppress(*[InputError] * request.no_labels):  # Even then, a zero-shot model can use the names.
+        if label_column := _choose("label", request.label_column, labels, features):
+            class_names, classes = _read_classes(table, label_column)
+    return Split(
+        name,
+        images,
+        rows.paths or list(range(len(table))),
+        class_names,
+        None if request.no_labels else classes,
+        isinstance(features.get(label_column), datasets.ClassLabel),
+        rows.strays,
+        rows.partial,
+        rows.fetch,
+    )
 
 
 def _holds_images(feature: Any) -> bool:
@@ -83,7 +146,10 @@ def _read_classes(table: datasets.Dataset, column: str) -> tuple[list[str], NDAr
         )
     values = table.select_columns([column]).to_dict()[column]
     if isinstance(feature, datasets.ClassLabel):
-        return list(feature.names), np.array([UNLABELLED if v is None else v for v in values], dtype=np.int64)
+        indices = np.array([UNLABELLED if v is None else max(v, UNLABELLED) for v in values], dtype=np.int64)
+        if indices.max() >= len(feature.names):
+            raise InputError(f"The column {column!r} has a class {indices.max()}, but only {len(feature.names)} names.")
+        return list(feature.names), indices
     texts = [_class_name(value) for value in values]
     names = sorted({text for text in texts if text is not None})
     index: dict[str | None, int] = {name: position for position, name in enumerate(names)}

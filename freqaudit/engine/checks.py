@@ -1,21 +1,18 @@
 """Checks on the clean predictions, which catch a wrong set-up before the probes turn it into numbers."""
 
+import json
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.special import bdtrc
 
 from freqaudit import stats
-from freqaudit.engine.pixels import Pixels
-from freqaudit.engine.ranks import Ranks
-from freqaudit.engine.run import Run
 from freqaudit.errors import InputError
-from freqaudit.section import Metric
 
 Ints = NDArray[np.int64]
 
 _BY_LUCK = 0.001
-_AGREEMENT_IMAGES = 200
 
 
 def check_above_chance(correct: NDArray[np.bool_], classes: int) -> None:
@@ -25,29 +22,53 @@ def check_above_chance(correct: NDArray[np.bool_], classes: int) -> None:
     if could_be_chance and enough_images:
         raise InputError(
             f"Clean accuracy is {accuracy.value_text('percent')} on {len(correct)} images, which is chance level "
-            f"for {classes} classes. Either the labels do not match the model's classes, the preprocessing is "
-            "wrong, or the model is untrained. Pass --allow-chance to audit it anyway, or --no-labels."
+            f"for {classes} classes. Either the labels do not match the model's classes (see --label-map and "
+            "--no-labels), the preprocessing is wrong, or the model is untrained (pass --allow-chance)."
         )
 
 
-def check_class_order(labels: Ints, predictions: Ints, class_names: dict[int, str]) -> None:
-    """Refuse a match by index that another assignment clearly beats, on images it was not fitted to."""
+def check_class_order(classes: Ints, names: list[str], labels: Ints, predictions: Ints) -> None:
+    """Refuse a match by index that another assignment clearly beats.
+
+    `classes` index the dataset's `names`; `labels` and `predictions` are the model's outputs.
+    """
+    # Training on folders numbers the classes as their names sort. That order needs no fitting, so it shows
+    # with one image a class, and it is known for the classes that the sample lacks.
+    as_text = np.argsort(np.argsort(names))
+    held_out = _held_out_assignment(labels, predictions)
+    if _beats(as_text[classes], labels, predictions) and not _beats(held_out, as_text[classes], predictions):
+        offer = dict(zip(names, as_text.tolist(), strict=True))
+    elif _beats(held_out, labels, predictions):
+        fitted = _best_assignment(labels, predictions)
+        offer = {names[index]: fitted[label] for index, label in sorted(zip(classes, labels.tolist(), strict=True))}
+    else:
+        return
+    accuracy = np.mean([offer[names[index]] for index in classes] == predictions)
+    raise InputError(
+        f"Matched by index, the classes seem to be in the wrong order: accuracy is {np.mean(labels == predictions):.1%}"
+        f", but {accuracy:.1%} with the map below. If it fits how the model was trained, save it as map.json and pass "
+        f"--label-map map.json.\n{json.dumps(offer, ensure_ascii=False)}"
+    )
+
+
+def _beats(rival: Ints, labels: Ints, predictions: Ints) -> bool:
+    ours, theirs = labels == predictions, rival == predictions
+    wins, losses = (theirs & ~ours).sum(), (ours & ~theirs).sum()
+    # An untrained model that always gives one answer suits some assignments better than others, too.
+    blind = np.bincount(predictions, minlength=rival.max() + 1)[rival].mean() / len(rival)
+    sees_images = bdtrc(theirs.sum() - 1, len(rival), blind) < _BY_LUCK
+    return bool(wins and sees_images and bdtrc(wins - 1, wins + losses, 0.5) < _BY_LUCK)
+
+
+def _held_out_assignment(labels: Ints, predictions: Ints) -> Ints:
+    """Each image's label under the assignment that suits the other half of the sample best."""
     first_half = np.zeros(len(labels), dtype=bool)
     first_half[np.argsort(labels, kind="stable")[::2]] = True
     rival = labels.copy()
     for fitted in (first_half, ~first_half):
         assignment = _best_assignment(labels[fitted], predictions[fitted])
         rival[~fitted] = [assignment.get(label, label) for label in labels[~fitted].tolist()]
-    ours, theirs = labels == predictions, rival == predictions
-    wins, losses = (theirs & ~ours).sum(), (ours & ~theirs).sum()
-    if wins and bdtrc(wins - 1, wins + losses, 0.5) < _BY_LUCK:
-        moved = [(label, to) for label, to in _best_assignment(labels, predictions).items() if label != to]
-        examples = ", ".join(f"{class_names[label]!r} as output {to}" for label, to in moved[:8])
-        raise InputError(
-            f"Matched by index, the classes seem to be in the wrong order: accuracy is {ours.mean():.1%}, but "
-            f"{theirs.mean():.1%} with {examples}{', …' if moved[8:] else ''}. Put the class names in the model's "
-            "config (id2label, or label_names for timm), or pass --no-labels."
-        )
+    return rival
 
 
 def _best_assignment(labels: Ints, predictions: Ints) -> dict[int, int]:
@@ -56,15 +77,3 @@ def _best_assignment(labels: Ints, predictions: Ints) -> dict[int, int]:
     np.add.at(votes, (np.searchsorted(classes, labels), np.searchsorted(outputs, predictions)), 1)
     rows, columns = linear_sum_assignment(votes, maximize=True)
     return dict(zip(classes[rows].tolist(), outputs[columns].tolist(), strict=True))
-
-
-def pipeline_agreement(run: Run, pixels: Pixels, ranks: Ranks) -> Metric:
-    """How often our enlargement gives the same clean prediction as the model's own preprocessing."""
-    chosen = run.generator("pipeline-agreement").permutation(len(run))[:_AGREEMENT_IMAGES]
-    mine = [int(chosen[index]) for index in ranks.share(len(chosen))]
-    same = []
-    for start in range(0, len(mine), run.model.batch_size):
-        positions = mine[start : start + run.model.batch_size]
-        theirs = run.model(pixels.load_through_pipeline(positions)).argmax(dim=1).cpu().numpy()
-        same += (theirs == run.predictions[positions]).tolist()
-    return stats.rate(ranks.gather(same)).metric()

@@ -1,23 +1,40 @@
 """Turns what probes yield into one table, in an order that does not depend on batches or ranks."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 from torch import Tensor
 
 from freqaudit.errors import AuditError
 from freqaudit.probe import Columns
 
-Arrays = dict[str, NDArray[Any]]
-
 ITEM = "_item"
 _ADDED_BY_ENGINE = {"id", "partner_id", "label", "class_name", "clean_correct", ITEM}
+_SAME_COLUMNS = "every yield of a sweep must have the same columns"
 
 
-def to_arrays(columns: Columns, items: NDArray[np.int64]) -> Arrays:
-    """One yield as equally long arrays. ITEM holds each row's image, or pair, within the sweep."""
+def batch_table(yielded: Iterable[Columns], items: NDArray[np.int64]) -> pa.Table:
+    """The rows of one batch. ITEM holds each row's image, or pair, within the sweep."""
+    parts = [_to_arrays(columns, items) for columns in yielded]
+    if any(part.keys() != parts[0].keys() for part in parts):
+        raise AuditError(_SAME_COLUMNS)
+    return pa.table({name: np.concatenate([part[name] for part in parts]) for name in (parts[0] if parts else ())})
+
+
+def join_tables(tables: list[pa.Table]) -> pa.Table:
+    """Rows by item, and within an item as they were yielded."""
+    tables = [table for table in tables if table.num_rows]
+    if not tables:
+        return pa.table({ITEM: np.zeros(0, dtype=np.int64)})
+    if any(set(table.column_names) != set(tables[0].column_names) for table in tables):
+        raise AuditError(_SAME_COLUMNS)
+    return pa.concat_tables(tables, promote_options="permissive").sort_by(ITEM)
+
+
+def _to_arrays(columns: Columns, items: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
     if reserved := sorted(columns.keys() & _ADDED_BY_ENGINE):
         raise AuditError(f"the columns {reserved} are added by the engine; give yours other names")
     # Copies, since a probe may reuse its buffers.
@@ -27,16 +44,3 @@ def to_arrays(columns: Columns, items: NDArray[np.int64]) -> Arrays:
         if array.shape not in ((), owners.shape):
             raise AuditError(f"the column {name!r} has shape {array.shape}, and must be a scalar or {owners.shape}")
     return {ITEM: owners} | {name: np.broadcast_to(array, owners.shape) for name, array in arrays.items()}
-
-
-def concatenate(parts: list[Arrays]) -> Arrays:
-    if not parts:
-        return {ITEM: np.zeros(0, dtype=np.int64)}
-    if any(part.keys() != parts[0].keys() for part in parts):
-        raise AuditError("every yield of a sweep must have the same columns")
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def to_table(parts: list[Arrays]) -> pd.DataFrame:
-    """Rows by item, and within an item as they were yielded."""
-    return pd.DataFrame(concatenate(parts)).sort_values(ITEM, kind="stable", ignore_index=True)

@@ -2,118 +2,154 @@
 
 import platform
 import time
-from importlib.metadata import version
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 import torch
 
-from freqaudit import stats
-from freqaudit.engine import checks, recipe
-from freqaudit.engine.prepare import Prepared, prepare
+from freqaudit import limits
+from freqaudit.engine import recipe
+from freqaudit.engine.baseline import measure_baseline
+from freqaudit.engine.failures import Failures
+from freqaudit.engine.prepare import Prepared, package_versions, prepare
 from freqaudit.engine.progress import Bar, progress_bar
 from freqaudit.engine.ranks import Ranks
-from freqaudit.errors import AuditError, describe
+from freqaudit.engine.store import Store
+from freqaudit.errors import InputError
 from freqaudit.models.classifier import true_fp32
 from freqaudit.probe import Probe
 from freqaudit.registry import Selection, select
-from freqaudit.report.destination import Destination, Identity
-from freqaudit.report.report import Report
+from freqaudit.report.destination import Destination, refuse_if_in_use
+from freqaudit.report.identity import Identity
+from freqaudit.report.report import Report, probe_files, summary_files
 from freqaudit.request import Request
 from freqaudit.results import Baseline, ProbeRecord, Results, RunRecord
-from freqaudit.section import Metric
-
-_RECORDED_PACKAGES = (
-    "freqaudit",
-    "torch",
-    "torchvision",
-    "timm",
-    "transformers",
-    "datasets",
-    "numpy",
-    "pillow",
-)
+from freqaudit.section import Section
 
 
 def execute(request: Request, ranks: Ranks) -> Report:
     selection = select(request.probes, request.settings, demo=request.data.dataset is None)
-    with true_fp32(ranks.device), torch.inference_mode(False), torch.enable_grad():
-        prepared = prepare(request, selection, ranks)
-        probes = [selection.configured[name].resolve(prepared.run) for name in selection.names]
-        destination = None
-        if request.out is not None and ranks.is_main:
-            settings = {probe.name: (probe.version, probe.model_dump(mode="json")) for probe in probes}
-            identity = Identity.of(prepared.model, prepared.dataset, request.seed, settings)
-            destination = Destination(request.out, identity, overwrite=request.overwrite)
-        baseline = _measure_baseline(request, prepared, ranks)
-        rows = _collect(probes, prepared, ranks, show=request.progress and ranks.is_main)
+    if isinstance(request.out, Path) and ranks.is_main:
+        refuse_if_in_use(request.out)
+    failures = Failures(ranks)
+    with ExitStack() as stack:
+        scratch = Store(Path(stack.enter_context(TemporaryDirectory(prefix="freqaudit-"))))
+        with true_fp32(ranks.device), torch.inference_mode(False), torch.enable_grad():
+            prepared = prepare(request, selection, ranks, scratch)
+            probes, estimates = _plan(selection, prepared, failures)
+            destination = _claim_folder(request, prepared, probes, ranks, stack)
+            # The inner agreement tells the main rank of a refusal, and the outer waits while it tidies up.
+            with (
+                ranks.together(),
+                destination.on_trial() if destination else nullcontext(),
+                ranks.together(),
+                _bar("clean predictions", len(prepared.run), request, prepared, ranks),
+            ):
+                baseline = measure_baseline(prepared, allow_chance=request.allow_chance)
+            rows = {}
+            with _bar("", sum(estimates.values()), request, prepared, ranks) as bar:
+                for index, name in enumerate(estimates):
+                    bar.stage(name, remaining=sum(list(estimates.values())[index:]))
+                    with failures.isolating(name):
+                        rows[name] = prepared.run.rows(probes[name])
+        run_record = _run_record(request, prepared, selection, ranks)
+        sections, files = _summarize(probes, rows, failures, with_files=destination is not None)
+        results = Results(
+            model=prepared.model,
+            dataset=prepared.dataset,
+            run=run_record,
+            baseline=baseline,
+            notes=prepared.notes + _resolution_note(prepared, baseline),
+            probes={name: _probe_record(probe, sections, failures, selection) for name, probe in probes.items()},
+        )
+        report = Report(results, {name: rows[name] for name in sections}, failures=failures.errors)
+        if destination is None:
+            return report
+        destination.save(files | summary_files(results), prepared.jobs.keys)
+        return replace(report, folder=destination.folder)
 
+
+def _plan(selection: Selection, prepared: Prepared, failures: Failures) -> tuple[dict[str, Probe], dict[str, int]]:
+    """The probes with their settings filled in, and the passes that each needs."""
+    probes = {name: selection.configured[name] for name in selection.names}
+    estimates = {}
+    for name in selection.names:
+        with failures.isolating(name, may_refuse=True):
+            probes[name] = probes[name].resolve(prepared.run)
+            passes = probes[name].passes(prepared.run)
+        if name not in failures.errors:
+            estimates[name] = passes
+    if sum(estimates.values()) > limits.MOST_PASSES:
+        largest = max(estimates, key=estimates.__getitem__)
+        raise InputError(
+            f"This audit needs {sum(estimates.values()):,} forward passes, and the limit is {limits.MOST_PASSES:,}. "
+            f"Lower --limit, or the settings of {largest}, which needs {estimates[largest]:,}."
+        )
+    return probes, estimates
+
+
+def _claim_folder(
+    request: Request, prepared: Prepared, probes: dict[str, Probe], ranks: Ranks, stack: ExitStack
+) -> Destination | None:
+    """The main rank holds the folder, and every rank stores its rows there."""
+    if request.out is None:
+        return None
+    destination = None
+    with ranks.together():
+        if ranks.is_main:
+            settings = {name: (probe.version, probe.model_dump(mode="json")) for name, probe in probes.items()}
+            identity = Identity.of(prepared.model, prepared.dataset, request.seed, settings)
+            destination = stack.enter_context(closing(Destination(request.out, identity, overwrite=request.overwrite)))
+        prepared.jobs.store = ranks.from_main(Store(destination.store) if destination else prepared.jobs.store)
+    return destination
+
+
+@contextmanager
+def _bar(name: str, total: int, request: Request, prepared: Prepared, ranks: Ranks) -> Iterator[Bar]:
+    with progress_bar(name, total, show=request.progress and ranks.is_main) as bar:
+        prepared.run.model.on_passes = lambda count: bar.advance(count * ranks.count)
+        prepared.jobs.on_reuse = bar.skip
+        yield bar
+
+
+def _run_record(request: Request, prepared: Prepared, selection: Selection, ranks: Ranks) -> RunRecord:
     gpu = ranks.device.type == "cuda"
-    run_record = RunRecord(
+    return RunRecord(
         seed=request.seed,
         precision="fp32",
         device=f"cuda ({torch.cuda.get_device_name(ranks.device)})" if gpu else "cpu",
         processes=ranks.count,
         forward_passes=sum(ranks.gather([prepared.run.model.passes])),
         seconds=time.perf_counter() - prepared.started,
-        versions={"python": platform.python_version()} | {name: version(name) for name in _RECORDED_PACKAGES},
+        versions={"python": platform.python_version()} | package_versions(),
         command=recipe.command(request, prepared, selection),
     )
-    results = Results(
-        model=prepared.model,
-        dataset=prepared.dataset,
-        run=run_record,
-        baseline=baseline,
-        notes=prepared.notes + _resolution_note(prepared, baseline),
-        probes={probe.name: _summarize(probe, rows[probe.name], selection) for probe in probes},
-    )
-    report = Report(results, rows)
-    return destination.save(report) if destination else report
 
 
-def _follow(bar: Bar, prepared: Prepared, ranks: Ranks) -> None:
-    prepared.run.model.on_passes = lambda count: bar.advance(count * ranks.count)
+def _summarize(
+    probes: dict[str, Probe], rows: dict[str, pd.DataFrame], failures: Failures, *, with_files: bool
+) -> tuple[dict[str, Section], dict[str, bytes]]:
+    sections = {}
+    files: dict[str, bytes] = {}
+    for name in [name for name in probes if name not in failures.errors]:
+        with failures.isolating(name):
+            section = Section.model_validate(probes[name].summarize(rows[name].copy()))
+            own_files = probe_files(name, section, rows[name]) if with_files else {}
+        if name not in failures.errors:
+            sections[name] = section
+            files |= own_files
+    return sections, files
 
 
-def _measure_baseline(request: Request, prepared: Prepared, ranks: Ranks) -> Baseline:
-    run, match, pixels = prepared.run, prepared.match, prepared.pixels
-    with progress_bar("clean predictions", len(run), show=request.progress and ranks.is_main) as bar:
-        _follow(bar, prepared, ranks)
-        try:
-            correct = run.predictions == run.labels
-        except AuditError as error:
-            raise AuditError(f"On the clean images, {error}.") from error
-        if match and match.by_index:
-            split = pixels.sample.split
-            classes = [pixels.sample.dataset_class(position) or 0 for position in range(len(run))]
-            names = {int(label): split.class_names[c] for label, c in zip(run.labels, classes, strict=True)}
-            checks.check_class_order(run.labels, run.predictions, names)
-        if match and not request.allow_chance:
-            checks.check_above_chance(correct, len(run.model.class_names))
-        agreement = checks.pipeline_agreement(run, pixels, ranks) if pixels.enlargement else None
-    # With no labels this is 1 by definition, not an estimate.
-    exact = Metric(value=1.0, low=1.0, high=1.0, n=len(run))
-    return Baseline(accuracy=stats.rate(correct).metric() if match else exact, pipeline_agreement=agreement)
-
-
-def _collect(probes: list[Probe], prepared: Prepared, ranks: Ranks, *, show: bool) -> dict[str, pd.DataFrame]:
-    estimates = [probe.passes(prepared.run) for probe in probes]
-    rows = {}
-    with progress_bar("", sum(estimates), show=show) as bar:
-        _follow(bar, prepared, ranks)
-        for index, probe in enumerate(probes):
-            bar.stage(probe.name, remaining=sum(estimates[index:]))
-            rows[probe.name] = prepared.run.rows(probe)
-    return rows
-
-
-def _summarize(probe: Probe, rows: pd.DataFrame, selection: Selection) -> ProbeRecord:
-    try:
-        section = probe.summarize(rows.copy())
-    except Exception as error:
-        raise AuditError(f"{probe.name} could not summarise its rows: {describe(error)}.") from error
+def _probe_record(probe: Probe, sections: dict[str, Section], failures: Failures, selection: Selection) -> ProbeRecord:
     installed = selection.installed.get(probe.name)
     return ProbeRecord(
-        **dict(section),
+        **dict(sections.get(probe.name) or Section(finding="This probe failed, so it has no result.")),
+        error=failures.for_publication(probe.name),
         version=probe.version,
         package=f"{installed.package} {installed.version}" if installed and installed.probe is type(probe) else None,
         settings=probe.model_dump(mode="json"),

@@ -46,6 +46,7 @@ def _start(exchange: Path, rank: int, processes: int) -> "subprocess.Popen[bytes
         "WORLD_SIZE": processes,
         "LOCAL_WORLD_SIZE": processes,
         "OMP_NUM_THREADS": max(1, torch.get_num_threads() // processes),
+        "TMPDIR": exchange,  # A rank that is killed can't clear its own scratch files.
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     return subprocess.Popen(
@@ -67,7 +68,10 @@ def _first_failure(statuses: list[int | None], exchange: Path) -> AuditError:
     for rank, status in enumerate(statuses):
         if status and not (exchange / f"error-{rank}").exists():
             how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-            return AuditError(f"Process {rank} {how}. If it ran out of memory, lower --batch-size or --processes.")
+            return AuditError(
+                f"Process {rank} {how}. If it ran out of memory, lower --batch-size or --processes. "
+                "Running again goes on from the stored rows."
+            )
     earliest = min(exchange.glob("error-*"), key=lambda file: file.stat().st_mtime_ns)
     error: AuditError = pickle.loads(earliest.read_bytes())
     return error

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from freqaudit.data.sample import Sample
 from freqaudit.errors import InputError
+from freqaudit.limits import SMALLEST_RESOLUTION
 from freqaudit.models.enlargement import fit_enlargement, keeps_aspect
 from freqaudit.models.pipeline import Pipeline
-from freqaudit.request import SMALLEST_RESOLUTION
 
 # Below this share of the model's input size, the upper bands would hold only resampling residue.
 _NATIVE_BELOW = 0.75

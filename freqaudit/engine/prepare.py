@@ -2,35 +2,43 @@
 
 import time
 from dataclasses import dataclass
+from importlib.metadata import version
 
-import numpy as np
-from numpy.typing import NDArray
-
-from freqaudit.data.labels import LabelMatch, match_labels, readable_names
-from freqaudit.data.sample import Sample, draw_sample, usable_rows
+from freqaudit.data.label_map import check_label_map_file
+from freqaudit.data.sample import draw_sample, usable_rows
 from freqaudit.data.sources import open_dataset
-from freqaudit.data.split import UNLABELLED, Split
+from freqaudit.data.split import DataSource, Split
+from freqaudit.engine.classes import Classes, match_classes, prompt_classes
+from freqaudit.engine.jobs import Jobs
+from freqaudit.engine.keys import key_of, module_key
+from freqaudit.engine.notes import notes
 from freqaudit.engine.pixels import Pixels, native_shape
 from freqaudit.engine.progress import progress_bar
 from freqaudit.engine.ranks import Ranks
 from freqaudit.engine.run import Run
 from freqaudit.engine.scan import Scan, scan
-from freqaudit.errors import AuditError, InputError
+from freqaudit.engine.store import Store
+from freqaudit.errors import AuditError
 from freqaudit.models.classifier import Classifier
 from freqaudit.models.load import ModelSource, load_model, weights_hash
 from freqaudit.models.pipeline import Pipeline
 from freqaudit.registry import Selection
 from freqaudit.request import Request
 from freqaudit.results import DatasetRecord, ModelRecord
+from freqaudit.source_code import source_digest
 
 _DEFAULT_BATCH_SIZE = {"cpu": 16, "cuda": 64}
+_RECORDED_PACKAGES = ("freqaudit", "torch", "torchvision", "timm", "transformers", "datasets", "numpy", "pillow")
+_OUR_SOURCE = source_digest(__name__, whole_package=True)
 
 
 @dataclass(frozen=True)
 class Prepared:
     run: Run
+    jobs: Jobs
+    inputs_key: str
     pixels: Pixels
-    match: LabelMatch | None
+    classes: Classes
     model_source: ModelSource
     model: ModelRecord
     dataset: DatasetRecord
@@ -39,97 +47,88 @@ class Prepared:
     """When the first image was read."""
 
 
-def prepare(request: Request, selection: Selection, ranks: Ranks) -> Prepared:
+def package_versions() -> dict[str, str]:
+    return {name: version(name) for name in _RECORDED_PACKAGES}
+
+
+def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store) -> Prepared:
+    check_label_map_file(request.data.label_map)
     loaded, model_source = load_model(request.model)
     pipeline = Pipeline(loaded.transform)
-    batch_size = request.batch_size or _DEFAULT_BATCH_SIZE[ranks.device.type]
-    model = Classifier(loaded, pipeline, ranks.device, batch_size)
-    split, data_source = open_dataset(request.data)
-    match = _match(split, model.class_names)
-    class_names = readable_names(model.class_names)
-    kept = _classes_to_keep(match, request.restrict_classes) or list(range(len(class_names)))
-    if request.restrict_classes:
-        model.restrict(kept)
+    weights, structure = weights_hash(loaded.module.float().eval()), module_key(loaded.module)
+    split, data_source = open_dataset(request.data, request.seed)
+    classes, prompts = None, None
+    if loaded.zero_shot:
+        names, classes = prompt_classes(request, split)
+        loaded, prompts = loaded.zero_shot(loaded, names, ranks.device)
+    model = Classifier(loaded, pipeline, ranks.device, request.batch_size or _DEFAULT_BATCH_SIZE[ranks.device.type])
+    classes = classes or match_classes(request, split, model.class_names)
+    model.regroup(classes.groups, classes.names)
 
+    kept = split.without_classes(classes.left_out) if classes.left_out else split
+    sample = draw_sample(kept, request.data.limit, request.seed)
     started = time.perf_counter()
-    sample = draw_sample(split, request.data.limit, request.seed)
     with progress_bar("reading images", len(sample), show=request.progress and ranks.is_main) as bar:
         scanned = scan(sample, ranks, bar.advance)
     native = native_shape(scanned.sizes, min(pipeline.shape), request.resolution)
     pixels = Pixels(scanned.sample, pipeline, native, ranks.device)
     model.enlargement = pixels.enlargement
-    labels = _labels(scanned.sample, match, kept) if match else None
+    if len(set(ranks.gather([(weights, len(split.ids), data_source.revision)]))) > 1:
+        raise AuditError("The processes loaded different models or datasets. Give each the same inputs.")
 
     model_record = ModelRecord(
         id=model_source.id,
         origin=model_source.origin,
         revision=model_source.revision,
-        weights_hash=weights_hash(model.module),
+        weights_hash=weights,
         library=loaded.library,
-        classes=len(kept),
+        classes=len(classes.groups),
         preprocessing=loaded.preprocessing,
+        base=loaded.base,
+        template=loaded.template,
     )
-    skipped = _skipped(scanned)
-    dataset_record = DatasetRecord(
-        id=data_source.id,
-        origin=data_source.origin,
-        revision=data_source.revision,
-        config=data_source.config,
+    skipped = _skipped(split, scanned)
+    dataset_record = _dataset_record(data_source, scanned, classes, pixels, sum(skipped.values()))
+    inputs_key = key_of(
+        (weights, structure, loaded.preprocessing, pipeline.fingerprint, prompts, classes.groups, "fp32"),
+        (scanned.content_hash, pixels.shape, native is None),
+        (_OUR_SOURCE, package_versions()),
+    )
+    jobs = Jobs(store, ranks, model)
+    run = Run(model, pixels, classes.labels(scanned.sample), selection, jobs, inputs_key, request.seed)
+    remarks = notes(request, scanned.sample, classes, loaded.template, skipped)
+    return Prepared(
+        run, jobs, inputs_key, pixels, classes, model_source, model_record, dataset_record, remarks, started
+    )
+
+
+def _skipped(split: Split, scanned: Scan) -> dict[str, int]:
+    labelled = len(usable_rows(split))
+    return {
+        "without a label": len(split.ids) - labelled + split.strays,
+        "of classes left out": labelled - len(usable_rows(scanned.sample.split)),
+        "unreadable": len(scanned.unreadable),
+    }
+
+
+def _dataset_record(source: DataSource, scanned: Scan, classes: Classes, pixels: Pixels, skipped: int) -> DatasetRecord:
+    split, match = scanned.sample.split, classes.match
+    return DatasetRecord(
+        id=source.id,
+        origin=source.origin,
+        revision=source.revision,
+        config=source.config,
         split=split.name,
         content_hash=scanned.content_hash,
+        rows=len(split.ids),
+        partial=split.partial is not None,
         available=len(usable_rows(split)),
         images=len(scanned.sample),
-        skipped=sum(skipped.values()),
+        skipped=skipped,
         unreadable=scanned.unreadable,
         labelled=match is not None,
-        label_matching=None if match is None else "index" if match.by_index else "name",
+        label_matching=None if match is None else "map" if classes.label_map else "index" if match.by_index else "name",
+        label_map=classes.label_map,
         resolution=min(pixels.shape),
         shape=pixels.shape,
     )
-    if len(set(ranks.gather([(model_record.weights_hash, len(split.ids), data_source.revision)]))) > 1:
-        raise AuditError("The processes loaded different models or datasets. Give each the same inputs.")
-    notes = _notes(request, split, match, skipped, len(kept))
-    run = Run(model, pixels, labels, [class_names[index] for index in kept], selection, ranks, request.seed)
-    return Prepared(run, pixels, match, model_source, model_record, dataset_record, notes, started)
-
-
-def _match(split: Split, model_names: list[str]) -> LabelMatch | None:
-    if split.classes is None:
-        return None
-    used = [index for index in np.unique(split.classes).tolist() if index != UNLABELLED]
-    return match_labels(split.class_names, used, model_names)
-
-
-def _classes_to_keep(match: LabelMatch | None, restrict: bool) -> list[int] | None:
-    if not restrict:
-        return None
-    kept = sorted(set(match.outputs.values())) if match else []
-    if len(kept) < 2:
-        raise InputError("--restrict-classes needs a labelled dataset with two or more classes.")
-    return kept
-
-
-def _labels(sample: Sample, match: LabelMatch, kept: list[int]) -> NDArray[np.int64]:
-    assert sample.split.classes is not None
-    return np.searchsorted(kept, [match.outputs[index] for index in sample.split.classes[sample.rows].tolist()])
-
-
-def _skipped(scanned: Scan) -> dict[str, int]:
-    split = scanned.sample.split
-    unlabelled = len(split.ids) - len(usable_rows(split)) + split.strays
-    return {"without a label": unlabelled, "unreadable": len(scanned.unreadable)}
-
-
-def _notes(
-    request: Request, split: Split, match: LabelMatch | None, skipped: dict[str, int], classes: int
-) -> list[str]:
-    notes = [match.note] if match and match.note else []
-    if match is None and request.data.dataset is not None and not request.data.no_labels:
-        notes.append("No column of labels was found in the dataset.")
-    if split.name and split.name.lower().startswith("train"):
-        notes.append("These images come from a training split, so the model may have seen them.")
-    if request.restrict_classes:
-        notes.append(f"Predictions were restricted to the dataset's {classes} classes.")
-    if any(skipped.values()):
-        notes.append(f"Images skipped: {', '.join(f'{count} {why}' for why, count in skipped.items() if count)}.")
-    return notes

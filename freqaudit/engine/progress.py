@@ -21,6 +21,13 @@ class Bar:
         """Start a stage, with a fresh estimate of all the work that is left."""
         self._progress.update(self._id, description=name, total=self._progress.tasks[0].completed + remaining)
 
+    def skip(self, count: int) -> None:
+        """Take work that an earlier run did off the total."""
+        task = self._progress.tasks[0]
+        self._progress.update(self._id, total=max((task.total or 0) - count, task.completed + 1))
+        if count and not self._progress.disable:
+            self._progress.console.print(f"{task.description}: {count:,} passes are stored already", markup=False)
+
     def advance(self, count: int) -> None:
         task = self._progress.tasks[0]
         # Totals are estimates: a bar that reached its total would stop its clock.

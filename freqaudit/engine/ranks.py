@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
@@ -10,12 +12,17 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
-from freqaudit.errors import AuditError, InputError
+from freqaudit import limits
+from freqaudit.errors import AuditError, FatalError, InputError, describe, portable
 
 T = TypeVar("T")
 
 # Ranks meet once a sweep, and on a large sample the fastest may wait long for the slowest.
 _PATIENCE = timedelta(hours=24)
+
+
+class _Failed(BaseException):
+    """A rank's error, on its way to the others. A probe's `except Exception` must not stop it."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,37 @@ class Ranks:
 
     def gather(self, items: list[T]) -> list[T]:
         """Every rank's items, on every rank."""
-        return list(gather_object(items)) if self.count > 1 else items
+        if self.count == 1:
+            return items
+        try:
+            gathered = list(gather_object(items))
+        except RuntimeError as error:
+            raise FatalError(f"Process {self.index} lost contact with another: {describe(error)}.") from error
+        for item in gathered:
+            if isinstance(item, _Failed):
+                raise item
+        return gathered
+
+    def from_main(self, value: T) -> T:
+        return self.gather([value] if self.is_main else [])[0]
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """If the block raises on any rank, it raises the same on all, and they stay in step.
+
+        The failing rank sends its error in place of whatever the others gather next.
+        """
+        try:
+            try:
+                yield
+            except Exception as error:
+                if self.count == 1 or isinstance(error, FatalError):
+                    raise
+                self.gather([_Failed(portable(error))])
+            else:
+                self.gather([])
+        except _Failed as failed:
+            raise failed.args[0] from None
 
 
 def launched_processes() -> int:
@@ -63,6 +100,8 @@ def count_processes(asked: int | None, device: torch.device) -> int:
     count = launched if launched > 1 else asked or gpus
     if device.type == "cuda" and count > gpus and (launched == 1 or device.index is not None):
         raise InputError(f"{count} processes need a GPU each, and {device} has {gpus}. Lower --processes.")
+    if device.type == "cpu" and launched == 1 and count > limits.MOST_CPU_PROCESSES:
+        raise InputError(f"--processes {count} is over this machine's limit of {limits.MOST_CPU_PROCESSES}. Lower it.")
     return count
 
 

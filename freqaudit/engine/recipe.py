@@ -12,18 +12,21 @@ def command(request: Request, prepared: Prepared, selection: Selection) -> list[
     dataset, data, processor = prepared.dataset, request.data, prepared.model_source.processor
     demo = dataset.origin == "built-in"
     options = {
-        "--processor": processor
-        and (f"{processor.name}@{processor.commit}" if processor.commit else "PROCESSOR_FOLDER"),
+        "--processor": processor and (processor if processor.commit else "PROCESSOR_FOLDER"),
+        "--template": prepared.model.template,
         "--dataset": None if demo else _pinned(dataset, "DATASET_FOLDER"),
         "--config": None if dataset.config == "default" else dataset.config,
         "--split": dataset.split,
         "--image-column": data.image_column,
         "--label-column": data.label_column,
+        "--label-map": dataset.label_map and "LABEL_MAP_FILE",
         "--limit": data.limit,
         "--seed": request.seed,
         "--resolution": request.resolution,
     }
     flags = {
+        "--trust-remote-code": request.model.trust_remote_code,
+        "--streaming": data.streaming,
         "--no-labels": data.no_labels,
         "--restrict-classes": request.restrict_classes,
         "--allow-chance": request.allow_chance,

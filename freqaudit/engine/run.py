@@ -7,15 +7,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from freqaudit.engine import columns
 from freqaudit.engine.batch import Batch
+from freqaudit.engine.clean import CleanLogits
+from freqaudit.engine.jobs import Items, Jobs
+from freqaudit.engine.keys import describe_function, describe_probe, key_of
 from freqaudit.engine.pixels import Pixels
-from freqaudit.engine.ranks import Ranks
-from freqaudit.errors import AuditError, describe
 from freqaudit.models.classifier import Classifier
 from freqaudit.probe import Columns, Probe, SampleInfo
 from freqaudit.registry import Selection
@@ -25,16 +27,16 @@ P = TypeVar("P", bound=Probe)
 
 
 class Run:
-    """Shares work out among the ranks and gathers it again, so that every rank sees every result."""
+    """Every rank sees every result. Work that an earlier run stored is read, not done again."""
 
     def __init__(
         self,
         model: Classifier,
         pixels: Pixels,
         labels: NDArray[np.int64] | None,
-        class_names: list[str],
         selection: Selection,
-        ranks: Ranks,
+        jobs: Jobs,
+        inputs_key: str,
         seed: int,
     ) -> None:
         self.model = model
@@ -42,23 +44,19 @@ class Run:
         self.info = SampleInfo(labels is not None, pixels.shape, seed)
         self._pixels = pixels
         self._given_labels = labels
-        self._class_names = class_names
         self._selection = selection
-        self._ranks = ranks
-        self._clean_logits: dict[int, Tensor] = {}
-        self._means: dict[str, NDArray[np.float64]] = {}
-        self._rows: list[tuple[Probe, pd.DataFrame]] = []
+        self._jobs = jobs
+        self._inputs_key = inputs_key
+        self._clean = CleanLogits(key_of(inputs_key, "clean logits"), jobs, model, pixels)
+        self._collecting: Probe | None = None
 
     def __len__(self) -> int:
         return len(self._pixels.sample)
 
-    @cached_property
+    @property
     def predictions(self) -> NDArray[np.int64]:
         """The clean prediction for each position in the sample."""
-        mine: list[tuple[int, int]] = []
-        for positions in self._my_batches(len(self)):
-            mine += zip(positions.tolist(), self._clean(positions.tolist()).argmax(dim=1).tolist(), strict=True)
-        return np.array([prediction for _, prediction in sorted(self._ranks.gather(mine))])
+        return self._clean.predictions
 
     @property
     def labels(self) -> NDArray[np.int64]:
@@ -79,13 +77,15 @@ class Run:
         every_image = np.arange(len(self))[:, None]
         items = every_image if pairs is None else np.array(pairs, dtype=np.int64).reshape(-1, 2)
         images = self._image_table  # Involves every rank, so it must come before they part ways.
-        mine = []
-        for indices in self._my_batches(len(items)):
+
+        def compute(indices: Items) -> pa.Table:
             partner = None if pairs is None else self._batch(items[indices, 1].tolist(), None)
             batch = self._batch(items[indices, 0].tolist(), partner)
-            if parts := [columns.to_arrays(part, indices) for part in measure(batch, self.model, **arguments)]:
-                mine.append(columns.concatenate(parts))
-        measured = columns.to_table(self._ranks.gather(mine))
+            return columns.batch_table(measure(batch, self.model, **arguments), indices)
+
+        code = self._collecting and describe_probe(self._collecting), describe_function(measure)
+        key = key_of(self._inputs_key, self.info.seed, self.labels.tobytes(), code, items.tobytes(), arguments)
+        measured = self._jobs.complete(key, len(items), compute).to_pandas(split_blocks=True)
         owners = items[measured.pop(columns.ITEM)]
         table = images.iloc[owners[:, 0]].reset_index(drop=True)
         if pairs is not None:
@@ -93,12 +93,16 @@ class Run:
         return pd.concat([table, measured], axis=1)
 
     def mean(self, name: str, per_image: Callable[[Tensor], Tensor]) -> NDArray[np.float64]:
-        """The sample's mean of `per_image(images)`, computed once for each `name`."""
-        if name not in self._means:
-            batches = (self._pixels.load(positions.tolist()) for positions in self._my_batches(len(self)))
-            mine = sum(per_image(images).double().sum(dim=0).cpu().numpy() for images in batches)
-            self._means[name] = np.asarray(sum(self._ranks.gather([mine]))) / len(self)
-        return self._means[name]
+        """The sample's mean of `per_image(images)`. Probes that give the same name and function share it."""
+
+        def compute(positions: Items) -> pa.Table:
+            return _sum_table(per_image(self._pixels.load(positions.tolist())).double().sum(dim=0).cpu().numpy())
+
+        def add_up(tables: list[pa.Table]) -> pa.Table:
+            return _sum_table(np.asarray(sum(map(_sum_of, tables))))
+
+        key = key_of(self._inputs_key, name, describe_function(per_image))
+        return _sum_of(self._jobs.complete(key, len(self), compute, merge=add_up)) / len(self)
 
     def configured(self, kind: type[P]) -> P:
         """A probe of this class, with the user's settings for it."""
@@ -110,19 +114,14 @@ class Run:
         return probe.name in self._selection.names and probe == self.configured(type(probe))
 
     def rows(self, probe: Probe) -> pd.DataFrame:
-        """A probe's rows, computed once however often they are asked for."""
-        probe = probe.resolve(self)
-        rows = next((rows for known, rows in self._rows if known == probe), None)
-        if rows is None:
-            try:
-                rows = probe.collect(self)
-            except Exception as error:
-                kind = type(error) if isinstance(error, AuditError) else AuditError
-                cause = str(error).rstrip(".") if isinstance(error, AuditError) else describe(error)
-                raise kind(f"{probe.name}: {cause}.") from error
-            rows.attrs.update(asdict(self.info))
-            self._rows.append((probe, rows))
-        return rows.copy()
+        """A probe's rows, measured once however often they are asked for."""
+        outer, self._collecting = self._collecting, probe.resolve(self)
+        try:
+            rows = self._collecting.collect(self)
+        finally:
+            self._collecting = outer
+        rows.attrs.update(asdict(self.info))
+        return rows
 
     @cached_property
     def _image_table(self) -> pd.DataFrame:
@@ -130,14 +129,10 @@ class Run:
             {
                 "id": [self._pixels.sample.id(position) for position in range(len(self))],
                 "label": self.labels,
-                "class_name": [self._class_names[label] for label in self.labels],
+                "class_name": [self.model.class_names[label] for label in self.labels],
                 "clean_correct": self.predictions == self.labels,
             }
         )
-
-    def _my_batches(self, total: int) -> Iterator[NDArray[np.int64]]:
-        share, size = self._ranks.share(total), self.model.batch_size
-        return (np.array(share[start : start + size]) for start in range(0, len(share), size))
 
     def _batch(self, positions: list[int], partner: Batch | None) -> Batch:
         return Batch(
@@ -147,10 +142,13 @@ class Run:
             torch.as_tensor(self.labels[positions], device=self.model.device),
             partner,
             self.info.seed,
-            partial(self._clean, positions),
+            partial(self._clean.of, positions),
         )
 
-    def _clean(self, positions: list[int]) -> Tensor:
-        if missing := [position for position in positions if position not in self._clean_logits]:
-            self._clean_logits.update(zip(missing, self.model(self._pixels.load(missing)).cpu(), strict=True))
-        return torch.stack([self._clean_logits[position] for position in positions]).to(self.model.device)
+
+def _sum_table(total: NDArray[np.float64]) -> pa.Table:
+    return pa.table({"sum": [total.ravel()], "shape": [np.array(total.shape, dtype=np.int64)]})
+
+
+def _sum_of(table: pa.Table) -> NDArray[np.float64]:
+    return np.asarray(table["sum"][0].values).reshape(table["shape"][0].as_py())

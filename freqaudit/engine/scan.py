@@ -9,8 +9,7 @@ from freqaudit.data.decode import UnreadableImage
 from freqaudit.data.sample import Sample
 from freqaudit.engine.ranks import Ranks
 from freqaudit.errors import InputError
-
-MOST_UNREADABLE = 0.05
+from freqaudit.limits import MOST_UNREADABLE
 
 
 @dataclass(frozen=True)

@@ -5,23 +5,21 @@ import pickle
 import signal
 import sys
 import threading
-import traceback
 from pathlib import Path
 
-from freqaudit.errors import AuditError, InputError, describe, refusing
+from freqaudit.errors import portable, refusing
+from freqaudit.redaction import redact_logs
 
 
 def main(exchange: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    redact_logs()
     try:
         _work(exchange)
     except Exception as error:
-        kind = InputError if isinstance(error, InputError) else AuditError
-        failure = kind(str(error) if isinstance(error, AuditError) else describe(error))
-        failure.add_note(traceback.format_exc())
         draft = exchange / f"draft-{os.environ['RANK']}"
-        draft.write_bytes(pickle.dumps(failure))
+        draft.write_bytes(pickle.dumps(portable(error)))
         draft.rename(exchange / f"error-{os.environ['RANK']}")
         os._exit(1)  # A normal exit may wait for the other ranks.
 

@@ -1,6 +1,6 @@
 """The classifier as probes see it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,13 +31,13 @@ class Classifier:
         self._input_shape = pipeline.shape
         self._matrix = pipeline.matrix.to(device)
         self._offset = pipeline.offset.to(device)
-        self._kept_classes: list[int] | slice = slice(None)
+        self._regrouping: tuple[Tensor, Tensor] | None = None
         with refusing("The model fails on an image from its own preprocessing"):
             outputs = self._choose_layout()
         if outputs.ndim != 2 or outputs.shape[1] < 2:
             raise InputError(
                 "The model must give one logit for each of two or more classes, "
-                f"but gives {tuple(outputs.shape[1:])} for an image."
+                f"but gives {tuple(outputs.shape[1:])} for an image. A regression head can't be audited."
             )
         self.class_names = loaded.class_names or [f"LABEL_{index}" for index in range(outputs.shape[1])]
         if len(self.class_names) != outputs.shape[1]:
@@ -47,13 +47,13 @@ class Classifier:
         chunks = []
         for chunk in images.split(self.batch_size):
             with torch.set_grad_enabled(images.requires_grad):
-                chunks.append(self._forward(chunk)[:, self._kept_classes])
+                chunks.append(self._forward(chunk))
             self.passes += len(chunk)
             self.on_passes(len(chunk))
         logits = torch.cat(chunks)
         if not logits.isfinite().all():
             raise AuditError("the model gave NaN or infinite logits")
-        return logits
+        return self._regrouped(logits)
 
     @contextmanager
     def capture(self, layer: str) -> Iterator[list[Any]]:
@@ -63,22 +63,34 @@ class Classifier:
         with submodule.register_forward_hook(lambda _module, _inputs, output: outputs.append(output)):
             yield outputs
 
-    def restrict(self, classes: Sequence[int]) -> None:
-        """From now on, give the logits of these classes only."""
-        self._kept_classes = list(classes)
-        self.class_names = [self.class_names[index] for index in classes]
+    def regroup(self, groups: Sequence[Sequence[int]], names: list[str]) -> None:
+        """From now on, give one logit for each group of outputs: its highest, so that the top class stays on top."""
+        if [*map(list, groups)] != [[output] for output in range(len(self.class_names))]:
+            pairs = [(output, index) for index, group in enumerate(groups) for output in group]
+            outputs, targets = torch.tensor(pairs, device=self.device).T
+            self._regrouping = outputs, targets
+        self.class_names = names
+
+    def _regrouped(self, logits: Tensor) -> Tensor:
+        if self._regrouping is None:
+            return logits
+        outputs, targets = self._regrouping
+        empty = logits.new_full((len(logits), len(self.class_names)), -torch.inf)
+        return empty.scatter_reduce(1, targets.expand(len(logits), -1), logits[:, outputs], "amax")
 
     def _forward(self, images: Tensor) -> Tensor:
         if self.enlargement is not None and images.shape[-2:] != self._input_shape:
             images = self.enlargement(images)
         inputs = (images.permute(0, 2, 3, 1) @ self._matrix.T + self._offset).permute(0, 3, 1, 2)
         output = self.module(inputs.contiguous(memory_format=self._layout))
-        logits: Tensor = getattr(output, "logits", output)
-        return logits
+        logits = output.get("logits") if isinstance(output, Mapping) else output
+        if not isinstance(logits, Tensor):
+            raise InputError(f"The model gives no logits, but a {type(output).__name__}. It needs a classifier.")
+        return logits[None] if logits.ndim == 1 and len(images) == 1 else logits  # Some heads squeeze their output.
 
     def _choose_layout(self) -> Tensor:
         """Channels-last is faster, but a module that calls `view` on its activations can't take it."""
-        grey = torch.full((2, 3, *self._input_shape), 0.5, device=self.device)
+        grey = torch.full((1, 3, *self._input_shape), 0.5, device=self.device)
         try:
             return self._with_layout(torch.channels_last, grey)
         except RuntimeError:

@@ -4,18 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
 Transform = Callable[[Image], Tensor]
-
-
-@dataclass(frozen=True)
-class Location:
-    """A Hub repository at one commit, or a folder."""
-
-    name: str
-    commit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -28,3 +21,8 @@ class LoadedModel:
     """A description of `transform`, for the record."""
     class_names: list[str] | None = None
     patch_size: int | None = None
+    base: str | None = None
+    """The model beneath an adapter."""
+    template: str | None = None
+    zero_shot: "Callable[[LoadedModel, list[str], torch.device], tuple[LoadedModel, list[list[int]]]] | None" = None
+    """Makes a classifier of an image-text model, for these class names. It also returns the prompts' tokens."""

@@ -4,11 +4,14 @@ The colour map is measured on the real transform, not read from its settings: so
 channels or normalise twice, which `mean` and `std` do not tell.
 """
 
+import hashlib
+
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
+from freqaudit import limits
 from freqaudit.errors import InputError, refusing
 from freqaudit.models.loaded import Transform
 
@@ -21,20 +24,26 @@ class Pipeline:
     def __init__(self, transform: Transform) -> None:
         self._transform = transform
         with refusing("The model's preprocessing fails on a plain image"):
-            black, *primaries = (self._flat(colour) for colour in ("black", "red", "lime", "blue"))
             wide, tall = (self._apply(Image.new("RGB", size)) for size in ((96, 64), (64, 96)))
-        if wide.shape != tall.shape or len(wide) not in (1, 3):
+        if wide.shape != tall.shape or wide.ndim != 3 or len(wide) not in (1, 3):
             raise InputError(
                 "The model's preprocessing must give every image one size and 1 or 3 channels, "
                 f"but gives {tuple(wide.shape)} and {tuple(tall.shape)}."
             )
         self.shape = (wide.shape[1], wide.shape[2])
+        if wide[0].numel() > limits.MOST_WORKING_PIXELS:
+            raise InputError(
+                f"The model takes {self.shape[0]}×{self.shape[1]} images, and the limit is "
+                f"{limits.MOST_WORKING_PIXELS:,} pixels."
+            )
+        black, *primaries = (self._flat(colour) for colour in ("black", "red", "lime", "blue"))
         self.offset = black
         self.matrix = torch.stack(primaries, dim=1) - black[:, None]
         # A one-channel model sees a weighted sum of R, G and B; its pixels are that grey in each.
         grey = len(black) == 1
         self._inverse = torch.ones(3, 1) / self.matrix.sum() if grey else torch.linalg.pinv(self.matrix)
-        self._check()
+        self.fingerprint = hashlib.sha256(self._check().numpy().tobytes()).hexdigest()
+        """Of what the transform does, which its settings may not tell."""
 
     def pixels(self, image: Image.Image) -> Tensor:
         """The image after the model's resize and crop, as 8-bit RGB."""
@@ -50,8 +59,11 @@ class Pipeline:
     def _unnormalise(self, inputs: Tensor) -> Tensor:
         return torch.einsum("oc,chw->ohw", self._inverse, inputs - self.offset[:, None, None])
 
-    def _check(self) -> None:
-        """Refuse preprocessing that is not a fixed colour map, such as standardising each image."""
+    def _check(self) -> Tensor:
+        """Refuse preprocessing that is not a fixed colour map, such as standardising each image.
+
+        Returns what it made of the test image.
+        """
         texture = np.random.default_rng(0).integers(0, 256, (67, 83, 3), dtype=np.uint8)
         texture[15:52, 23:60] = 90
         image = Image.fromarray(texture)
@@ -65,3 +77,4 @@ class Pipeline:
                 "The model's preprocessing is more than a resize, a crop and a fixed normalisation, "
                 "so its results can't be reproduced from pixels."
             )
+        return real

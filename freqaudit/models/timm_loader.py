@@ -6,13 +6,19 @@ import timm
 from timm.data import resolve_model_data_config
 
 from freqaudit.errors import InputError
-from freqaudit.models.loaded import LoadedModel, Location
+from freqaudit.models.loaded import LoadedModel
+from freqaudit.models.location import Location
 from freqaudit.models.preprocessing import timm_transform
 
 
 def load(location: Location) -> LoadedModel:
     source = f"hf-hub:{location.name}@{location.commit}" if location.commit else f"local-dir:{location.name}"
-    return wrap(timm.create_model(source, pretrained=True))
+    module = timm.create_model(source, pretrained=True)
+    config = location.read_json("config.json") or {}
+    saved = config.get("num_classes", config.get("pretrained_cfg", {}).get("num_classes", module.num_classes))
+    if saved != module.num_classes:  # timm then puts in a random head, and says nothing.
+        raise InputError(f"The model's config.json gives both {saved} and {module.num_classes} classes. Correct it.")
+    return wrap(module)
 
 
 def wrap(module: Any) -> LoadedModel:

@@ -11,6 +11,7 @@ from freqaudit import Batch, Classifier, Columns, InputError, Probe, Run, Sectio
 from freqaudit.probes.band_summary import summarize_bands
 from freqaudit.probes.bands import BandRows, equal_share_edges
 
+_MOST_BANDS = 256
 _ROUNDING_NOISE = 1e-9
 
 
@@ -23,9 +24,9 @@ class BandImportance(Probe):
     name = "band-importance"
     cost = "one pass for each image and band"
 
-    bands: int | None = Field(None, ge=2)
+    bands: int | None = Field(None, ge=2, le=_MOST_BANDS)
     """The number of bands. By default 10, or 5 for images of up to 64 pixels."""
-    edges: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
+    edges: tuple[PositiveInt, ...] | None = Field(None, min_length=1, max_length=_MOST_BANDS)
     """The last radius of each band, such as 8,18,29. One more band reaches the corner, if these do not."""
     radius: Literal["l1", "l2"] = "l1"
     """A frequency's radius: l1 is |u| + |v|, and l2 is Euclidean."""
@@ -103,6 +104,6 @@ class BandImportance(Probe):
         """Each radius's share of the sample's energy or distortion."""
         spectrum = run.mean("magnitude", fourier.magnitude) if of == "energy" else run.mean("power", fourier.power)
         totals = np.bincount(fourier.rings(run.shape, self.radius).ravel(), spectrum.ravel())[self._radii(run)]
-        if totals.sum() < _ROUNDING_NOISE:
-            raise InputError("every image is one flat colour, so there are no frequencies to remove")
+        if totals.sum() < _ROUNDING_NOISE:  # Every image is one flat colour, so any bands will do.
+            return np.zeros(len(totals))
         return np.asarray(totals / totals.sum())

@@ -13,6 +13,9 @@ from freqaudit import Batch, Classifier, Columns, Probe, Run, Section, fourier
 from freqaudit.probes.directions import Deal, deal
 from freqaudit.probes.wave_summary import summarize_waves
 
+_MOST_DIRECTIONS = 100_000
+_TURNS_A_SWEEP = 48  # An image's rows are stored when its sweep is done with it, so a long hand is played in parts.
+
 
 class FourierSensitivity(Probe):
     """How often one added wave makes the model wrong, for each frequency and orientation.
@@ -24,7 +27,7 @@ class FourierSensitivity(Probe):
     cost = "one pass for each image and direction; directions=all is 25,089 an image at 224 pixels"
     demo_settings = {"directions": 9}  # noqa: RUF012
 
-    directions: Annotated[int, Field(ge=3)] | Literal["all"] = 24
+    directions: Annotated[int, Field(ge=3, le=_MOST_DIRECTIONS)] | Literal["all"] = 24
     """How many directions to try on each image, or all for the published protocol."""
     window: int | None = Field(None, ge=1)
     """Use only directions with |u| and |v| up to this. The published ImageNet map has 31."""
@@ -39,18 +42,22 @@ class FourierSensitivity(Probe):
         return len(run) * sum(self._deal(run).quotas)
 
     def collect(self, run: Run) -> pd.DataFrame:
-        return run.sweep(self.measure, dealt=self._deal(run))
+        dealt = self._deal(run)
+        turns = range(sum(dealt.quotas))
+        parts = [turns[start : start + _TURNS_A_SWEEP] for start in turns[::_TURNS_A_SWEEP]]
+        return pd.concat([run.sweep(self.measure, dealt=dealt, turns=part) for part in parts], ignore_index=True)
 
-    def measure(self, batch: Batch, model: Classifier, dealt: Deal) -> Iterator[Columns]:
+    def measure(self, batch: Batch, model: Classifier, dealt: Deal, turns: range) -> Iterator[Columns]:
         assert self.norm is not None
         images = batch.images
-        hands = np.stack([dealt.hand(position) for position in batch.positions], axis=1)
-        draws = [rng.choice([-1, 1], (len(hands), 3)) for rng in batch.generators("wave signs")]
+        hands = np.stack([dealt.hand(position)[turns.start : turns.stop] for position in batch.positions], axis=1)
+        draws = [rng.choice([-1, 1], (len(hands), 3)) for rng in batch.generators(f"wave signs from {turns.start}")]
         signs = torch.as_tensor(np.stack(draws, axis=1), device=images.device)
         for uv, sign in zip(hands, signs, strict=True):
             waves = self.norm * fourier.waves(uv, (images.shape[2], images.shape[3]), images.device)
             perturbed = (images + sign[:, :, None, None] * waves[:, None]).clamp(0, 1)
-            yield {"u": uv[:, 0], "v": uv[:, 1], "correct": batch.correct(model(perturbed))}
+            u, v = uv.T.astype(np.int32)
+            yield {"u": u, "v": v, "correct": batch.correct(model(perturbed))}
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         return summarize_waves(rows, self.window)

@@ -9,11 +9,12 @@ import pandas as pd
 import torch
 from pydantic import Field
 
-from freqaudit import Batch, Classifier, Columns, Probe, Run, Section
+from freqaudit import Batch, Classifier, Columns, InputError, Probe, Run, Section
 from freqaudit.probes.path_summary import summarize_paths
 from freqaudit.probes.paths import Pairs, between_class_pairs, path_spectrum, within_class_pairs
 
 _FLAT_CHANNEL = 1e-6
+_MOST_POINTS = 10_000
 
 
 class InterpolationSpectrum(Probe):
@@ -34,12 +35,18 @@ class InterpolationSpectrum(Probe):
     """The distance between points, in standardised pixels. By default sqrt(H * W) / 32: 7 at 224 pixels."""
 
     def resolve(self, run: Run) -> Self:
-        return self.model_copy(update={"step": self.step or math.sqrt(math.prod(run.shape)) / 32})
+        step = self.step or math.sqrt(math.prod(run.shape)) / 32
+        if _typical_distance(run) / step > _MOST_POINTS:
+            raise InputError(
+                f"{self.name}.step={step:g} gives paths over the limit of {_MOST_POINTS:,} points. Raise it."
+            )
+        return self.model_copy(update={"step": step})
 
     def passes(self, run: Run) -> int:
         assert self.step is not None
-        typical_distance = math.sqrt(2 * 3 * math.prod(run.shape))  # Of two unrelated, standardised images.
-        return round(sum(map(len, self._draw_pairs(run).values())) * typical_distance / self.step)
+        # Without labels the pairs depend on the predictions, which are not made yet.
+        pairs = sum(map(len, self._draw_pairs(run).values())) if run.info.labelled else min(2 * self.pairs, len(run))
+        return round(pairs * _typical_distance(run) / self.step)
 
     def collect(self, run: Run) -> pd.DataFrame:
         mean, square = run.mean("channel-moments", _channel_moments)
@@ -82,6 +89,11 @@ class InterpolationSpectrum(Probe):
             "within_class": within_class_pairs(run.labels, self.pairs, run.generator("within-class pairs")),
             "between_class": between_class_pairs(run.labels, self.pairs, run.generator("between-class pairs")),
         }
+
+
+def _typical_distance(run: Run) -> float:
+    """Between two unrelated, standardised images."""
+    return math.sqrt(2 * 3 * math.prod(run.shape))
 
 
 def _channel_moments(images: torch.Tensor) -> torch.Tensor:

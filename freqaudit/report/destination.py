@@ -1,95 +1,185 @@
-"""Chooses the folder for a run, so that it never costs the user an earlier result or a file of theirs."""
+"""Chooses and locks the folder for a run, so that it never costs the user an earlier audit or a file of theirs."""
 
+import hashlib
 import itertools
-import json
+import logging
 import os
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal
 
-from freqaudit.errors import InputError, listing
-from freqaudit.report.report import RESULTS, SECTION, Report, files_of, read_results, write
-from freqaudit.results import DatasetRecord, ModelRecord, Results
+from filelock import FileLock, Timeout
+
+from freqaudit.errors import AuditError, FatalError, InputError, listing, refusing
+from freqaudit.files import DRAFT_SUFFIX, replace_files
+from freqaudit.report.identity import Identity
+from freqaudit.report.report import RESULTS, SECTION, files_of, read_results, rows_path
+from freqaudit.results import Results
+from freqaudit.section import Record
 
 DEFAULT_PARENT = Path("freqaudit-runs")
+STORE = "rows/_resume"
+_CLAIM = f"{STORE}/claim.json"
+_LOCK = f"{STORE}/lock"
+_SECONDS_FOR_A_KILLED_RUN_TO_END = 2
+
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Identity:
-    """What decides an audit's numbers."""
+class _Claim(Record):
+    """The audit that last worked in a folder, finished or not, and the digests of the files that we wrote there."""
 
-    name: str
-    inputs: dict[str, Any]
-    probes: dict[str, tuple[int, dict[str, Any]]]
-
-    @classmethod
-    def of(
-        cls,
-        model: ModelRecord,
-        dataset: DatasetRecord,
-        seed: int,
-        probes: dict[str, tuple[int, dict[str, Any]]],
-    ) -> Self:
-        names = (re.sub(r"[^\w.]+", "-", record.id.split("/")[-1]).strip("-.")[:60] for record in (model, dataset))
-        inputs = {
-            "model": (model.weights_hash, json.dumps(model.preprocessing), model.classes),
-            "sample of images": (dataset.content_hash, seed),
-            "resolution": dataset.shape,
-        }
-        return cls("--".join(names), inputs, probes)
-
-    def would_lose(self, earlier: Results) -> str | None:
-        """What of an earlier audit this one would not give again."""
-        probes = {name: (probe.version, probe.settings) for name, probe in earlier.probes.items()}
-        other = self.of(earlier.model, earlier.dataset, earlier.run.seed, probes)
-        for aspect, value in self.inputs.items():
-            if other.inputs[aspect] != value:
-                return f"an audit with another {aspect}"
-        if lost := [name for name, probe in other.probes.items() if self.probes.get(name) != probe]:
-            return f"results of {listing(lost)} that this run would not repeat"
-        return None
+    identity: Identity
+    files: dict[str, list[str]]
 
 
 class Destination:
-    """Refuses an unusable folder when it is made, which is before the expensive work."""
+    """A folder that this run holds until it is closed. It is refused before the expensive work, or not at all."""
 
     def __init__(self, out: Path | Literal["auto"], identity: Identity, *, overwrite: bool) -> None:
         self._identity = identity
         self._overwrite = overwrite
-        self._folder = DEFAULT_PARENT / identity.name if out == "auto" else out
-        existing = next(path for path in (self._folder, *self._folder.absolute().parents) if path.exists())
-        if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
-            raise InputError(f"{existing} is not a folder that can be written to. Choose another --out.")
-        if out != "auto" and (obstacle := self._obstacle(self._folder)):
-            raise InputError(f"{out} holds {obstacle}. Choose another --out, or pass --overwrite.")
+        self._is_default = out == "auto"
+        self.folder = next(filter(self._take, _numbered(DEFAULT_PARENT / identity.name) if out == "auto" else [out]))
+        self.store = self.folder / STORE
+        self._earlier_claim = _read_claim(self.folder)
+        self._ours = _our_files(self.folder)
+        for draft in self.store.glob(f"*{DRAFT_SUFFIX}"):
+            draft.unlink(missing_ok=True)
+        self._write_claim(_Claim(identity=identity, files=self._ours))
+        earlier = _earlier_results(self.folder)
+        if earlier and not overwrite and (loss := identity.would_not_repeat(Identity.of_results(earlier))):
+            log.warning("%s holds %s. They will be replaced when this run ends.", self.folder, loss)
 
-    def save(self, report: Report) -> Report:
-        # Another run may have taken the folder meanwhile.
-        folder = next(folder for folder in self._candidates() if not self._obstacle(folder))
-        earlier = _earlier_results(folder)
-        saved = write(report, folder)
-        for name in (files_of(earlier) if earlier else set()) - files_of(report.results):
-            (folder / name).unlink(missing_ok=True)
-        return saved
+    def close(self) -> None:
+        self._lock.release()
 
-    def _candidates(self) -> Iterator[Path]:
-        yield self._folder
-        for number in itertools.count(2):
-            yield Path(f"{self._folder if self._folder.name else self._folder.absolute()}-{number}")
+    @contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """Leave the folder as it was found, if the inputs turn out to be unusable."""
+        try:
+            yield
+        except AuditError as error:
+            if not isinstance(error, FatalError):
+                self._withdraw()
+            raise
+
+    def save(self, contents: dict[str, bytes], used_keys: Collection[str]) -> None:
+        """Put these files in place of the earlier run's. With --overwrite, drop the rows that they don't rest on."""
+        written = {name: [hashlib.sha256(content).hexdigest()] for name, content in contents.items()}
+        stale = [name for name in self._ours if name not in contents and _is_ours(self.folder, name, self._ours)]
+        # A run that is killed among the renames leaves some files of each kind.
+        either = {name: self._ours.get(name, []) + written.get(name, []) for name in self._ours | written}
+        self._write_claim(_Claim(identity=self._identity, files=either))
+        replace_files({self.folder / name: content for name, content in contents.items()}, self.store)
+        for name in stale:
+            (self.folder / name).unlink()
+        self._write_claim(_Claim(identity=self._identity, files=written))
+        for job in self.store.iterdir() if self._overwrite else ():
+            if job.is_dir() and job.name not in used_keys:
+                shutil.rmtree(job, ignore_errors=True)
+
+    def _take(self, folder: Path) -> bool:
+        if not self._is_free(folder):
+            return False
+        store = (folder / STORE).absolute()
+        self._made = list(itertools.takewhile(lambda path: not path.exists(), (store, *store.parents)))
+        with refusing(f"{folder} is not a folder that can be written to", "Choose another --out."):
+            store.mkdir(parents=True, exist_ok=True)
+            self._lock = FileLock(folder / _LOCK, thread_local=False)
+            with suppress(Timeout):
+                self._lock.acquire(timeout=_SECONDS_FOR_A_KILLED_RUN_TO_END)
+        if not self._is_free(folder):  # Another run came first.
+            self.close()
+            return False
+        if not self._lock.is_locked:
+            raise _in_use(folder)
+        return True
+
+    def _is_free(self, folder: Path) -> bool:
+        obstacle = None if self._overwrite else self._obstacle(folder)
+        if obstacle and not self._is_default:
+            raise InputError(f"{folder} holds {obstacle}. Choose another --out, or pass --overwrite.")
+        return obstacle is None
 
     def _obstacle(self, folder: Path) -> str | None:
-        if self._overwrite:
-            return None
-        if earlier := _earlier_results(folder):
-            return self._identity.would_lose(earlier)
-        names = [name for name in (RESULTS, SECTION, "figures", "rows") if (folder / name).exists()]
-        return f"{listing(names)}, which freqaudit did not write" if names else None
+        results, claim = _earlier_results(folder), _read_claim(folder)
+        finished = Identity.of_results(results) if results else None
+        for earlier in filter(None, [finished, claim.identity if claim else None]):
+            # Nobody chose the default folder, so there even other settings get a folder of their own.
+            loss = self._identity.would_not_repeat(earlier) if self._is_default else None
+            if obstacle := self._identity.other_subject(earlier) or loss:
+                return obstacle
+        probes, ours = self._identity.probes, _our_files(folder)
+        figures = (f"figures/{file.name}" for probe in probes for file in folder.glob(f"figures/{probe}_*.png"))
+        present = [name for name in (RESULTS, SECTION, *map(rows_path, probes), *figures) if (folder / name).exists()]
+        foreign = [name for name in present if not _is_ours(folder, name, ours)]
+        return f"{listing(foreign)}, which freqaudit did not write or which changed since" if foreign else None
+
+    def _write_claim(self, claim: _Claim) -> None:
+        contents = {self.folder / _CLAIM: claim.model_dump_json().encode(), self.store / ".gitignore": b"*\n"}
+        replace_files(contents, self.store)
+
+    def _withdraw(self) -> None:
+        if self._earlier_claim:
+            self._write_claim(self._earlier_claim)
+            return
+        (self.folder / _CLAIM).unlink()
+        if self._made:
+            shutil.rmtree(self.store, ignore_errors=True)
+            self.close()
+        for folder in self._made:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def refuse_if_in_use(folder: Path) -> None:
+    """Answers before the model is loaded. `Destination` has the last word."""
+    if os.access(folder / _LOCK, os.W_OK):
+        try:
+            with FileLock(folder / _LOCK, timeout=_SECONDS_FOR_A_KILLED_RUN_TO_END):
+                pass
+        except Timeout:
+            raise _in_use(folder) from None
+
+
+def _in_use(folder: Path) -> InputError:
+    return InputError(f"{folder} is in use by another run. Wait for it to end, or choose another --out.")
+
+
+def _numbered(folder: Path) -> Iterator[Path]:
+    yield folder
+    yield from (Path(f"{folder}-{number}") for number in itertools.count(2))
 
 
 def _earlier_results(folder: Path) -> Results | None:
-    try:
+    with suppress(OSError, ValueError):
         return read_results(folder)
-    except (OSError, ValueError):
-        return None
+    return None
+
+
+def _read_claim(folder: Path) -> _Claim | None:
+    with suppress(OSError, ValueError):
+        return _Claim.model_validate_json((folder / _CLAIM).read_bytes())
+    return None
+
+
+def _our_files(folder: Path) -> dict[str, list[str]]:
+    if claim := _read_claim(folder):
+        return claim.files
+    results = _earlier_results(folder)  # A folder that was copied without its store.
+    return {name: [_digest(folder / name)] for name in files_of(results)} if results else {}
+
+
+def _is_ours(folder: Path, name: str, ours: dict[str, list[str]]) -> bool:
+    inside = (folder / name).resolve().is_relative_to(folder.resolve())  # The claim may come from someone else.
+    return inside and (folder / name).is_file() and _digest(folder / name) in ours.get(name, [])
+
+
+def _digest(file: Path) -> str:
+    if not file.is_file():
+        return ""
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()

@@ -63,11 +63,11 @@ def _draw_chart(axes: Axes, chart: Chart, table: pd.DataFrame) -> None:
         axes.axhline(y, label=label, **_MARK)
     for label, x in chart.x_marks.items():
         axes.axvline(x, label=label, **_MARK)
-    if chart.log_y:
+    drawn = table[[series.y for series in chart.series]].to_numpy(dtype=float)
+    if chart.log_y and (drawn > 0).any():
         axes.set_yscale("log", nonpositive="clip")
-        drawn = table[[series.y for series in chart.series]].to_numpy(dtype=float)
-        if (drawn > 0).any():  # An interval that reaches zero would stretch the axis without end.
-            axes.set_ylim(max(drawn[drawn > 0].min() / 2, np.nanmax(drawn) * 1e-5), np.nanmax(drawn) * 2)
+        # An interval that reaches zero would stretch the axis without end.
+        axes.set_ylim(max(drawn[drawn > 0].min() / 2, np.nanmax(drawn) * 1e-5), np.nanmax(drawn) * 2)
     else:
         axes.axhline(0, color="black", linewidth=0.8)
     if chart.ticks:

@@ -1,16 +1,18 @@
 """A finished audit, and its folder."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
-from freqaudit.errors import refusing
+from freqaudit.errors import AuditError, refusing
+from freqaudit.redaction import redact
 from freqaudit.report.figures import render_png
 from freqaudit.report.markdown import figure_path, render_section
 from freqaudit.results import Results
+from freqaudit.section import Section
 
 RESULTS = "results.json"
 SECTION = "section.md"
@@ -22,6 +24,8 @@ class Report:
     rows: dict[str, pd.DataFrame]
     """What each probe measured, image by image."""
     folder: Path | None = None
+    failures: dict[str, AuditError] = field(default_factory=dict)
+    """The error of each probe that failed. Such a probe has no rows and no metrics."""
 
     def __repr__(self) -> str:
         return f"<Report of {self.results.model.id} on {self.results.dataset.id}: {', '.join(self.rows)}>"
@@ -29,14 +33,16 @@ class Report:
     @property
     def section(self) -> str:
         """The model-card section, as Markdown."""
-        return render_section(self.results)
+        return redact(render_section(self.results))
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         path = Path(folder)
         with refusing(f"{path} is not a run's folder"):
             results = read_results(path)
-            return cls(results, {name: pd.read_parquet(path / rows_path(name)) for name in results.probes}, path)
+            failures = {name: AuditError(probe.error) for name, probe in results.probes.items() if probe.error}
+            rows = {name: pd.read_parquet(path / rows_path(name)) for name in results.probes if name not in failures}
+        return cls(results, rows, path, failures)
 
 
 def read_results(folder: Path) -> Results:
@@ -50,24 +56,15 @@ def rows_path(probe: str) -> str:
 def files_of(results: Results) -> set[str]:
     """The files in the folder of a run with these results."""
     figures = {figure_path(name, figure) for name, probe in results.probes.items() for figure in probe.figures}
-    return {RESULTS, SECTION, *figures, *map(rows_path, results.probes)}
+    rows = {rows_path(name) for name, probe in results.probes.items() if not probe.error}
+    return {RESULTS, SECTION, *figures, *rows}
 
 
-def write(report: Report, folder: Path) -> Report:
-    """Write the run's files. All are complete before any replaces an earlier one."""
-    results = report.results
-    contents = {rows_path(name): rows.to_parquet(compression="zstd") for name, rows in report.rows.items()}
-    for name, probe in results.probes.items():
-        contents |= {figure_path(name, figure): render_png(figure, probe.tables) for figure in probe.figures}
-    contents |= {SECTION: report.section.encode(), RESULTS: f"{results.model_dump_json(indent=1)}\n".encode()}
-    drafts = {folder / f"{name}.{os.getpid()}.part": name for name in contents}
-    try:
-        for draft, name in drafts.items():
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(contents[name])
-        for draft, name in drafts.items():
-            draft.replace(folder / name)
-    finally:
-        for draft in drafts:
-            draft.unlink(missing_ok=True)
-    return replace(report, folder=folder)
+def probe_files(name: str, section: Section, rows: pd.DataFrame) -> dict[str, bytes]:
+    figures = {figure_path(name, figure): render_png(figure, section.tables) for figure in section.figures}
+    return {rows_path(name): rows.to_parquet(compression="zstd")} | figures
+
+
+def summary_files(results: Results) -> dict[str, bytes]:
+    texts = {SECTION: render_section(results), RESULTS: f"{results.model_dump_json(indent=1)}\n"}
+    return {name: redact(text).encode() for name, text in texts.items()}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from freqaudit.results import Results
 
+_LONGEST_LABEL_MAP = 1000
 DEMONSTRATION = (
     "This is a demonstration on a few unlabelled views of 8 photographs, with lighter settings. The views overlap, "
     "so the intervals are too narrow. For numbers to publish, name a dataset:"
@@ -23,7 +24,13 @@ def sample_text(results: Results) -> str:
     name = dataset.id if dataset.origin in ("hub", "local") else f"the {dataset.id}"
     parts = [part for part in (dataset.config, dataset.split) if part not in (None, "default")]
     where = f" ({', '.join(map(str, parts))})" if parts else ""
-    return f"{count} of {name}{where}, at {dataset.shape[0]}×{dataset.shape[1]} pixels"
+    height, width = dataset.shape
+    return f"{count} {'read from' if dataset.partial else 'of'} {name}{where}, at {height}×{width} pixels"
+
+
+def label_map_text(label_map: dict[str, list[str]]) -> str:
+    text = "; ".join(f"{name} → {' | '.join(targets)}" for name, targets in label_map.items())
+    return f"{text}." if len(text) <= _LONGEST_LABEL_MAP else f"{len(label_map):,} classes, listed in results.json."
 
 
 def table_rows(results: Results) -> Iterator[tuple[str, str, str]]:

@@ -1,0 +1,55 @@
+"""The model's logits on the unchanged images: computed once, and kept on disk, since 50,000 images have many."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from freqaudit.engine.columns import ITEM
+from freqaudit.engine.jobs import Items, Jobs
+from freqaudit.engine.pixels import Pixels
+from freqaudit.engine.store import read_part
+from freqaudit.models.classifier import Classifier
+
+
+class CleanLogits:
+    def __init__(self, key: str, jobs: Jobs, model: Classifier, pixels: Pixels) -> None:
+        self._key = key
+        self._jobs = jobs
+        self._model = model
+        self._pixels = pixels
+        self._files: dict[int, Path] = {}
+        self._loaded: dict[Path, dict[int, Tensor]] = {}
+
+    @cached_property
+    def predictions(self) -> NDArray[np.int64]:
+        """Every rank must ask for these together, and before any asks for logits."""
+        table = self._jobs.complete(self._key, len(self._pixels.sample), self._measure, leave_on_disk="logits")
+        for file in self._jobs.store.files(self._key):
+            if part := read_part(file, [ITEM]):
+                self._files |= dict.fromkeys(part.items, file)
+        return np.array(table["prediction"])
+
+    def of(self, positions: list[int]) -> Tensor:
+        files = {self._files[position] for position in positions if position in self._files}
+        self._loaded = {file: self._loaded.get(file) or _load(file) for file in files}
+        found = {p: logits[p] for logits in self._loaded.values() for p in positions if p in logits}
+        if missing := [position for position in positions if position not in found]:  # On another machine's disk.
+            found.update(zip(missing, self._model(self._pixels.load(missing)).cpu(), strict=True))
+        return torch.stack([found[position] for position in positions]).to(self._model.device)
+
+    def _measure(self, positions: Items) -> pa.Table:
+        logits = self._model(self._pixels.load(positions.tolist())).cpu().numpy()
+        rows = pa.FixedSizeListArray.from_arrays(logits.ravel(), logits.shape[1])
+        return pa.table({ITEM: positions, "prediction": logits.argmax(axis=1), "logits": rows})
+
+
+def _load(file: Path) -> dict[int, Tensor]:
+    if (part := read_part(file)) is None:
+        return {}
+    logits = torch.tensor(part.table["logits"].combine_chunks().flatten().to_numpy()).view(len(part.table), -1)
+    return dict(zip(part.table[ITEM].to_pylist(), logits, strict=True))

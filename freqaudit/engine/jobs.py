@@ -1,0 +1,119 @@
+"""Works through images or pairs: shares them among the ranks, stores what is done, and skips what is stored."""
+
+import gc
+import logging
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+
+from freqaudit.causes import is_out_of_memory
+from freqaudit.engine.columns import join_tables
+from freqaudit.engine.ranks import Ranks
+from freqaudit.engine.store import Part, Store
+from freqaudit.errors import AuditError, describe
+from freqaudit.models.classifier import Classifier
+
+Items = NDArray[np.int64]
+Compute = Callable[[Items], pa.Table]
+Merge = Callable[[list[pa.Table]], pa.Table]
+
+# Together these bound the work that a killed run loses.
+_LONGEST_BATCH_SECONDS = 3
+_SECONDS_BETWEEN_WRITES = 1
+_MOST_UNWRITTEN_BYTES = 4_000_000
+
+log = logging.getLogger(__name__)
+
+
+class Jobs:
+    def __init__(self, store: Store, ranks: Ranks, model: Classifier) -> None:
+        self.store = store
+        self.keys: set[str] = set()
+        """Of the jobs that this audit has asked for."""
+        self.on_reuse: Callable[[int], None] = lambda passes: None
+        self._ranks = ranks
+        self._model = model
+
+    def complete(
+        self, key: str, total: int, compute: Compute, *, merge: Merge = join_tables, leave_on_disk: str | None = None
+    ) -> pa.Table:
+        """The merged results for items 0 to `total` - 1, on every rank, without the column `leave_on_disk`."""
+
+        def light(part: Part) -> Part:
+            return replace(part, table=part.table.drop_columns(leave_on_disk)) if leave_on_disk else part
+
+        # Only the main rank reads the store, since ranks on other machines may not see the same one.
+        mine = [light(part) for part in self.store.parts(key)] if self._ranks.is_main else []
+        key, done, passes = self._ranks.from_main((key, _items(mine), sum(part.passes for part in mine)))
+        if done and key not in self.keys:
+            self.on_reuse(passes)
+        self.keys.add(key)
+        left = np.setdiff1d(np.arange(total), done)
+        mine += map(light, self._work(key, left[self._ranks.share(len(left))], compute, merge))
+        parts = self._ranks.gather(mine)
+        whole = _merged(parts, merge)
+        if self._ranks.is_main and parts and not leave_on_disk and (len(left) or len(self.store.files(key)) > 1):
+            self.store.replace(key, whole)
+        return whole.table
+
+    def _work(self, key: str, items: Items, compute: Compute, merge: Merge) -> Iterator[Part]:
+        unwritten: list[Part] = []
+        written_at, size, done = time.monotonic(), 0, 0
+        try:
+            for part in self._batches(items, compute):
+                unwritten.append(part)
+                size, done = size + part.table.nbytes, done + len(part.items)
+                is_due = time.monotonic() - written_at > _SECONDS_BETWEEN_WRITES or size > _MOST_UNWRITTEN_BYTES
+                if is_due or done == len(items):
+                    ready, unwritten = unwritten, []
+                    self.store.add(key, merged := _merged(ready, merge))
+                    written_at, size = time.monotonic(), 0
+                    yield merged
+        finally:
+            if unwritten:  # Ctrl-C, or a probe's error.
+                self.store.add(key, _merged(unwritten, merge))
+
+    def _batches(self, items: Items, compute: Compute) -> Iterator[Part]:
+        """Batches grow from one item to the batch size, unless they would then take long to do again."""
+        size, first_limit = 1, self._model.batch_size
+        while len(items):
+            size = min(size, self._model.batch_size)
+            started, passes = time.monotonic(), self._model.passes
+            table = self._attempt(compute, items[:size], first_limit)
+            if table is None:
+                gc.collect()
+                torch.cuda.empty_cache()
+                continue
+            yield Part(items[:size].tolist(), self._model.passes - passes, table)
+            items, seconds = items[size:], time.monotonic() - started
+            if seconds < _LONGEST_BATCH_SECONDS / 2:
+                size *= 2
+            elif seconds > _LONGEST_BATCH_SECONDS:
+                size = max(1, size // 2)
+
+    def _attempt(self, compute: Compute, items: Items, first_limit: int) -> pa.Table | None:
+        """None after running out of memory. The failed attempt's tensors are freed only once this returns."""
+        try:
+            return compute(items)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            if self._model.batch_size == 1:
+                self._model.batch_size = first_limit  # Not the batch's fault, so other probes need not pay.
+                raise AuditError(f"memory ran out even with one image at a time ({describe(error)})") from error
+        self._model.batch_size //= 2
+        log.warning("Out of memory: going on with a batch size of %d.", self._model.batch_size)
+        return None
+
+
+def _items(parts: list[Part]) -> list[int]:
+    return [item for part in parts for item in part.items]
+
+
+def _merged(parts: list[Part], merge: Merge) -> Part:
+    return Part(_items(parts), sum(part.passes for part in parts), merge([part.table for part in parts]))

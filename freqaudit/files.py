@@ -1,0 +1,34 @@
+"""Writes files so that a reader, or a run that resumes, never sees half of one."""
+
+import os
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+from freqaudit.errors import FatalError
+
+DRAFT_SUFFIX = ".draft"
+
+
+def replace_files(contents: Mapping[Path, bytes], drafts_in: Path) -> None:
+    """All are complete on disk before any replaces an earlier one."""
+    drafts = {path: drafts_in / f"{uuid.uuid4().hex}{DRAFT_SUFFIX}" for path in contents}
+    try:
+        drafts_in.mkdir(parents=True, exist_ok=True)
+        for path, draft in drafts.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as file:
+                file.write(contents[path])
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except OSError as error:
+        raise FatalError(
+            f"{drafts_in} can't be written to: {error.strerror}. "
+            "Put that right and run the same command again; it goes on from the stored rows."
+        ) from error
+    finally:
+        for draft in drafts.values():
+            if draft.exists():
+                draft.unlink()

@@ -1,0 +1,13 @@
+"""The largest inputs that an audit takes. docs/inputs.md states them; probes keep their own in their fields."""
+
+import os
+
+SMALLEST_RESOLUTION = 8
+MOST_WORKING_PIXELS = 2048 * 2048
+MOST_ELONGATED = 50  # Resizing the shorter side of anything longer takes memory out of all proportion.
+MOST_UNREADABLE = 0.05
+MOST_PASSES = 200_000_000  # Most passes give a row, and a probe's rows must fit in memory.
+MOST_LABEL_MAP_BYTES = 5_000_000
+MOST_LABEL_MAP_ENTRIES = 100_000
+MOST_PROMPTS = 50_000
+MOST_CPU_PROCESSES = max(8, os.cpu_count() or 1)

@@ -1,0 +1,265 @@
+"""The real clients against a stand-in Hub. They read HF_ENDPOINT at import, so they run in a process of their own."""
+
+import io
+import itertools
+import json
+import multiprocessing
+import shutil
+import tarfile
+import time
+import zipfile
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+
+import datasets
+import numpy as np
+import pytest
+from stand_in_hub import DROP, serve
+from support import CLASSES, files_in, invoke, textures
+
+from freqaudit import Report
+from freqaudit.redaction import redact_logs
+from freqaudit.testing import image_dataset
+
+TOKEN = "mirror-secret-0123456789"
+CARD = b"""---
+configs:
+- config_name: other
+  data_files:
+  - {split: test, path: other/test-*}
+- config_name: colours
+  data_files:
+  - {split: train, path: colours/train-*}
+  - {split: test, path: colours/test-*}
+---
+"""
+numbers = itertools.count()
+
+
+def colours(count, withheld=False):
+    """Its classes are in the opposite order to the model's."""
+    labels = np.arange(count) % 3
+    pixels = textures(count) + 0.1 * np.eye(3)[labels][:, None, None]
+    table = image_dataset(pixels, [-1] * count if withheld else (2 - labels).tolist())
+    return table.cast_column("label", datasets.ClassLabel(names=CLASSES[::-1]))
+
+
+def parquet(count, **options):
+    buffer = io.BytesIO()
+    colours(count, **options).to_parquet(buffer)
+    return buffer.getvalue()
+
+
+def pngs(count):
+    table = colours(count).cast_column("image", datasets.Image(decode=False))
+    return [(CLASSES[::-1][row["label"]], row["image"]["bytes"]) for row in table]
+
+
+def _start_client():
+    redact_logs()
+    time.sleep = lambda seconds: None  # The clients wait half a minute between them before giving up.
+
+
+def _run(arguments):
+    done = invoke(*arguments)
+    return done.exit_code, done.stdout, done.stderr
+
+
+def _load_with_datasets(repo):
+    return len(datasets.load_dataset(repo, revision="pinned")["test"])
+
+
+@contextmanager
+def client_of(hub, home, **env):
+    env = {"HF_ENDPOINT": hub.endpoint, "HF_HOME": home, "HF_HUB_CACHE": home / "hub", "HF_TOKEN": TOKEN} | env
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_client) as client:
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in (env | {"HF_UPDATE_DOWNLOAD_COUNTS": 0, "HF_HUB_DISABLE_TELEMETRY": 1}).items():
+                patch.setenv(name, str(value))
+            client.submit(int).result()
+        yield client
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    home = tmp_path_factory.mktemp("hf")
+    with serve() as hub, client_of(hub, home) as client:
+        yield hub, client, home
+
+
+@pytest.fixture
+def hub(served):
+    served[0].fault = lambda method, path: None
+    served[0].downloads.clear()
+    return served[0]
+
+
+@pytest.fixture
+def repo():
+    return f"owner/pictures{next(numbers)}"
+
+
+@pytest.fixture
+def run(served, timm_folder, tmp_path):
+    """Returns the results, or for a refusal the message."""
+
+    def run(*options, model=timm_folder, client=served[1], refused=False):
+        out = tmp_path / f"run{next(numbers)}"
+        arguments = ["run", model, *options, "--probe", "band-importance", "--processes", 1, "--out", out]
+        status, printed, messages = client.submit(_run, arguments).result()
+        assert status == (2 if refused else 0), messages
+        assert TOKEN not in printed + messages
+        assert not [name for name, content in files_in(out).items() if TOKEN.encode() in content]
+        assert "--debug" in options or "Traceback" not in messages
+        return messages.splitlines()[-1] if refused else Report.load(out).results
+
+    return run
+
+
+def test_only_the_chosen_split_is_downloaded_and_the_commit_is_recorded(hub, repo, run):
+    sizes = {"other/test-0.parquet": 3, "colours/train-0.parquet": 5, "colours/test-0.parquet": 11}
+    commit = hub.publish(repo, {"README.md": CARD} | {name: parquet(count) for name, count in sizes.items()})
+    assert "'other', 'colours'" in run("--dataset", repo, refused=True)
+    results = run("--dataset", repo, "--config", "colours")
+    assert {name for name in hub.downloads if name.endswith(".parquet")} == {"colours/test-0.parquet"}
+    dataset = results.dataset
+    assert (dataset.id, dataset.revision, dataset.split, dataset.images) == (repo, commit, "test", 11)
+    assert results.baseline.accuracy.value == 1
+    assert f"--dataset {repo}@{commit} --config colours" in " ".join(results.run.command)
+    assert f"Bearer {TOKEN}" in hub.tokens
+
+
+def test_a_revision_stays_pinned_when_the_branch_moves(hub, repo, run):
+    first = hub.publish(repo, {"test.parquet": parquet(5)})
+    assert run("--dataset", repo).dataset.images == 5
+
+    def move_once_asked(method, path):
+        if "/tree/" in path:
+            hub.publish(repo, {"test.parquet": parquet(9)})
+
+    second = hub.publish(repo, {"test.parquet": parquet(7)})
+    hub.fault = move_once_asked
+    latest, pinned = (run("--dataset", name).dataset for name in (repo, f"{repo}@{first}"))
+    assert (latest.revision, latest.images, pinned.revision, pinned.images) == (second, 7, first, 5)
+    assert "no such revision" in run("--dataset", f"{repo}@nope", refused=True)
+
+
+def test_a_withheld_split_is_refused_naming_the_labelled_ones(hub, repo, run):
+    files = {"train": parquet(5), "validation": parquet(4), "test": parquet(3, withheld=True)}
+    hub.publish(repo, {f"data/{split}-00000-of-00001.parquet": data for split, data in files.items()})
+    assert run("--dataset", repo).dataset.split == "validation"
+    assert "'train', 'validation'" in run("--dataset", repo, "--split", "test", refused=True)
+
+
+def test_of_an_image_folder_only_the_sample_is_downloaded(hub, repo, run):
+    images = {f"{name}/test_{index}.png": data for index, (name, data) in enumerate(pngs(19))}
+    hub.publish(repo, {f"data/{split}/{name}": data for split in ("train", "val") for name, data in images.items()})
+    results = run("--dataset", repo, "--limit", 11)
+    assert (results.dataset.split, results.dataset.available, results.baseline.accuracy.value) == ("val", 19, 1)
+    assert len(hub.downloads) == 11
+
+
+@pytest.mark.parametrize("options", [[], ["--streaming"]], ids=["downloaded", "streamed"])
+@pytest.mark.parametrize("kind", ["parquet", "webdataset", "zip"])
+def test_packed_formats_work_and_a_damaged_image_does_not_end_them(kind, options, hub, repo, run):
+    images = [*pngs(23)[:11], ("red", b"not an image"), *pngs(23)[11:]]
+    buffer = io.BytesIO()
+    if kind == "parquet":
+        columns = {"img": [{"bytes": data, "path": None} for _, data in images], "labels": [n for n, _ in images]}
+        datasets.Dataset.from_dict(columns).cast_column("img", datasets.Image()).to_parquet(buffer)
+    elif kind == "zip":
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for index, (name, data) in enumerate(images):
+                archive.writestr(f"{name}/{index}.png", data)
+    else:
+        with tarfile.open(fileobj=buffer, mode="w") as archive:
+            for index, (name, data) in enumerate(images):
+                for suffix, content in {"jpg": data, "cls": b"%d" % CLASSES.index(name)}.items():
+                    member = tarfile.TarInfo(f"{index:02}.{suffix}")
+                    member.size = len(content)
+                    archive.addfile(member, io.BytesIO(content))
+    hub.publish(repo, {f"test.{kind.replace('webdataset', 'tar')}": buffer.getvalue()})
+    results = run("--dataset", repo, *options)
+    assert (results.dataset.images, results.dataset.skipped, results.baseline.accuracy.value) == (23, 1, 1)
+    assert not results.dataset.partial
+
+
+def test_a_loading_script_gives_way_to_its_parquet_conversion(hub, repo, run):
+    hub.publish(repo, {f"{repo.split('/')[1]}.py": b"raise SystemExit('the script ran')"})
+    assert "loading script" in (message := run("--dataset", repo, refused=True))
+    assert "no Parquet conversion" in message
+    files = {"plain/train/0000.parquet": parquet(5), "plain/partial-test/0000.parquet": parquet(7)}
+    commit = hub.publish(repo, files | {".gitattributes": b""}, "refs/convert/parquet")
+    for name in (repo, f"{repo}@{commit}"):
+        results = run("--dataset", name)
+        dataset = results.dataset
+        assert (dataset.revision, dataset.config, dataset.split, dataset.images) == (commit, "plain", "test", 7)
+        assert "converted only the start" in results.notes[0]
+
+
+FAULTS = {
+    "401": ((401,), "valid token (401). Check HF_TOKEN"),
+    "gated, no token": ((401, "GatedRepo"), "gated, and no valid token was sent (401). Accept its terms"),
+    "gated, no access": ((403, "GatedRepo"), "no access (403). Ask for access"),
+    "403": ((403,), "denies access (403)"),
+    "404": ((404, "RepoNotFound"), "no such repository (404). Check the path or id"),
+    "429": ((429,), "limiting your requests (429). Wait"),
+    "503": ((503,), "failing (503). Try again"),
+    "dropped": (DROP, "connection to the Hub failed"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("stage", ["model", "listing", "download"])
+def test_a_failure_is_one_line_with_the_cause_and_the_next_step(stage, fault, hub, repo, run, timm_folder):
+    answer, message = FAULTS[fault]
+    hub.publish(repo, files_in(timm_folder) if stage == "model" else {"test.parquet": parquet(3)})
+    hub.fault = lambda method, path: answer if stage != "download" or path.endswith(".parquet") else None
+    refusal = run(model=repo, refused=True) if stage == "model" else run("--dataset", repo, refused=True)
+    assert refusal.startswith("Error: ")
+    assert repo in refusal
+    assert message in refusal
+
+
+def test_a_token_that_the_server_repeats_is_not_in_the_traceback(hub, repo, run):
+    hub.fault = lambda method, path: (400,)
+    assert "Refused Bearer ***" in run("--dataset", repo, "--debug", refused=True)
+
+
+@pytest.mark.parametrize("answer", [(429,), DROP])
+def test_a_download_that_fails_once_goes_on(answer, hub, repo, run):
+    hub.publish(repo, {"test.parquet": parquet(5)})
+    answers = [answer]
+    hub.fault = lambda method, path: answers.pop() if answers and method == "GET" and "test.parquet" in path else None
+    assert run("--dataset", repo).dataset.images == 5
+    assert not answers
+
+
+def test_a_model_is_pinned_by_its_revision(hub, repo, run, timm_folder, images_folder):
+    files = files_in(timm_folder)
+    first = hub.publish(repo, files, "v1")
+    config = json.loads(files["config.json"]) | {"label_names": ["a", "b", "c"]}
+    hub.publish(repo, files | {"config.json": json.dumps(config).encode()})
+    results = run("--dataset", images_folder, model=f"{repo}@v1")
+    assert (results.model.id, results.model.revision, results.baseline.accuracy.value) == (repo, first, 1)
+    assert "not among the model's" in run("--dataset", images_folder, model=repo, refused=True)
+
+
+def test_cached_inputs_work_with_no_network_and_in_offline_mode(served, hub, repo, run, timm_folder, tmp_path):
+    model, folder, loaded = f"{repo}-model", f"{repo}-folder", f"{repo}-loaded"
+    hub.publish(model, files_in(timm_folder))
+    hub.publish(repo, {"test.parquet": parquet(5)})
+    hub.publish(folder, {f"{name}/{index}.png": data for index, (name, data) in enumerate(pngs(5))})
+    commit = hub.publish(loaded, {"test.parquet": parquet(7)}, "pinned")
+    assert served[1].submit(_load_with_datasets, loaded).result() == 7
+    online = {name: run("--dataset", name, model=model) for name in (repo, folder)}
+
+    hub.fault = lambda method, path: DROP
+    home = shutil.copytree(served[2], tmp_path / "hf", symlinks=True)
+    with client_of(hub, home, HF_HUB_OFFLINE=1) as offline:
+        for client, (name, expected) in itertools.product((served[1], offline), online.items()):
+            results = run("--dataset", name, model=model, client=client)
+            assert (results.model, results.dataset) == (expected.model, expected.dataset)
+        assert run("--dataset", loaded, client=offline).dataset.revision == commit
+        assert "HF_HUB_OFFLINE" in run("--dataset", f"{loaded}@other", client=offline, refused=True)
+        assert "HF_HUB_OFFLINE" in run(model="owner/never-seen", client=offline, refused=True)
