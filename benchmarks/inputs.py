@@ -15,7 +15,7 @@ def data_folder():
 
 
 def save_small_model(folder):
-    """timm's test_resnet at 32 pixels, with random weights. It has 1,000 outputs, so that logits weigh as ImageNet's."""
+    """An untrained timm test_resnet at 32 pixels. Its 1,000 outputs make logits as large as ImageNet's."""
     import timm
     import torch
     from safetensors.torch import save_file
