@@ -5,6 +5,10 @@ import os
 import sys
 from pathlib import Path
 
+import timm
+import torch
+from safetensors.torch import save_file
+
 CIFAR_CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 
 
@@ -15,19 +19,20 @@ def data_folder():
 
 
 def save_small_model(folder):
-    """An untrained timm test_resnet at 32 pixels. Its 1,000 outputs make logits as large as ImageNet's."""
-    import timm
-    import torch
-    from safetensors.torch import save_file
-
+    """An untrained timm test_resnet. Its 1,000 outputs make logits as large as ImageNet's."""
     torch.manual_seed(0)
+    names = CIFAR_CLASSES + [f"other {index}" for index in range(990)]
+    return _save_for_32_pixels(timm.create_model("test_resnet", num_classes=1000), folder, label_names=names)
+
+
+def save_resnet18_for_32_pixels(folder):
+    return _save_for_32_pixels(timm.create_model("resnet18.a1_in1k", pretrained=True), folder)
+
+
+def _save_for_32_pixels(module, folder, **config):
     folder.mkdir()
-    save_file(timm.create_model("test_resnet", num_classes=1000).state_dict(), folder / "model.safetensors")
-    config = {
-        "architecture": "test_resnet",
-        "num_classes": 1000,
-        "label_names": CIFAR_CLASSES + [f"other {index}" for index in range(990)],
-        "pretrained_cfg": {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3, "crop_pct": 1.0},
-    }
-    (folder / "config.json").write_text(json.dumps(config))
+    save_file(module.state_dict(), folder / "model.safetensors")
+    preprocessing = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3, "crop_pct": 1.0}
+    config |= {"architecture": module.pretrained_cfg["architecture"], "num_classes": 1000}
+    (folder / "config.json").write_text(json.dumps(config | {"pretrained_cfg": preprocessing}))
     return folder

@@ -87,11 +87,13 @@ def waves(rng, seed, images, error_rate, fragile_share):
         return error_rate * (1.4 - fourier.radius(u, v, SHAPE) / 12) * np.where(u % 2, 1.2, 0.8)
 
     dealt = deal(SHAPE, None, 12, rng)
-    u, v = np.concatenate([dealt.hand(position) for position in range(images)]).T
+    u, v = dealt.hands(range(images), range(12)).transpose(2, 1, 0).reshape(2, -1)
     image = np.repeat(np.arange(images), 12)
     fragile = rng.random(images) < fragile_share
     wrong = fragile[image] & (rng.random(len(u)) < chance(u, v) / fragile_share)
-    metrics = FourierSensitivity().summarize(as_rows({"id": image, "u": u, "v": v, "correct": ~wrong}, seed)).metrics
+    columns = {"id": image, "u": u, "v": v, "correct": ~wrong, "targeted": False, "harmonic": False}
+    section = FourierSensitivity().summarize(as_rows(columns, seed))
+    metrics = section.metrics
     every_u, every_v = fourier.directions(SHAPE).T
     for index, name in enumerate(("low", "mid", "high")):
         truth = chance(every_u, every_v)[range_of(every_u, every_v, SHAPE) == index].mean()

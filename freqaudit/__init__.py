@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from freqaudit.api import audit as audit
     from freqaudit.engine.batch import Batch as Batch
+    from freqaudit.engine.plan import Plan as Plan
     from freqaudit.engine.run import Run as Run
     from freqaudit.errors import AuditError as AuditError
     from freqaudit.errors import InputError as InputError
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "api": ["audit"],
     "engine.batch": ["Batch"],
+    "engine.plan": ["Plan"],
     "engine.run": ["Run"],
     "errors": ["AuditError", "InputError"],
     "hookspecs": ["hookimpl"],

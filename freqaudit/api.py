@@ -3,20 +3,25 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast, overload
 
 from torch import nn
 
-from freqaudit.engine import ranks
-from freqaudit.engine.execute import execute
+from freqaudit.engine import execute, ranks
 from freqaudit.engine.launch import launch
+from freqaudit.engine.plan import Plan
 from freqaudit.models.preprocessing import Preprocessing
 from freqaudit.probe import Probe
 from freqaudit.report.report import Report
 from freqaudit.request import DEFAULT_LIMIT, DataRequest, ModelRequest, Request
+from freqaudit.results import Precision
 
 
-def audit(
+@overload
+def audit(model: Any, dataset: Any = None, *, dry_run: Literal[True], **options: Any) -> Plan: ...
+@overload
+def audit(model: Any, dataset: Any = None, *, dry_run: Literal[False] = False, **options: Any) -> Report: ...
+def audit(  # type: ignore[misc]
     model: str | os.PathLike[str] | nn.Module,
     dataset: Any = None,
     *,
@@ -42,10 +47,12 @@ def audit(
     device: str | None = None,
     processes: int | None = None,
     batch_size: int | None = None,
+    precision: str = "fp32",
     out: str | os.PathLike[str] | Literal[True] | None = None,
     overwrite: bool = False,
+    dry_run: bool = False,
     progress: bool = True,
-) -> Report:
+) -> Report | Plan:
     """Audit a classifier. The options are those of `freqaudit run`; docs/python.md has the differences.
 
     `model` is a Hub id, a folder or a live module. `dataset` is a Hub id, a folder or a `datasets.Dataset`;
@@ -67,6 +74,7 @@ def audit(
         device=None if device is None else str(device),
         processes=processes,
         batch_size=batch_size,
+        precision=cast(Precision, precision),
         out="auto" if out is True else None if out is None else Path(out).expanduser(),
         overwrite=overwrite,
         progress=progress,
@@ -75,6 +83,8 @@ def audit(
     if ranks.launched_processes() == 1 and isinstance(model, nn.Module):
         processes = processes or 1  # A notebook's classes can't be sent to other processes.
     count = ranks.count_processes(processes, chosen)
+    if dry_run:
+        return execute.dry_run(request, ranks.join(chosen), count)
     if count > ranks.launched_processes():
         return launch(request, count)
-    return execute(request, ranks.join(chosen))
+    return execute.execute(request, ranks.join(chosen))

@@ -6,13 +6,15 @@ Grids are in the DFT's own order, with the zero frequency first.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from freqaudit.devices import to_device
 
 Shape = tuple[int, int]
 Norm = Literal["l1", "l2", "max"]
@@ -50,32 +52,55 @@ def directions(shape: Shape) -> Ints:
     return np.column_stack([u[chosen], v[chosen]])
 
 
-def magnitude(images: Tensor) -> Tensor:
-    """Each image's DFT magnitude, averaged over channels. The DFT is divided by the number of pixels."""
-    spectrum: Tensor = torch.fft.fft2(images.double(), norm="forward")
-    return spectrum.abs().mean(dim=1)
+def half_spectrum(images: Tensor) -> Tensor:
+    """The DFT divided by the number of pixels, for v from 0 to W // 2. The other half is its mirror image."""
+    spectrum: Tensor = torch.fft.rfft2(images, norm="forward")
+    return spectrum
 
 
-def power(images: Tensor) -> Tensor:
-    """Like `magnitude`, but squared. Summed over some frequencies, it is the MSE of removing them."""
-    spectrum: Tensor = torch.fft.fft2(images.double(), norm="forward")
-    return spectrum.abs().square().mean(dim=1)
+def from_half_spectrum(spectrum: Tensor, shape: Shape) -> Tensor:
+    images: Tensor = torch.fft.irfft2(spectrum, shape, norm="forward")
+    return images
 
 
-def filtered(images: Tensor, masks: list[NDArray[np.bool_]]) -> Iterator[Tensor]:
+def halved(grid: NDArray[Any]) -> Floats:
+    """Weights on the whole grid as weights on its half. Each counts for itself and its mirror image equally."""
+    mirrored = np.roll(np.flip(grid, (-2, -1)), 1, (-2, -1))
+    return ((grid.astype(np.float32) + mirrored) / 2)[..., : grid.shape[-1] // 2 + 1]
+
+
+def multiplicity(shape: Shape) -> Ints:
+    """How many frequencies each column of a half spectrum stands for: 2, or 1 if it holds its own mirror image."""
+    return np.where(2 * np.arange(shape[1] // 2 + 1) % shape[1] == 0, 1, 2)
+
+
+def power(spectrum: Tensor) -> Tensor:
+    """The squared magnitude, several times faster than through `abs`."""
+    return torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
+
+
+def filtered(images: Tensor, masks: Iterable[NDArray[Any]]) -> Iterator[Tensor]:
     """The images with only the frequencies of each mask in turn: the real part, unclipped."""
-    spectrum = torch.fft.fft2(images)
+    spectrum = half_spectrum(images)
     for mask in masks:
-        yield torch.fft.ifft2(spectrum * torch.as_tensor(mask, device=images.device)).real
+        yield from_half_spectrum(
+            spectrum * to_device(halved(mask), images.device), (images.shape[-2], images.shape[-1])
+        )
+
+
+def wave_factors(uv: Ints, shape: Shape, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Matrices, H×2 and 2×W for each row (u, v), whose product is `waves`. Adding that product is one operation."""
+    cycles = to_device(uv, device)
+    # Whole turns go first, in integers, so that high frequencies lose no precision.
+    down, along = (
+        cycles[..., axis, None] * torch.arange(size, device=device) % size * (2 * math.pi / size)
+        for axis, size in enumerate(shape)
+    )
+    is_own_mirror = (2 * cycles[..., 0] % shape[0] == 0) & (2 * cycles[..., 1] % shape[1] == 0)
+    scale = ((2 - is_own_mirror.float()) / math.prod(shape)).sqrt()[..., None, None]
+    return scale * torch.stack([down.cos(), -down.sin()], dim=-1), torch.stack([along.cos(), along.sin()], dim=-2)
 
 
 def waves(uv: Ints, shape: Shape, device: torch.device | None = None) -> Tensor:
     """For each row (u, v), cos 2π(uy/H + vx/W) scaled to an L2 length of 1."""
-    cycles = torch.as_tensor(uv, device=device)
-    # Whole turns go first, in integers, so that high frequencies lose no precision.
-    down, along = (
-        cycles[:, axis, None] * torch.arange(size, device=device) % size * (2 * math.pi / size)
-        for axis, size in enumerate(shape)
-    )
-    wave = torch.cos(down[:, :, None] + along[:, None, :])
-    return wave / wave.square().sum(dim=(1, 2), keepdim=True).sqrt()
+    return torch.matmul(*wave_factors(uv, shape, device or torch.device("cpu")))

@@ -4,6 +4,7 @@ import os
 
 SMALLEST_RESOLUTION = 8
 MOST_WORKING_PIXELS = 2048 * 2048
+MOST_IMAGE_PIXELS = 89_478_485  # Pillow's, which only warns until twice that.
 MOST_ELONGATED = 50  # Resizing the shorter side of anything longer takes memory out of all proportion.
 MOST_UNREADABLE = 0.05
 MOST_PASSES = 200_000_000  # Most passes give a row, and a probe's rows must fit in memory.

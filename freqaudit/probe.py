@@ -48,6 +48,8 @@ class Probe(BaseModel):
     name: ClassVar[str]
     version: ClassVar[int] = 1
     cost: ClassVar[str] = "not stated"
+    requires_fp32: ClassVar[bool] = False
+    """Measure in fp32 whatever --precision says."""
     demo_settings: ClassVar[Mapping[str, Any]] = {}
     """Lighter defaults for the built-in sample."""
     _source: ClassVar[str] = ""

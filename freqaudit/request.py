@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from freqaudit.errors import InputError
 from freqaudit.limits import SMALLEST_RESOLUTION
 from freqaudit.probe import Probe
+from freqaudit.results import Precision
 
 DEFAULT_LIMIT = 1000
 
@@ -63,11 +64,14 @@ class Request:
     device: str | None
     processes: int | None
     batch_size: int | None
+    precision: Precision
     out: Path | Literal["auto"] | None
     overwrite: bool
     progress: bool
 
     def __post_init__(self) -> None:
+        if self.precision not in get_args(Precision):
+            raise InputError(f"--precision takes fp32, bf16 or fp16, not {self.precision!r}.")
         for option, value, least in [
             ("--resolution", self.resolution, SMALLEST_RESOLUTION),
             ("--processes", self.processes, 1),

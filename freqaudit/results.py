@@ -7,6 +7,7 @@ from pydantic import Field
 from freqaudit.section import NAME_PATTERN, Metric, Record, Section
 
 Origin = Literal["hub", "local", "memory", "built-in"]
+Precision = Literal["fp32", "bf16", "fp16"]
 
 
 class ModelRecord(Record):
@@ -49,7 +50,7 @@ class DatasetRecord(Record):
 
 class RunRecord(Record):
     seed: int
-    precision: Literal["fp32"]
+    precision: Precision
     device: str
     processes: int
     forward_passes: int
@@ -67,6 +68,7 @@ class Baseline(Record):
 
 class ProbeRecord(Section):
     error: str | None
+    precision: Precision
     version: int
     package: str | None
     settings: dict[str, Any]

@@ -121,6 +121,8 @@ class SpectrumMap(Record):
     shape: tuple[int, int]
     title: str
     unit: Unit = "number"
+    marks: str | None = None
+    """A table of directions to put a ring round."""
 
     def columns(self) -> set[str]:
         return {"u", "v", self.value}

@@ -15,6 +15,7 @@ Floats = NDArray[np.floating[Any]]
 
 LEVEL = 0.95
 _DRAWS = 4000
+_MOST_UNITS = 5000
 _WEIGHTS_AT_ONCE = 2_000_000
 
 
@@ -48,10 +49,16 @@ def simultaneous(count: int) -> float:
 def rate(successes: ArrayLike, level: float = LEVEL) -> Estimate:
     """The share of true values in each column, with Wilson's interval."""
     outcomes = np.asarray(successes, dtype=bool)
-    n, share, z = len(outcomes), outcomes.mean(axis=0), ndtri((1 + level) / 2)
+    share = outcomes.mean(axis=0)
+    return Estimate(share, *wilson(share, len(outcomes), level), len(outcomes))
+
+
+def wilson(share: Floats, n: Floats | int, level: float = LEVEL) -> tuple[Floats, Floats]:
+    """The limits for a share of `n` trials."""
+    z = ndtri((1 + level) / 2)
     centre = (n * share + z**2 / 2) / (n + z**2)
     half_width = z * np.sqrt(n * share * (1 - share) + z**2 / 4) / (n + z**2)
-    return Estimate(share, np.clip(centre - half_width, 0, share), np.clip(centre + half_width, share, 1), n)
+    return np.clip(centre - half_width, 0, share), np.clip(centre + half_width, share, 1)
 
 
 def drop(before: ArrayLike, after: ArrayLike, level: float = LEVEL) -> Estimate:
@@ -113,9 +120,11 @@ def bootstrap(
 def _weighted_totals(data: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """For each draw, the rows summed with exponential weights, and the sum of those weights."""
     flat = np.column_stack([data.reshape(len(data), -1), np.ones(len(data))])
-    step = max(1, _WEIGHTS_AT_ONCE // len(data))
+    if len(flat) > _MOST_UNITS:  # Random groups of rows are independent units too, and far fewer.
+        flat = np.add.reduceat(rng.permutation(flat), np.arange(_MOST_UNITS) * len(flat) // _MOST_UNITS)
+    step = max(1, _WEIGHTS_AT_ONCE // len(flat))
     sizes = [min(step, _DRAWS - start) for start in range(0, _DRAWS, step)]
-    sums = np.concatenate([rng.standard_exponential((size, len(data))) @ flat for size in sizes])
+    sums = np.concatenate([rng.standard_exponential((size, len(flat))) @ flat for size in sizes])
     return sums[:, :-1].reshape(_DRAWS, *data.shape[1:]), sums[:, -1].reshape(_DRAWS, *[1] * (data.ndim - 1))
 
 

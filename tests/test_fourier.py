@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import brightest_channel, cosine
 
@@ -16,11 +16,16 @@ shapes = st.tuples(st.integers(8, 33), st.integers(8, 33))
 
 @given(shapes, st.sampled_from(["l1", "l2"]), st.integers(2, 5), st.integers(0, 1000))
 def test_each_bands_mse_is_its_spectral_power(shape, radius, bands, seed):
-    """Parseval's identity, against a spectrum and radii computed here in NumPy."""
+    """Parseval's identity, against the pixels that the model got, and a spectrum and radii computed here."""
     pixels = np.random.default_rng(seed).integers(0, 256, (2, *shape, 3)) / 255
     probe = BandImportance(bands=bands, radius=radius)
-    rows = audit_pixels(brightest_channel(), image_dataset(pixels), probes=[probe]).rows["band-importance"]
+    module, seen = brightest_channel(), []
+    module.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0].permute(0, 2, 3, 1).numpy().copy()))
+    rows = audit_pixels(module, image_dataset(pixels), probes=[probe]).rows["band-importance"]
 
+    filtered = np.reshape(seen[-2 * bands :], (2, bands, *shape, 3))
+    in_pixels = np.square(filtered - pixels[:, None]).mean(axis=(2, 3, 4))
+    assert rows["mse"].to_numpy() == pytest.approx(in_pixels.ravel(), rel=1e-3)
     power = (np.abs(np.fft.fft2(pixels, axes=(1, 2))) ** 2).mean(axis=3) / np.prod(shape) ** 2
     u, v = np.meshgrid(*(np.abs(np.fft.fftfreq(side)) * min(shape) for side in shape), indexing="ij")
     exact = u + v if radius == "l1" else np.hypot(u, v)
@@ -29,6 +34,14 @@ def test_each_bands_mse_is_its_spectral_power(shape, radius, bands, seed):
         assert row.mse == pytest.approx(power[row.id][(rings >= row.r_min) & (rings <= row.r_max)].sum(), rel=1e-4)
     variances = pixels.var(axis=(1, 2)).mean(axis=1)
     assert rows.groupby("id")["mse"].sum().to_numpy() == pytest.approx(variances, rel=1e-4)
+
+
+@given(shapes, st.integers(0, 1000))
+def test_any_mask_gives_the_real_part_of_the_full_transform(shape, seed):
+    rng = np.random.default_rng(seed)
+    images, mask = rng.random((2, 3, *shape)), rng.random(shape) < 0.5
+    (ours,) = fourier.filtered(torch.tensor(images).float(), [mask])
+    np.testing.assert_allclose(ours, np.fft.ifft2(np.fft.fft2(images) * mask).real, atol=1e-5)
 
 
 @given(st.lists(st.floats(0, 1), min_size=5, max_size=30), st.integers(2, 5))
@@ -55,6 +68,8 @@ def test_there_are_25089_directions_at_224_pixels():
 
 
 @given(shapes, st.integers(-4, 4), st.integers(1, 4))
+@example((8, 8), 4, 4)
+@example((9, 8), 0, 4)
 def test_a_wave_is_the_cosine_at_unit_length(shape, u, v):
     expected = cosine(u, v, shape)[:, :, 0]
     wave = fourier.waves(np.array([[u, v]]), shape)[0]
@@ -64,7 +79,7 @@ def test_a_wave_is_the_cosine_at_unit_length(shape, u, v):
 @pytest.mark.parametrize("window", [None, 5])
 def test_directions_are_balanced_across_the_sample(window):
     dealt = deal((32, 32), window, 24, np.random.default_rng(0))
-    hands = [dealt.hand(position) for position in range(101)]
+    hands = dealt.hands(range(101), range(24)).swapaxes(0, 1)
     assert all(len(np.unique(hand, axis=0)) == 24 for hand in hands)
     drawn, counts = np.unique(np.concatenate(hands), axis=0, return_counts=True)
     ranges = range_of(drawn[:, 0], drawn[:, 1], (32, 32))

@@ -79,14 +79,14 @@ def test_a_model_that_reads_one_direction_lights_that_cell(u, v, shape):
     images = image_dataset(0.5 + 0.1 * (textures(3, shape) - 0.5), [0] * 3)
     report = audit_pixels(WaveDetector(u, v, 0.03), images, probes=[FourierSensitivity(directions="all")])
     lit = table(report, "fourier-sensitivity", "map").query("error > 0")
-    assert lit.to_numpy().tolist() == [[u, v, 1]]
+    assert lit[["u", "v", "error"]].to_numpy().tolist() == [[u, v, 1]]
 
 
 def test_the_sampled_map_finds_that_cell_too():
     images = image_dataset(0.5 + 0.1 * (textures(61, (16, 16)) - 0.5), [0] * 61)
     report = audit_pixels(WaveDetector(3, -2, 0.03), images, probes=["fourier-sensitivity"])
     cells = table(report, "fourier-sensitivity", "map").sort_values("error", ascending=False)
-    assert cells.iloc[0].tolist() == pytest.approx([3, -2, 1], abs=0.1)
+    assert cells.iloc[0][["u", "v", "error"]].tolist() == pytest.approx([3, -2, 1], abs=0.1)
     assert cells.iloc[1]["error"] < 0.05
     metrics = report.results.probes["fourier-sensitivity"].metrics
     assert metrics["error_low"].value == metrics["error_high"].value == 0
@@ -99,7 +99,7 @@ def test_waves_have_the_published_length_in_each_channel_with_their_own_signs(si
     module = brightest_channel()
     module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone()))
     audit_pixels(module, image_dataset(np.full((1, side, side, 3), 128 / 255)), probes=["fourier-sensitivity"])
-    added = torch.cat(seen[-24:]) - 128 / 255
+    added = torch.cat(seen)[-24:] - 128 / 255
     assert added.norm(dim=(2, 3)).flatten().tolist() == pytest.approx([norm] * 72, rel=1e-4)
     assert len(added[:, :, 0, 0].sign().unique(dim=0)) > 4
 

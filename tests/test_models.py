@@ -134,7 +134,7 @@ def test_enlargement_is_the_models_own_kernel_and_crop(processor, shape):
     pipeline = Pipeline(lambda image: process(image, return_tensors="pt")["pixel_values"][0])
     levels = np.round(textures(1, shape, seed=5)[0] * 255).astype(np.uint8)
     ours = fit_enlargement(pipeline, shape)(torch.tensor(levels).permute(2, 0, 1).float())
-    assert (ours - pipeline.pixels(Image.fromarray(levels))).abs().max() < 1.5  # Two roundings to 8 bits.
+    assert np.abs(ours.numpy() - pipeline.pixels(Image.fromarray(levels))).max() < 1.5  # Two roundings to 8 bits.
     assert keeps_aspect(pipeline) == (processor in ("crop", "bgr"))
 
 

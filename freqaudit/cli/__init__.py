@@ -5,6 +5,7 @@ import typer
 from freqaudit.cli.probes import probes
 from freqaudit.cli.run import run
 from freqaudit.redaction import redact_logs
+from freqaudit.tuning import tune_process
 
 app = typer.Typer(
     help="Find which image frequencies a classifier depends on, and write it into the model card.",
@@ -19,4 +20,5 @@ app.command()(probes)
 
 def main() -> None:
     redact_logs()
+    tune_process()
     app(prog_name="freqaudit")

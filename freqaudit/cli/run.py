@@ -63,10 +63,18 @@ def run(
         str | None, _option("Compute", "cpu, cuda or cuda:N. By default, cuda if there is one.", "D")
     ] = None,
     processes: Annotated[int | None, _option("Compute", "By default, one for each visible GPU.", "N")] = None,
-    batch_size: Annotated[int | None, _option("Compute", "By default, 16 on the CPU and 64 on a GPU.", "N")] = None,
+    batch_size: Annotated[
+        int | None, _option("Compute", "By default, chosen for the device and image size.", "N")
+    ] = None,
+    precision: Annotated[
+        str, _option("Compute", "Half precision is faster, and rounds more.", "fp32|bf16|fp16")
+    ] = "fp32",
     out: Annotated[Path | None, _option("Output", "By default, a folder under freqaudit-runs/.", "DIR")] = None,
     overwrite: Annotated[
         bool, _option("Output", "Replace the audit of another model or dataset in that folder.", name="--overwrite")
+    ] = False,
+    dry_run: Annotated[
+        bool, _option("Output", "Print the passes and a measured estimate of the time.", name="--dry-run")
     ] = False,
     debug: Annotated[bool, _option("Output", "Show the traceback of an error.", name="--debug")] = False,
 ) -> None:
@@ -79,12 +87,10 @@ def run(
             os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # Our refusals say what its warnings would.
 
         from freqaudit.api import audit
-        from freqaudit.cli.terminal import print_summary
+        from freqaudit.cli.terminal import print_plan, print_summary
         from freqaudit.engine import ranks
 
-        report = audit(
-            model,
-            dataset,
+        options: dict[str, Any] = dict(  # noqa: C408
             processor=processor,
             template=template,
             trust_remote_code=trust_remote_code,
@@ -105,13 +111,19 @@ def run(
             device=device,
             processes=processes,
             batch_size=batch_size,
+            precision=precision,
             out=out or True,
             overwrite=overwrite,
         )
+        outcome: Any = audit(model, dataset, **options, dry_run=dry_run)  # type: ignore[call-overload]
         ranks.leave()
-        if report.folder is not None:  # Under a launcher, only the main rank has one.
-            print_summary(report.results, report.folder)
-            fail_for_probes(report.failures)
+        if os.environ.get("RANK", "0") != "0" and ranks.launched_processes() > 1:
+            return
+        if dry_run:
+            print_plan(outcome)
+        else:
+            print_summary(outcome.results, outcome.folder)
+            fail_for_probes(outcome.failures)
 
 
 def parse_settings(assignments: list[str]) -> dict[str, dict[str, Any]]:

@@ -1,15 +1,33 @@
 """The summary that `freqaudit run` prints."""
 
 import shlex
+from datetime import timedelta
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from freqaudit.engine.plan import Plan
 from freqaudit.report import summary
 from freqaudit.report.report import SECTION
 from freqaudit.results import Results
+
+
+def print_plan(plan: Plan) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    height, width = plan.shape
+    console.print(
+        f"{plan.images:,} images at {height}×{width} pixels; batch size {plan.batch_size}; processes {plan.processes}."
+    )
+    table = Table(
+        "Step", *(Column(name, justify="right") for name in ("Passes", "Time")), box=box.SIMPLE_HEAD, pad_edge=False
+    )
+    steps = [(name, plan.passes.get(name, 0), seconds) for name, seconds in plan.seconds.items()]
+    for name, passes, seconds in [*steps, ("in all", sum(plan.passes.values()), sum(plan.seconds.values()))]:
+        table.add_row(name, f"{passes:,}", str(timedelta(seconds=round(seconds))))
+    console.print(table)
+    console.print("Times are estimates, from timing the model on these images. Nothing was written.")
 
 
 def print_summary(results: Results, folder: Path) -> None:

@@ -1,13 +1,13 @@
 """The one place where a stored image becomes 8-bit RGB."""
 
-import warnings
+import io
 from typing import Any
 
-import datasets
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from datasets.utils.file_utils import xopen
+from PIL import Image, ImageOps, UnidentifiedImageError
 
-from freqaudit.limits import MOST_ELONGATED
+from freqaudit.limits import MOST_ELONGATED, MOST_IMAGE_PIXELS
 
 
 class UnreadableImage(Exception):
@@ -15,21 +15,23 @@ class UnreadableImage(Exception):
 
 
 def decode(stored: dict[str, Any] | None) -> Image.Image:
-    if stored is None:
+    if stored is None or not (stored["bytes"] is not None or stored["path"]):
         raise UnreadableImage("missing")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", Image.DecompressionBombWarning)
-            image: Image.Image = datasets.Image().decode_example(stored)  # Applies the EXIF orientation.
+        with io.BytesIO(stored["bytes"]) if stored["bytes"] is not None else xopen(stored["path"], "rb") as file:
+            image = Image.open(file)
+            if image.width * image.height > MOST_IMAGE_PIXELS:
+                raise UnreadableImage("over Pillow's pixel limit")
+            if max(image.size) > MOST_ELONGATED * min(image.size):
+                raise UnreadableImage(f"one side is over {MOST_ELONGATED} times the other")
+            ImageOps.exif_transpose(image, in_place=True)  # Loads it, too.
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise UnreadableImage("over Pillow's pixel limit") from error
     except UnidentifiedImageError as error:
         raise UnreadableImage("empty or not an image") from error
     except (OSError, ValueError, SyntaxError) as error:
         raise UnreadableImage(getattr(error, "strerror", None) or "truncated or damaged") from error
-    if max(image.size) > MOST_ELONGATED * min(image.size):
-        raise UnreadableImage(f"one side is over {MOST_ELONGATED} times the other")
-    return _to_eight_bits(image).convert("RGB")
+    return image if image.mode == "RGB" else _to_eight_bits(image).convert("RGB")
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:

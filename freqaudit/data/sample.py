@@ -1,8 +1,9 @@
 """The images that an audit uses."""
 
 import heapq
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from PIL.Image import Image
 
@@ -25,7 +26,11 @@ class Sample:
         return self.split.ids[self.rows[position]]
 
     def image(self, position: int) -> Image:
-        return decode(self.split.images[self.rows[position]]["image"])
+        return decode(*self.stored([position]))
+
+    def stored(self, positions: Sequence[int]) -> list[Any]:
+        """Not yet decoded."""
+        return list(self.split.images[[self.rows[position] for position in positions]]["image"])
 
     def dataset_class(self, position: int) -> int | None:
         return None if self.split.classes is None else int(self.split.classes[self.rows[position]])

@@ -1,12 +1,11 @@
 """The clean predictions, and the checks on them."""
 
 import numpy as np
-import pyarrow as pa
 
 from freqaudit import stats
 from freqaudit.engine import checks
-from freqaudit.engine.columns import ITEM
-from freqaudit.engine.jobs import Items
+from freqaudit.engine.columns import batch_table
+from freqaudit.engine.jobs import Fetch, Items
 from freqaudit.engine.keys import key_of
 from freqaudit.engine.prepare import Prepared
 from freqaudit.errors import AuditError, FatalError, describe
@@ -44,9 +43,10 @@ def _pipeline_agreement(prepared: Prepared) -> Metric:
     run = prepared.run
     chosen = run.generator("pipeline-agreement").permutation(len(run))[:_AGREEMENT_IMAGES]
 
-    def predict(items: Items) -> pa.Table:
+    def predict(items: Items) -> Fetch:
         logits = run.model(prepared.pixels.load_through_pipeline(chosen[items].tolist()))
-        return pa.table({ITEM: items, "prediction": logits.argmax(dim=1).cpu().numpy()})
+        return batch_table([{"prediction": logits.argmax(dim=1)}], items)
 
-    theirs = prepared.jobs.complete(key_of(prepared.inputs_key, "pipeline", chosen.tobytes()), len(chosen), predict)
+    key = key_of(prepared.inputs_key, run.model.precision, "pipeline", chosen.tobytes())
+    theirs = prepared.jobs.complete(key, len(chosen), predict)
     return stats.rate(np.array(theirs["prediction"]) == run.predictions[chosen]).metric()

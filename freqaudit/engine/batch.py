@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from freqaudit.devices import to_device
 from freqaudit.seeding import generator
 
 
@@ -29,13 +31,21 @@ class Batch:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.images.shape[2], self.images.shape[3]
+
+    def on_device(self, values: Any) -> Tensor:
+        """An array as a tensor beside the images, without making a GPU wait."""
+        return to_device(values, self.images.device)
+
     @cached_property
     def clean_logits(self) -> Tensor:
         return self._load_clean_logits()
 
     def correct(self, logits: Tensor) -> Tensor:
         """Whether each image's top class is its label."""
-        return logits.argmax(dim=1) == self.labels
+        return logits.argmax(dim=-1) == self.labels
 
     def margin(self, logits: Tensor) -> Tensor:
         """The log-odds of each image's label."""

@@ -1,16 +1,16 @@
 """The model's logits on the unchanged images: computed once, and kept on disk, since 50,000 images have many."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from freqaudit.devices import to_device
 from freqaudit.engine.columns import ITEM
-from freqaudit.engine.jobs import Items, Jobs
+from freqaudit.engine.jobs import Fetch, Items, Jobs
 from freqaudit.engine.pixels import Pixels
 from freqaudit.engine.store import read_part
 from freqaudit.models.classifier import Classifier
@@ -23,7 +23,7 @@ class CleanLogits:
         self._model = model
         self._pixels = pixels
         self._files: dict[int, Path] = {}
-        self._loaded: dict[Path, dict[int, Tensor]] = {}
+        self._loaded: dict[Path, dict[int, NDArray[np.float32]]] = {}
 
     @cached_property
     def predictions(self) -> NDArray[np.int64]:
@@ -39,17 +39,21 @@ class CleanLogits:
         self._loaded = {file: self._loaded.get(file) or _load(file) for file in files}
         found = {p: logits[p] for logits in self._loaded.values() for p in positions if p in logits}
         if missing := [position for position in positions if position not in found]:  # On another machine's disk.
-            found.update(zip(missing, self._model(self._pixels.load(missing)).cpu(), strict=True))
-        return torch.stack([found[position] for position in positions]).to(self._model.device)
+            found.update(zip(missing, self._model(self._pixels.load(missing)).cpu().numpy(), strict=True))
+        return to_device(np.stack([found[position] for position in positions]), self._model.device)
 
-    def _measure(self, positions: Items) -> pa.Table:
-        logits = self._model(self._pixels.load(positions.tolist())).cpu().numpy()
-        rows = pa.FixedSizeListArray.from_arrays(logits.ravel(), logits.shape[1])
-        return pa.table({ITEM: positions, "prediction": logits.argmax(axis=1), "logits": rows})
+    def _measure(self, positions: Items) -> Fetch:
+        return partial(_table, positions, self._model(self._pixels.load(positions.tolist())))
 
 
-def _load(file: Path) -> dict[int, Tensor]:
+def _table(positions: Items, on_device: Tensor) -> pa.Table:
+    logits = on_device.cpu().numpy()
+    rows = pa.FixedSizeListArray.from_arrays(logits.ravel(), logits.shape[1])
+    return pa.table({ITEM: positions, "prediction": logits.argmax(axis=1), "logits": rows})
+
+
+def _load(file: Path) -> dict[int, NDArray[np.float32]]:
     if (part := read_part(file)) is None:
         return {}
-    logits = torch.tensor(part.table["logits"].combine_chunks().flatten().to_numpy()).view(len(part.table), -1)
+    logits = part.table["logits"].combine_chunks().flatten().to_numpy().reshape(len(part.table), -1)
     return dict(zip(part.table[ITEM].to_pylist(), logits, strict=True))

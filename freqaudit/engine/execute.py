@@ -14,12 +14,15 @@ import torch
 from freqaudit import limits
 from freqaudit.engine import recipe
 from freqaudit.engine.baseline import measure_baseline
+from freqaudit.engine.cache import PixelCache
 from freqaudit.engine.failures import Failures
+from freqaudit.engine.plan import Plan, plan
 from freqaudit.engine.prepare import Prepared, package_versions, prepare
 from freqaudit.engine.progress import Bar, progress_bar
 from freqaudit.engine.ranks import Ranks
+from freqaudit.engine.run import Run
 from freqaudit.engine.store import Store
-from freqaudit.errors import InputError
+from freqaudit.errors import AuditError, InputError
 from freqaudit.models.classifier import true_fp32
 from freqaudit.probe import Probe
 from freqaudit.registry import Selection, select
@@ -30,6 +33,8 @@ from freqaudit.request import Request
 from freqaudit.results import Baseline, ProbeRecord, Results, RunRecord
 from freqaudit.section import Section
 
+_SHARES_WRITES = int(pd.__version__.partition(".")[0]) < 3  # Since then, a shallow copy is copied when written to.
+
 
 def execute(request: Request, ranks: Ranks) -> Report:
     selection = select(request.probes, request.settings, demo=request.data.dataset is None)
@@ -37,10 +42,8 @@ def execute(request: Request, ranks: Ranks) -> Report:
         refuse_if_in_use(request.out)
     failures = Failures(ranks)
     with ExitStack() as stack:
-        scratch = Store(Path(stack.enter_context(TemporaryDirectory(prefix="freqaudit-"))))
-        with true_fp32(ranks.device), torch.inference_mode(False), torch.enable_grad():
-            prepared = prepare(request, selection, ranks, scratch)
-            probes, estimates = _plan(selection, prepared, failures)
+        with _prepared(request, selection, ranks) as prepared:
+            probes, estimates = _resolve(selection, prepared, failures)
             destination = _claim_folder(request, prepared, probes, ranks, stack)
             # The inner agreement tells the main rank of a refusal, and the outer waits while it tidies up.
             with (
@@ -64,7 +67,10 @@ def execute(request: Request, ranks: Ranks) -> Report:
             run=run_record,
             baseline=baseline,
             notes=prepared.notes + _resolution_note(prepared, baseline),
-            probes={name: _probe_record(probe, sections, failures, selection) for name, probe in probes.items()},
+            probes={
+                name: _probe_record(probe, sections, failures, selection, prepared.run)
+                for name, probe in probes.items()
+            },
         )
         report = Report(results, {name: rows[name] for name in sections}, failures=failures.errors)
         if destination is None:
@@ -73,7 +79,30 @@ def execute(request: Request, ranks: Ranks) -> Report:
         return replace(report, folder=destination.folder)
 
 
-def _plan(selection: Selection, prepared: Prepared, failures: Failures) -> tuple[dict[str, Probe], dict[str, int]]:
+def dry_run(request: Request, ranks: Ranks, processes: int) -> Plan:
+    selection = select(request.probes, request.settings, demo=request.data.dataset is None)
+    failures = Failures(ranks)
+    with _prepared(request, selection, ranks) as prepared:
+        probes, estimates = _resolve(selection, prepared, failures)
+        for name, error in failures.errors.items():
+            raise AuditError(f"{name}: {error}") from error
+        return plan(prepared, probes, estimates, processes)
+
+
+@contextmanager
+def _prepared(request: Request, selection: Selection, ranks: Ranks) -> Iterator[Prepared]:
+    with (
+        TemporaryDirectory(prefix="freqaudit-") as scratch,
+        closing(PixelCache(ranks.count)) as cache,
+        true_fp32(ranks.device),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.random.fork_rng(devices=[]),  # Building a model draws the weights that loading then replaces.
+    ):
+        yield prepare(request, selection, ranks, Store(Path(scratch)), cache)
+
+
+def _resolve(selection: Selection, prepared: Prepared, failures: Failures) -> tuple[dict[str, Probe], dict[str, int]]:
     """The probes with their settings filled in, and the passes that each needs."""
     probes = {name: selection.configured[name] for name in selection.names}
     estimates = {}
@@ -102,7 +131,7 @@ def _claim_folder(
     with ranks.together():
         if ranks.is_main:
             settings = {name: (probe.version, probe.model_dump(mode="json")) for name, probe in probes.items()}
-            identity = Identity.of(prepared.model, prepared.dataset, request.seed, settings)
+            identity = Identity.of(prepared.model, prepared.dataset, request.seed, request.precision, settings)
             destination = stack.enter_context(closing(Destination(request.out, identity, overwrite=request.overwrite)))
         prepared.jobs.store = ranks.from_main(Store(destination.store) if destination else prepared.jobs.store)
     return destination
@@ -120,7 +149,7 @@ def _run_record(request: Request, prepared: Prepared, selection: Selection, rank
     gpu = ranks.device.type == "cuda"
     return RunRecord(
         seed=request.seed,
-        precision="fp32",
+        precision=request.precision,
         device=f"cuda ({torch.cuda.get_device_name(ranks.device)})" if gpu else "cpu",
         processes=ranks.count,
         forward_passes=sum(ranks.gather([prepared.run.model.passes])),
@@ -137,7 +166,7 @@ def _summarize(
     files: dict[str, bytes] = {}
     for name in [name for name in probes if name not in failures.errors]:
         with failures.isolating(name):
-            section = Section.model_validate(probes[name].summarize(rows[name].copy()))
+            section = Section.model_validate(probes[name].summarize(rows[name].copy(deep=_SHARES_WRITES)))
             own_files = probe_files(name, section, rows[name]) if with_files else {}
         if name not in failures.errors:
             sections[name] = section
@@ -145,11 +174,14 @@ def _summarize(
     return sections, files
 
 
-def _probe_record(probe: Probe, sections: dict[str, Section], failures: Failures, selection: Selection) -> ProbeRecord:
+def _probe_record(
+    probe: Probe, sections: dict[str, Section], failures: Failures, selection: Selection, run: Run
+) -> ProbeRecord:
     installed = selection.installed.get(probe.name)
     return ProbeRecord(
         **dict(sections.get(probe.name) or Section(finding="This probe failed, so it has no result.")),
         error=failures.for_publication(probe.name),
+        precision=run.precision_of(probe),
         version=probe.version,
         package=f"{installed.package} {installed.version}" if installed and installed.probe is type(probe) else None,
         settings=probe.model_dump(mode="json"),

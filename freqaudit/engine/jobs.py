@@ -4,7 +4,7 @@ import gc
 import logging
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -19,15 +19,23 @@ from freqaudit.errors import AuditError, describe
 from freqaudit.models.classifier import Classifier
 
 Items = NDArray[np.int64]
-Compute = Callable[[Items], pa.Table]
+Fetch = Callable[[], pa.Table]
+Compute = Callable[[Items], Fetch]
 Merge = Callable[[list[pa.Table]], pa.Table]
 
 # Together these bound the work that a killed run loses.
 _LONGEST_BATCH_SECONDS = 3
 _SECONDS_BETWEEN_WRITES = 1
-_MOST_UNWRITTEN_BYTES = 4_000_000
+_MOST_UNWRITTEN_ITEMS = 2048
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Measured:
+    items: list[int]
+    passes: int
+    fetch: Fetch
 
 
 class Jobs:
@@ -62,45 +70,55 @@ class Jobs:
         return whole.table
 
     def _work(self, key: str, items: Items, compute: Compute, merge: Merge) -> Iterator[Part]:
-        unwritten: list[Part] = []
-        written_at, size, done = time.monotonic(), 0, 0
+        unwritten: list[_Measured] = []
+        written_at, waiting, done = time.monotonic(), 0, 0
         try:
-            for part in self._batches(items, compute):
-                unwritten.append(part)
-                size, done = size + part.table.nbytes, done + len(part.items)
-                is_due = time.monotonic() - written_at > _SECONDS_BETWEEN_WRITES or size > _MOST_UNWRITTEN_BYTES
+            for batch in self._batches(items, compute):
+                unwritten.append(batch)
+                waiting, done = waiting + len(batch.items), done + len(batch.items)
+                is_due = time.monotonic() - written_at > _SECONDS_BETWEEN_WRITES or waiting >= _MOST_UNWRITTEN_ITEMS
                 if is_due or done == len(items):
                     ready, unwritten = unwritten, []
-                    self.store.add(key, merged := _merged(ready, merge))
-                    written_at, size = time.monotonic(), 0
-                    yield merged
+                    yield self._write(key, ready, merge)
+                    written_at, waiting = time.monotonic(), 0
         finally:
             if unwritten:  # Ctrl-C, or a probe's error.
-                self.store.add(key, _merged(unwritten, merge))
+                self._write(key, unwritten, merge)
 
-    def _batches(self, items: Items, compute: Compute) -> Iterator[Part]:
+    def _write(self, key: str, batches: list[_Measured], merge: Merge) -> Part:
+        """The one place that waits for the device. Until here, it works while the next images are loaded."""
+        self._model.check_logits()
+        part = _merged([Part(batch.items, batch.passes, batch.fetch()) for batch in batches], merge)
+        self.store.add(key, part)
+        return part
+
+    def _batches(self, items: Items, compute: Compute) -> Iterator[_Measured]:
         """Batches grow from one item to the batch size, unless they would then take long to do again."""
         size, first_limit = 1, self._model.batch_size
         while len(items):
             size = min(size, self._model.batch_size)
             started, passes = time.monotonic(), self._model.passes
-            table = self._attempt(compute, items[:size], first_limit)
-            if table is None:
+            fetch = self._attempt(compute, items[:size], first_limit)
+            if fetch is None:
                 gc.collect()
                 torch.cuda.empty_cache()
                 continue
-            yield Part(items[:size].tolist(), self._model.passes - passes, table)
-            items, seconds = items[size:], time.monotonic() - started
-            if seconds < _LONGEST_BATCH_SECONDS / 2:
+            seconds = time.monotonic() - started
+            yield _Measured(items[:size].tolist(), self._model.passes - passes, fetch)
+            items = items[size:]
+            if seconds < _LONGEST_BATCH_SECONDS / 8:
+                size *= 8
+            elif seconds < _LONGEST_BATCH_SECONDS / 2:
                 size *= 2
             elif seconds > _LONGEST_BATCH_SECONDS:
                 size = max(1, size // 2)
 
-    def _attempt(self, compute: Compute, items: Items, first_limit: int) -> pa.Table | None:
+    def _attempt(self, compute: Compute, items: Items, first_limit: int) -> Fetch | None:
         """None after running out of memory. The failed attempt's tensors are freed only once this returns."""
         try:
             return compute(items)
         except Exception as error:
+            self._model.check_logits()  # NaN would be the cause of whatever the probe raised.
             if not is_out_of_memory(error):
                 raise
             if self._model.batch_size == 1:

@@ -25,6 +25,8 @@ def notes(
         found.append("These images come from a training split, so the model may have seen them.")
     if split.partial:
         found.append(f"{split.partial}. The sample may not stand for the whole split{_coverage(sample)}.")
+    if request.precision != "fp32":
+        found.append(f"The model ran in {request.precision}, except for probes that require fp32.")
     if request.restrict_classes:
         found.append(f"Predictions were restricted to the dataset's {len(classes.groups):,} classes.")
     if any(skipped.values()):

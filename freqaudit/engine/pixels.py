@@ -8,6 +8,9 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from freqaudit.data.sample import Sample
+from freqaudit.devices import to_device
+from freqaudit.engine.cache import Levels, PixelCache
+from freqaudit.engine.threads import in_threads
 from freqaudit.errors import InputError
 from freqaudit.limits import SMALLEST_RESOLUTION
 from freqaudit.models.enlargement import fit_enlargement, keeps_aspect
@@ -17,11 +20,11 @@ from freqaudit.models.pipeline import Pipeline
 _NATIVE_BELOW = 0.75
 
 
-def native_shape(sizes: list[tuple[int, int]], input_side: int, asked: int | None) -> tuple[int, int] | None:
+def native_shape(sizes: Sequence[Sequence[int]], input_side: int, asked: int | None) -> tuple[int, int] | None:
     """The size to work at, or None for the model's own input size."""
     heights, widths = np.array(sizes).T
     median_side = np.median(np.minimum(heights, widths))
-    if asked == input_side or (asked is None and median_side >= _NATIVE_BELOW * input_side):
+    if _is_full_size(median_side, input_side, asked):
         return None
     side = asked or round(float(median_side))
     if side > input_side:
@@ -34,30 +37,61 @@ def native_shape(sizes: list[tuple[int, int]], input_side: int, asked: int | Non
     return (side, round(side * aspect)) if aspect >= 1 else (round(side / aspect), side)
 
 
-class Pixels:
-    """Loads images of the sample, by position, as probes see them."""
+def _is_full_size(side: float, input_side: int, asked: int | None) -> bool:
+    return asked == input_side or (asked is None and side >= _NATIVE_BELOW * input_side)
 
-    def __init__(self, sample: Sample, pipeline: Pipeline, native: tuple[int, int] | None, device: torch.device):
+
+def keep_for_later(cache: PixelCache, pipeline: Pipeline, asked: int | None, row: int, image: Image.Image) -> None:
+    """The working size is not known until every image is read, so go by what this one alone would ask for."""
+    if _is_full_size(min(image.size), min(pipeline.shape), asked):
+        cache.put("full size", row, pipeline.pixels(image))
+    else:
+        cache.put("decoded", row, np.asarray(image))
+
+
+class Pixels:
+    """Loads images of the sample, by position, as probes see them. They cross to the device as bytes."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        pipeline: Pipeline,
+        native: tuple[int, int] | None,
+        cache: PixelCache,
+        device: torch.device,
+    ) -> None:
         self.sample = sample
         self.shape = native or pipeline.shape
-        self.enlargement = fit_enlargement(pipeline, native) if native else None
+        self.enlargement = fit_enlargement(pipeline, native).to(device) if native else None
         self._crop_odd_images = native is not None and keeps_aspect(pipeline)
         self._pipeline = pipeline
+        self._cache = cache
         self._device = device
 
     def load(self, positions: Sequence[int]) -> Tensor:
-        if self.enlargement is None:
-            return self.load_through_pipeline(positions)
-        return self._stack([self._native(self.sample.image(position)) for position in positions])
+        return self._load(positions, "native" if self.enlargement else "full size")
 
     def load_through_pipeline(self, positions: Sequence[int]) -> Tensor:
-        return self._stack([self._pipeline.pixels(self.sample.image(position)) for position in positions])
+        return self._load(positions, "full size")
 
-    def _native(self, image: Image.Image) -> Tensor:
+    def _load(self, positions: Sequence[int], stage: str) -> Tensor:
+        found = {position: self._cache.get(stage, self.sample.rows[position]) for position in positions}
+        missing = [position for position, levels in found.items() if levels is None]
+        made = in_threads(lambda position: self._make(position, stage), missing, worthwhile=stage == "full size")
+        images = found | dict(zip(missing, made, strict=True))
+        levels = np.stack([np.asarray(images[position]) for position in positions])
+        return to_device(levels, self._device).float().div_(255)
+
+    def _make(self, position: int, stage: str) -> Levels:
+        row = self.sample.rows[position]
+        decoded = self._cache.get("decoded", row)
+        image = self.sample.image(position) if decoded is None else Image.fromarray(decoded)
+        levels = self._native(image) if stage == "native" else self._pipeline.pixels(image)
+        self._cache.put(stage, row, levels)
+        return levels
+
+    def _native(self, image: Image.Image) -> Levels:
         size = (self.shape[1], self.shape[0])
         resize = ImageOps.fit if self._crop_odd_images else Image.Image.resize
         resized = image if image.size == size else resize(image, size, Image.Resampling.BICUBIC)
-        return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
-
-    def _stack(self, images: list[Tensor]) -> Tensor:
-        return torch.stack(images).contiguous().to(self._device) / 255
+        return np.ascontiguousarray(np.asarray(resized).transpose(2, 0, 1))

@@ -2,17 +2,19 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 
 from freqaudit.data.label_map import check_label_map_file
 from freqaudit.data.sample import draw_sample, usable_rows
 from freqaudit.data.sources import open_dataset
 from freqaudit.data.split import DataSource, Split
+from freqaudit.engine.cache import PixelCache
 from freqaudit.engine.classes import Classes, match_classes, prompt_classes
 from freqaudit.engine.jobs import Jobs
 from freqaudit.engine.keys import key_of, module_key
 from freqaudit.engine.notes import notes
-from freqaudit.engine.pixels import Pixels, native_shape
+from freqaudit.engine.pixels import Pixels, keep_for_later, native_shape
 from freqaudit.engine.progress import progress_bar
 from freqaudit.engine.ranks import Ranks
 from freqaudit.engine.run import Run
@@ -27,7 +29,6 @@ from freqaudit.request import Request
 from freqaudit.results import DatasetRecord, ModelRecord
 from freqaudit.source_code import source_digest
 
-_DEFAULT_BATCH_SIZE = {"cpu": 16, "cuda": 64}
 _RECORDED_PACKAGES = ("freqaudit", "torch", "torchvision", "timm", "transformers", "datasets", "numpy", "pillow")
 _OUR_SOURCE = source_digest(__name__, whole_package=True)
 
@@ -51,17 +52,18 @@ def package_versions() -> dict[str, str]:
     return {name: version(name) for name in _RECORDED_PACKAGES}
 
 
-def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store) -> Prepared:
+def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, cache: PixelCache) -> Prepared:
     check_label_map_file(request.data.label_map)
     loaded, model_source = load_model(request.model)
-    pipeline = Pipeline(loaded.transform)
+    pipeline = Pipeline(loaded.transform, loaded.geometry)
     weights, structure = weights_hash(loaded.module.float().eval()), module_key(loaded.module)
     split, data_source = open_dataset(request.data, request.seed)
     classes, prompts = None, None
     if loaded.zero_shot:
         names, classes = prompt_classes(request, split)
         loaded, prompts = loaded.zero_shot(loaded, names, ranks.device)
-    model = Classifier(loaded, pipeline, ranks.device, request.batch_size or _DEFAULT_BATCH_SIZE[ranks.device.type])
+    model = Classifier(loaded, pipeline, ranks.device, request.batch_size)
+    model.precision = request.precision
     classes = classes or match_classes(request, split, model.class_names)
     model.regroup(classes.groups, classes.names)
 
@@ -69,9 +71,9 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store) 
     sample = draw_sample(kept, request.data.limit, request.seed)
     started = time.perf_counter()
     with progress_bar("reading images", len(sample), show=request.progress and ranks.is_main) as bar:
-        scanned = scan(sample, ranks, bar.advance)
+        scanned = scan(sample, ranks, partial(keep_for_later, cache, pipeline, request.resolution), bar.advance)
     native = native_shape(scanned.sizes, min(pipeline.shape), request.resolution)
-    pixels = Pixels(scanned.sample, pipeline, native, ranks.device)
+    pixels = Pixels(scanned.sample, pipeline, native, cache, ranks.device)
     model.enlargement = pixels.enlargement
     if len(set(ranks.gather([(weights, len(split.ids), data_source.revision)]))) > 1:
         raise AuditError("The processes loaded different models or datasets. Give each the same inputs.")
@@ -90,7 +92,7 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store) 
     skipped = _skipped(split, scanned)
     dataset_record = _dataset_record(data_source, scanned, classes, pixels, sum(skipped.values()))
     inputs_key = key_of(
-        (weights, structure, loaded.preprocessing, pipeline.fingerprint, prompts, classes.groups, "fp32"),
+        (weights, structure, loaded.preprocessing, pipeline.fingerprint, prompts, classes.groups),
         (scanned.content_hash, pixels.shape, native is None),
         (_OUR_SOURCE, package_versions()),
     )

@@ -23,6 +23,7 @@ def command(request: Request, prepared: Prepared, selection: Selection) -> list[
         "--limit": data.limit,
         "--seed": request.seed,
         "--resolution": request.resolution,
+        "--precision": None if request.precision == "fp32" else request.precision,
     }
     flags = {
         "--trust-remote-code": request.model.trust_remote_code,

@@ -2,25 +2,26 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from freqaudit.devices import to_device
 from freqaudit.engine import columns
 from freqaudit.engine.batch import Batch
 from freqaudit.engine.clean import CleanLogits
-from freqaudit.engine.jobs import Items, Jobs
+from freqaudit.engine.jobs import Fetch, Items, Jobs
 from freqaudit.engine.keys import describe_function, describe_probe, key_of
 from freqaudit.engine.pixels import Pixels
 from freqaudit.models.classifier import Classifier
 from freqaudit.probe import Columns, Probe, SampleInfo
 from freqaudit.registry import Selection
+from freqaudit.results import Precision
 from freqaudit.seeding import generator
 
 P = TypeVar("P", bound=Probe)
@@ -47,7 +48,10 @@ class Run:
         self._selection = selection
         self._jobs = jobs
         self._inputs_key = inputs_key
-        self._clean = CleanLogits(key_of(inputs_key, "clean logits"), jobs, model, pixels)
+        # A probe is compared with the clean logits of its own precision.
+        self._clean = {
+            p: CleanLogits(key_of(inputs_key, p, "clean"), jobs, model, pixels) for p in ("fp32", model.precision)
+        }
         self._collecting: Probe | None = None
 
     def __len__(self) -> int:
@@ -56,7 +60,7 @@ class Run:
     @property
     def predictions(self) -> NDArray[np.int64]:
         """The clean prediction for each position in the sample."""
-        return self._clean.predictions
+        return self._clean[self.model.precision].predictions
 
     @property
     def labels(self) -> NDArray[np.int64]:
@@ -76,15 +80,16 @@ class Run:
         """Call `measure(batch, model, **arguments)` over the sample, or over pairs of its positions."""
         every_image = np.arange(len(self))[:, None]
         items = every_image if pairs is None else np.array(pairs, dtype=np.int64).reshape(-1, 2)
-        images = self._image_table  # Involves every rank, so it must come before they part ways.
+        images = self._image_table()  # Involves every rank, so it must come before they part ways.
 
-        def compute(indices: Items) -> pa.Table:
+        def compute(indices: Items) -> Fetch:
             partner = None if pairs is None else self._batch(items[indices, 1].tolist(), None)
             batch = self._batch(items[indices, 0].tolist(), partner)
             return columns.batch_table(measure(batch, self.model, **arguments), indices)
 
         code = self._collecting and describe_probe(self._collecting), describe_function(measure)
-        key = key_of(self._inputs_key, self.info.seed, self.labels.tobytes(), code, items.tobytes(), arguments)
+        inputs = self._inputs_key, self.model.precision, self.info.seed, self.labels.tobytes()
+        key = key_of(inputs, code, items.tobytes(), arguments)
         measured = self._jobs.complete(key, len(items), compute).to_pandas(split_blocks=True)
         owners = items[measured.pop(columns.ITEM)]
         table = images.iloc[owners[:, 0]].reset_index(drop=True)
@@ -95,13 +100,14 @@ class Run:
     def mean(self, name: str, per_image: Callable[[Tensor], Tensor]) -> NDArray[np.float64]:
         """The sample's mean of `per_image(images)`. Probes that give the same name and function share it."""
 
-        def compute(positions: Items) -> pa.Table:
-            return _sum_table(per_image(self._pixels.load(positions.tolist())).double().sum(dim=0).cpu().numpy())
+        def compute(positions: Items) -> Fetch:
+            total = per_image(self._pixels.load(positions.tolist())).double().sum(dim=0)
+            return lambda: _sum_table(total.cpu().numpy())
 
         def add_up(tables: list[pa.Table]) -> pa.Table:
             return _sum_table(np.asarray(sum(map(_sum_of, tables))))
 
-        key = key_of(self._inputs_key, name, describe_function(per_image))
+        key = key_of(self._inputs_key, self.model.precision, name, describe_function(per_image))
         return _sum_of(self._jobs.complete(key, len(self), compute, merge=add_up)) / len(self)
 
     def configured(self, kind: type[P]) -> P:
@@ -113,17 +119,21 @@ class Run:
         """Whether this audit reports on `probe` anyway, so that its rows cost nothing more."""
         return probe.name in self._selection.names and probe == self.configured(type(probe))
 
+    def precision_of(self, probe: Probe) -> Precision:
+        """What a probe asks for, it asks of the probes whose rows it uses, too."""
+        return "fp32" if probe.requires_fp32 else self.model.precision
+
     def rows(self, probe: Probe) -> pd.DataFrame:
         """A probe's rows, measured once however often they are asked for."""
         outer, self._collecting = self._collecting, probe.resolve(self)
         try:
-            rows = self._collecting.collect(self)
+            with self.model.serving_a_probe(self.precision_of(probe)):
+                rows = self._collecting.collect(self)
         finally:
             self._collecting = outer
         rows.attrs.update(asdict(self.info))
         return rows
 
-    @cached_property
     def _image_table(self) -> pd.DataFrame:
         return pd.DataFrame(
             {
@@ -139,10 +149,10 @@ class Run:
             [self._pixels.sample.id(position) for position in positions],
             positions,
             self._pixels.load(positions),
-            torch.as_tensor(self.labels[positions], device=self.model.device),
+            to_device(self.labels[positions], self.model.device),
             partner,
             self.info.seed,
-            partial(self._clean.of, positions),
+            partial(self._clean[self.model.precision].of, positions),
         )
 
 

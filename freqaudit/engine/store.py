@@ -15,6 +15,9 @@ import pyarrow.parquet as pq
 
 from freqaudit.files import replace_files
 
+# Logits do not compress, and trying costs more than writing them.
+_QUICKLY = {"use_dictionary": False, "write_statistics": False, "compression": "lz4"}
+
 
 @dataclass(frozen=True)
 class Part:
@@ -42,7 +45,7 @@ class Store:
     def add(self, key: str, part: Part) -> Path:
         about = {"freqaudit": json.dumps({"items": part.items, "passes": part.passes})}
         buffer = pa.BufferOutputStream()
-        pq.write_table(part.table.replace_schema_metadata(about), buffer, write_page_checksum=True)
+        pq.write_table(part.table.replace_schema_metadata(about), buffer, write_page_checksum=True, **_QUICKLY)
         file = self.folder / key / f"{len(part.items):010}-{uuid.uuid4().hex[:12]}.parquet"
         replace_files({file: buffer.getvalue().to_pybytes()}, self.folder)
         return file

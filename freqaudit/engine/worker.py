@@ -9,12 +9,14 @@ from pathlib import Path
 
 from freqaudit.errors import portable, refusing
 from freqaudit.redaction import redact_logs
+from freqaudit.tuning import tune_process
 
 
 def main(exchange: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     redact_logs()
+    tune_process()
     try:
         _work(exchange)
     except Exception as error:

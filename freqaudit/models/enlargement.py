@@ -22,17 +22,22 @@ _ROUNDING_LEVELS = 2.5  # The real pipeline rounds to 8 bits after each of its t
 class Enlargement:
     rows: Tensor
     columns: Tensor
+    zoom: tuple[float, float]
+
+    def to(self, device: torch.device) -> "Enlargement":
+        return Enlargement(self.rows.to(device), self.columns.to(device), self.zoom)
 
     def __call__(self, images: Tensor) -> Tensor:
-        return self.rows.to(images.device) @ images @ self.columns.to(images.device).T
+        return self.rows @ (images @ self.columns.T)
 
 
 def fit_enlargement(pipeline: Pipeline, shape: tuple[int, int]) -> Enlargement:
-    enlargement = Enlargement(_fit_axis(pipeline, shape, 0), _fit_axis(pipeline, shape, 1))
+    (rows, down), (columns, along) = (_fit_axis(pipeline, shape, axis) for axis in (0, 1))
+    enlargement = Enlargement(rows, columns, (down, along))
     texture = _mid_tones((*shape, 3))
     ours = enlargement(torch.from_numpy(texture).permute(2, 0, 1).float()[1])
     real = pipeline.pixels(Image.fromarray(texture[:, :, 1]).convert("RGB"))[0]
-    if (ours - real).abs().max() > _ROUNDING_LEVELS:
+    if np.abs(ours.numpy() - real).max() > _ROUNDING_LEVELS:
         raise InputError(
             f"The model's resizing of {shape[0]}×{shape[1]} images can't be reproduced. "
             f"Pass --resolution {min(pipeline.shape)} to work at the model's own size."
@@ -57,11 +62,11 @@ def _resize(lines: NDArray[np.float32], length: int, kernel: Image.Resampling) -
     return np.asarray(Image.fromarray(lines).resize((length, len(lines)), kernel))
 
 
-def _fit_axis(pipeline: Pipeline, shape: tuple[int, int], axis: int) -> Tensor:
+def _fit_axis(pipeline: Pipeline, shape: tuple[int, int], axis: int) -> tuple[Tensor, float]:
     size, target = shape[axis], pipeline.shape[axis]
     line = _mid_tones((1, size))
     stripes = np.broadcast_to(line if axis else line.T, shape)
-    output = pipeline.pixels(Image.fromarray(stripes.copy()).convert("RGB"))[0].numpy()
+    output = pipeline.pixels(Image.fromarray(stripes.copy()).convert("RGB"))[0]
     observed = output[len(output) // 2] if axis else output[:, output.shape[1] // 2]
 
     def misfit(candidate: tuple[Image.Resampling, int, int]) -> float:
@@ -78,4 +83,4 @@ def _fit_axis(pipeline: Pipeline, shape: tuple[int, int], axis: int) -> Tensor:
     )
     kernel, length, start = min(candidates, key=misfit)
     matrix = _resize(np.eye(size, dtype=np.float32), length, kernel)[:, start : start + target]
-    return torch.from_numpy(matrix.T.copy())
+    return torch.from_numpy(matrix.T.copy()), length / size

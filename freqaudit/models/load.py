@@ -12,7 +12,7 @@ from freqaudit.errors import InputError, refusing
 from freqaudit.models import timm_loader
 from freqaudit.models.loaded import LoadedModel
 from freqaudit.models.location import Location, locate
-from freqaudit.models.preprocessing import timm_transform
+from freqaudit.models.preprocessing import timm_geometry, timm_transform
 from freqaudit.request import ModelRequest
 from freqaudit.results import Origin
 
@@ -75,7 +75,7 @@ def _wrap_live(module: nn.Module, request: ModelRequest) -> LoadedModel:
         return transformers_loader.wrap(module, request.processor, request)
     if request.preprocessing is not None:
         config = request.preprocessing.config()
-        return LoadedModel(module, "torch", timm_transform(config), config)
+        return LoadedModel(module, "torch", timm_transform(config), config, geometry=timm_geometry(config))
     if hasattr(module, "pretrained_cfg"):
         return timm_loader.wrap(module)
     raise InputError(

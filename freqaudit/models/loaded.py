@@ -9,6 +9,7 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 Transform = Callable[[Image], Tensor]
+Geometry = Callable[[Image], Image]
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class LoadedModel:
     """A description of `transform`, for the record."""
     class_names: list[str] | None = None
     patch_size: int | None = None
+    geometry: Geometry | None = None
+    """The resize and crop of `transform` alone, where they can be had apart."""
     base: str | None = None
     """The model beneath an adapter."""
     template: str | None = None

@@ -8,12 +8,13 @@ import hashlib
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
 from freqaudit import limits
 from freqaudit.errors import InputError, refusing
-from freqaudit.models.loaded import Transform
+from freqaudit.models.loaded import Geometry, Transform
 
 _ROUNDING = 0.6 / 255
 
@@ -21,8 +22,10 @@ _ROUNDING = 0.6 / 255
 class Pipeline:
     """`normalise(pixels(image) / 255)` equals the model's own `transform(image)`."""
 
-    def __init__(self, transform: Transform) -> None:
+    def __init__(self, transform: Transform, geometry: Geometry | None = None) -> None:
+        """`geometry` is a short cut to the pixels, and is checked against `transform` like the rest."""
         self._transform = transform
+        self._geometry = geometry
         with refusing("The model's preprocessing fails on a plain image"):
             wide, tall = (self._apply(Image.new("RGB", size)) for size in ((96, 64), (64, 96)))
         if wide.shape != tall.shape or wide.ndim != 3 or len(wide) not in (1, 3):
@@ -45,9 +48,11 @@ class Pipeline:
         self.fingerprint = hashlib.sha256(self._check().numpy().tobytes()).hexdigest()
         """Of what the transform does, which its settings may not tell."""
 
-    def pixels(self, image: Image.Image) -> Tensor:
-        """The image after the model's resize and crop, as 8-bit RGB."""
-        return (self._unnormalise(self._apply(image)) * 255).round().clamp(0, 255).to(torch.uint8)
+    def pixels(self, image: Image.Image) -> NDArray[np.uint8]:
+        """The image after the model's resize and crop, as three planes of 8 bits."""
+        if self._geometry:
+            return np.array(self._geometry(image)).transpose(2, 0, 1)
+        return (self._unnormalise(self._apply(image)) * 255).round().clamp(0, 255).to(torch.uint8).numpy()
 
     def _apply(self, image: Image.Image) -> Tensor:
         return self._transform(image).float()
@@ -68,7 +73,7 @@ class Pipeline:
         texture[15:52, 23:60] = 90
         image = Image.fromarray(texture)
         real = self._apply(image)
-        pixels = self.pixels(image) / 255
+        pixels = torch.from_numpy(self.pixels(image)) / 255
         ours = torch.einsum("oc,chw->ohw", self.matrix, pixels) + self.offset[:, None, None]
         centre = pixels[:, self.shape[0] // 2, self.shape[1] // 2]
         tolerance = _ROUNDING * self.matrix.abs().sum(dim=1).max()

@@ -7,8 +7,9 @@ from typing import Any
 from PIL.Image import Image
 from timm.data import create_transform
 from torch import Tensor
+from torchvision.transforms import Compose
 
-from freqaudit.models.loaded import Transform
+from freqaudit.models.loaded import Geometry, Transform
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,14 @@ class Preprocessing:
 def timm_transform(config: dict[str, Any]) -> Transform:
     """timm's evaluation transform for a data config."""
     return partial(_apply, create_transform(**config), "L" if config["input_size"][0] == 1 else "RGB")
+
+
+def timm_geometry(config: dict[str, Any]) -> Geometry | None:
+    """The same without its last steps, which make a tensor and normalise it."""
+    if config["input_size"][0] != 3 or config.get("crop_mode") == "border":  # That one pads tensors.
+        return None
+    geometry: Geometry = Compose(create_transform(**config).transforms[:-2])
+    return geometry
 
 
 def _apply(transform: Transform, mode: str, image: Image) -> Tensor:

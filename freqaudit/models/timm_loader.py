@@ -8,7 +8,7 @@ from timm.data import resolve_model_data_config
 from freqaudit.errors import InputError
 from freqaudit.models.loaded import LoadedModel
 from freqaudit.models.location import Location
-from freqaudit.models.preprocessing import timm_transform
+from freqaudit.models.preprocessing import timm_geometry, timm_transform
 
 
 def load(location: Location) -> LoadedModel:
@@ -31,6 +31,7 @@ def wrap(module: Any) -> LoadedModel:
         "timm",
         timm_transform(config),
         config,
+        geometry=timm_geometry(config),
         class_names=_class_names(module),
         patch_size=patch[0] if isinstance(patch, tuple | list) else patch,
     )

@@ -1,15 +1,21 @@
 """band-importance: Abello, Hirata and Wang (2021), sections 3.1 and 3.2."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from pydantic import Field, PositiveInt, field_validator, model_validator
+from torch import Tensor
 
 from freqaudit import Batch, Classifier, Columns, InputError, Probe, Run, Section, fourier
 from freqaudit.probes.band_summary import summarize_bands
 from freqaudit.probes.bands import BandRows, equal_share_edges
+
+Band = tuple[int, int, float]
+"""Its first and last radius, and its share of the energy."""
 
 _MOST_BANDS = 256
 _ROUNDING_NOISE = 1e-9
@@ -71,21 +77,25 @@ class BandImportance(Probe):
             (low, high, float(energy[(radii >= low) & (radii <= high)].sum()))
             for low, high in zip([1, *(edge + 1 for edge in edges)], edges, strict=False)
         ]
-        return run.sweep(self.measure, bands=bands)
+        return run.sweep(self.measure, bands=tuple(bands))
 
-    def measure(self, batch: Batch, model: Classifier, bands: list[tuple[int, int, float]]) -> Iterator[Columns]:
-        rings = fourier.rings((batch.images.shape[2], batch.images.shape[3]), self.radius)
-        inside = [(rings >= low) & (rings <= high) for low, high, _ in bands]
-        masks = [band | (rings == 0) if self.keep else ~band for band in inside]
+    def measure(self, batch: Batch, model: Classifier, bands: tuple[Band, ...]) -> Iterator[Columns]:
+        kept, removed = _masks(bands, batch.shape, self.radius, self.keep, batch.images.device)
+        spectrum = fourier.half_spectrum(batch.images)
+        errors = removed @ fourier.power(spectrum).mean(dim=1).flatten(1).T  # By Parseval's identity.
+        # A few images at a time stay in the cache through all of their bands.
+        chunks = torch.view_as_real(spectrum).split(max(1, model.batch_size // 16))
+        spectra = (torch.view_as_complex(chunk * mask) for chunk in chunks for mask in kept)
+        outputs = list(model.each(fourier.from_half_spectrum(spectrum, batch.shape) for spectrum in spectra))
         clean_margin = batch.margin(batch.clean_logits)
-        for index, images in enumerate(fourier.filtered(batch.images, masks)):
-            logits = model(images)
+        for index in range(len(bands)):
+            logits = torch.cat(outputs[index :: len(bands)])
             yield {
                 "band": index + 1,
                 **dict(zip(("r_min", "r_max", "energy_share"), bands[index], strict=True)),
                 "correct": batch.correct(logits),
                 "margin_drop": clean_margin - batch.margin(logits),
-                "mse": (images - batch.images).square().mean(dim=(1, 2, 3)),
+                "mse": errors[index],
             }
 
     def summarize(self, rows: pd.DataFrame) -> Section:
@@ -102,8 +112,29 @@ class BandImportance(Probe):
 
     def _shares(self, run: Run, of: str) -> fourier.Floats:
         """Each radius's share of the sample's energy or distortion."""
-        spectrum = run.mean("magnitude", fourier.magnitude) if of == "energy" else run.mean("power", fourier.power)
-        totals = np.bincount(fourier.rings(run.shape, self.radius).ravel(), spectrum.ravel())[self._radii(run)]
+        spectrum = run.mean(of, _magnitude if of == "energy" else _power) * fourier.multiplicity(run.shape)
+        rings = fourier.rings(run.shape, self.radius)[:, : spectrum.shape[1]]
+        totals = np.bincount(rings.ravel(), spectrum.ravel())[self._radii(run)]
         if totals.sum() < _ROUNDING_NOISE:  # Every image is one flat colour, so any bands will do.
             return np.zeros(len(totals))
         return np.asarray(totals / totals.sum())
+
+
+def _power(images: Tensor) -> Tensor:
+    return fourier.power(fourier.half_spectrum(images)).mean(dim=1)
+
+
+def _magnitude(images: Tensor) -> Tensor:
+    return fourier.power(fourier.half_spectrum(images)).sqrt_().mean(dim=1)
+
+
+@lru_cache(maxsize=1)
+def _masks(
+    bands: tuple[Band, ...], shape: fourier.Shape, radius: fourier.Norm, keep: bool, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """For each band, what to multiply a half spectrum's two parts by, and the weights that sum the power removed."""
+    rings = fourier.rings(shape, radius)
+    inside = np.stack([(rings >= low) & (rings <= high) for low, high, _ in bands])
+    kept = fourier.halved(inside | (rings == 0) if keep else ~inside)
+    removed = ((1 - kept) * fourier.multiplicity(shape)).reshape(len(bands), -1).astype(np.float32)
+    return torch.as_tensor(np.stack([kept, kept], axis=-1), device=device), torch.as_tensor(removed, device=device)

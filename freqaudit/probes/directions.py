@@ -1,5 +1,6 @@
 """Which Fourier directions each image is tried with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,16 +28,18 @@ class Deal:
     pools: list[Ints]
     quotas: list[int]
 
-    def hand(self, position: int) -> Ints:
-        cards = [
-            pool[(position * quota + np.arange(quota)) % len(pool)]
-            for pool, quota in zip(self.pools, self.quotas, strict=True)
-        ]
+    def hands(self, positions: Sequence[int], turns: range) -> Ints:
+        """The direction (u, v) for each of these turns and images."""
+        cards, first = [], 0
+        for pool, quota in zip(self.pools, self.quotas, strict=True):
+            own_turns = np.arange(max(turns.start - first, 0), min(turns.stop - first, quota))
+            cards.append(pool[np.add.outer(own_turns, np.multiply(positions, quota)) % len(pool)])
+            first += quota
         return np.concatenate(cards)
 
 
-def deal(shape: Shape, window: int | None, count: int | None, rng: np.random.Generator) -> Deal:
-    """`count` directions for each image, or all of them for None.
+def deal(shape: Shape, window: int | None, count: int, rng: np.random.Generator) -> Deal:
+    """`count` directions for each image.
 
     The low range is under a tenth of the spectrum, so without a window each range gets an equal quota.
     """
@@ -46,6 +49,6 @@ def deal(shape: Shape, window: int | None, count: int | None, rng: np.random.Gen
     pools.sort(key=len)
     quotas: list[int] = []
     for pool in pools:  # Smallest first, so that the others take up what it can't.
-        fair_share = -(-((count or 0) - sum(quotas)) // (len(pools) - len(quotas)))
-        quotas.append(len(pool) if count is None else min(len(pool), fair_share))
+        fair_share = -(-(count - sum(quotas)) // (len(pools) - len(quotas)))
+        quotas.append(min(len(pool), fair_share))
     return Deal(pools, quotas)

@@ -25,6 +25,7 @@ class InterpolationSpectrum(Probe):
 
     name = "interpolation-spectrum"
     cost = "about 75 passes for each pair, so 15,000 by default"
+    requires_fp32 = True  # Rounding noise along a path would pass for high frequencies.
     demo_settings = {"pairs": 4}  # noqa: RUF012
 
     pairs: int = Field(100, ge=1)
@@ -61,14 +62,25 @@ class InterpolationSpectrum(Probe):
     def measure(self, batch: Batch, model: Classifier, kind: str, deviation: list[float]) -> Iterator[Columns]:
         assert batch.partner is not None
         assert self.step is not None
-        scale = torch.tensor(deviation, dtype=torch.float64, device=batch.images.device)[:, None, None]
-        for index, (start, end) in enumerate(zip(batch.images, batch.partner.images, strict=True)):
-            distance = float(((end - start) / scale).norm())
-            points = math.floor(distance / self.step) + 1
-            if points < 2:  # The same image twice, or nearly.
-                continue
-            progress = torch.arange(points, device=start.device)[:, None, None, None] * (self.step / distance)
-            logits = torch.cat([model(start + part * (end - start)) for part in progress.split(model.batch_size)])
+        changes = batch.partner.images - batch.images
+        lengths = changes.flatten(2).double().norm(dim=2) / batch.on_device(np.array(deviation))
+        distances = lengths.norm(dim=1).tolist()
+        counts = [math.floor(distance / self.step) + 1 for distance in distances]
+        walked = [index for index, points in enumerate(counts) if points > 1]  # Not the same image twice, or nearly.
+        # The model's own layout, which saves rearranging every point.
+        starts, changes = (ends.contiguous(memory_format=torch.channels_last) for ends in (batch.images, changes))
+
+        def stretches(step: float) -> Iterator[torch.Tensor]:
+            for index in walked:
+                progress = torch.arange(counts[index], device=starts.device) * (step / distances[index])
+                for part in progress[:, None, None, None].split(size):
+                    yield torch.addcmul(starts[index, None], part, changes[index, None])
+
+        size = max(1, model.batch_size // 8)  # Small enough to still be in the cache when it is normalised.
+        outputs = model.each(stretches(self.step))
+        for index in walked:
+            points = counts[index]
+            logits = torch.cat([next(outputs) for _ in range(0, points, size)])
             along = logits.double().softmax(dim=1)
             for mirrored, path in ((False, along), (True, torch.cat([along, along.flip(0)]))):
                 frequency, share = path_spectrum(path)
@@ -97,5 +109,6 @@ def _typical_distance(run: Run) -> float:
 
 
 def _channel_moments(images: torch.Tensor) -> torch.Tensor:
-    pixels = images.double()
-    return torch.stack([pixels.mean(dim=(2, 3)), pixels.square().mean(dim=(2, 3))], dim=1)
+    mean = images.mean(dim=(2, 3), keepdim=True)
+    variance, mean = (images - mean).square_().mean(dim=(2, 3)).double(), mean.flatten(1).double()
+    return torch.stack([mean, variance + mean.square()], dim=1)

@@ -7,6 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from freqaudit import fourier
+
 Pairs = list[tuple[int, int]]
 
 
@@ -37,6 +39,6 @@ def path_spectrum(probabilities: Tensor) -> tuple[Tensor, Tensor]:
     `probabilities` has a row for each point of the path and a column for each class.
     """
     points = len(probabilities)
-    magnitude = torch.fft.rfft(probabilities.double(), dim=0).abs().mean(dim=1).cpu()
+    magnitude = fourier.power(torch.fft.rfft(probabilities.double().T)).sqrt_().mean(dim=0)
     magnitude[1 : (points + 1) // 2] *= 2  # These stand for their negative twins too.
     return torch.arange(len(magnitude), dtype=torch.float64) / points, magnitude / magnitude.sum()

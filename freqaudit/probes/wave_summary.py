@@ -1,6 +1,5 @@
 """fourier-sensitivity's metrics, tables, figure and finding."""
 
-from dataclasses import dataclass
 from itertools import permutations
 
 import numpy as np
@@ -20,30 +19,24 @@ from freqaudit import (
 )
 from freqaudit.fourier import Floats, Ints
 from freqaudit.probes.directions import RANGES, directions_within, range_of
-from freqaudit.probes.error_map import estimate_map
+from freqaudit.probes.heat_map import HeatMap, heat_map
+from freqaudit.probes.trials import Trials
 
 _WORDS = dict(zip(RANGES, ("low", "middle", "high"), strict=True))
 
 
-@dataclass(frozen=True)
-class _Trials:
-    info: SampleInfo
-    image: Ints
-    u: Ints
-    v: Ints
-    error: Floats
+def _tally(trials: Trials, group_of_cell: Ints) -> tuple[Ints, Floats]:
+    """The groups of directions that have trials, and each image's errors and trials in each of them."""
+    size = (trials.image.max() + 1, group_of_cell.max() + 1)
+    slots = np.ravel_multi_index((trials.image, group_of_cell[trials.u, trials.v]), size)
+    counts = np.stack([np.bincount(slots, w, size[0] * size[1]).reshape(size) for w in (trials.error, None)], axis=1)
+    present = np.flatnonzero(counts[:, 1].any(axis=0))
+    return present, counts[:, :, present].astype(float)
 
-    def tally(self, groups: Ints) -> tuple[Ints, Floats]:
-        """The groups that have trials, and each image's errors and trials in each of them."""
-        present, column = np.unique(groups, return_inverse=True)
-        counts = np.zeros((self.image.max() + 1, 2, len(present)))
-        np.add.at(counts[:, 0], (self.image, column), self.error)
-        np.add.at(counts[:, 1], (self.image, column), 1)
-        return present, counts
 
-    def error_rates(self, counts: Floats) -> stats.Estimate:
-        extremes = _extremes(counts, [np.zeros(counts.shape[2]), np.ones(counts.shape[2])])
-        return stats.bootstrap(counts, _rates, seed=self.info.seed, extremes=extremes, bounds=(0, 1))
+def _error_rates(counts: Floats, seed: int) -> stats.Estimate:
+    extremes = _extremes(counts, [np.zeros(counts.shape[2]), np.ones(counts.shape[2])])
+    return stats.bootstrap(counts, _rates, seed=seed, extremes=extremes, bounds=(0, 1))
 
 
 def _rates(means: Floats) -> Floats:
@@ -58,24 +51,27 @@ def _extremes(counts: Floats, patterns: list[Floats]) -> list[Floats]:
 
 def summarize_waves(rows: pd.DataFrame, window: int | None) -> Section:
     info = SampleInfo.of(rows)
-    image, ids = pd.factorize(rows["id"])
-    trials = _Trials(info, image, rows["u"].to_numpy(), rows["v"].to_numpy(), 1.0 - rows["correct"].to_numpy())
-    present, counts = trials.tally(range_of(trials.u, trials.v, info.shape))
-    rates = trials.error_rates(counts)
+    heat = heat_map(rows, info.shape, window)
+    # Targeted trials went where errors were expected, so they stay out of the rates.
+    survey = Trials.of(rows, info.shape, ~rows["targeted"].to_numpy())
+    present, counts = _tally(survey, range_of(*fourier.frequencies(info.shape), info.shape))
+    rates = _error_rates(counts, info.seed)
     names = [RANGES[index] for index in present]
     metrics = {f"error_{name}": Metric.undefined("no direction was tried in this range", 0) for name in RANGES}
     metrics |= {f"error_{name}": rates.metric(column) for column, name in enumerate(names)}
-    clean_error = 1 - float(rows.drop_duplicates("id")["clean_correct"].mean())
+    clean_error = 1 - float(rows["clean_correct"].mean())  # Every image has as many rows.
 
     directions = directions_within(info.shape, window)
-    table, width = _map_table(trials, directions, stratified=window is None)
     word = "error" if info.labelled else "disagreement"
-    smoothed = f" The map is smoothed over {width:.2g} cycles, chosen by cross-validation." if width else ""
+    smoothed = f" The map is smoothed over {heat.width:.2g} cycles, chosen by cross-validation." if heat.width else ""
+    if targeted := int(rows["targeted"].sum()) // len(counts):
+        smoothed += f" Each image gets {targeted} more, chosen to find isolated peaks; these do not enter the rates."
     return Section(
         finding=_finding(names, metrics, _clear_order(counts, names, info.seed), clean_error, info),
         method=(
             f"One wave is added to an image, with a random sign for each channel, and the result is clipped (Yin et "
-            f"al., 2019). Each image gets {len(rows) // len(ids):,} of {len(directions):,} directions. Low is a radius "
+            f"al., 2019). Each image gets {len(survey.error) // len(counts):,} of {len(directions):,} directions "
+            "at random. Low is a radius "
             f"of up to {min(info.shape) / 6:.3g} cycles per image, middle up to {min(info.shape) / 3:.3g}, and high "
             f"the rest.{smoothed}"
         ),
@@ -88,35 +84,20 @@ def summarize_waves(rows: pd.DataFrame, window: int | None) -> Section:
             )
             for name in names
         ],
-        figures=[_figure(info, word, clean_error, smoothed=bool(width))],
-        tables={"map": table, "radial": _radial_table(trials, directions, window)},
+        figures=[_figure(info, word, clean_error, heat)],
+        tables={"map": heat.table, "peaks": heat.peaks, "radial": _radial_table(survey, directions, window, info.seed)},
     )
 
 
-def _map_table(trials: _Trials, directions: Ints, *, stratified: bool) -> tuple[pd.DataFrame, float]:
-    shape, (u, v) = trials.info.shape, directions.T
-    images = trials.image.max() + 1
-    if len(trials.error) == images * len(directions):
-        grid: Floats = np.zeros(shape)
-        width = 0.0
-        np.add.at(grid, (trials.u, trials.v), trials.error)
-        grid /= images
-    else:
-        ranges = range_of(trials.u, trials.v, shape) * stratified
-        weight = np.bincount(range_of(u, v, shape) * stratified)[ranges] / np.bincount(ranges)[ranges]
-        grid, width = estimate_map(trials.image, trials.u, trials.v, trials.error, weight, shape)
-    return pd.DataFrame({"u": u, "v": v, "error": grid[u, v]}), width
-
-
-def _radial_table(trials: _Trials, directions: Ints, window: int | None) -> pd.DataFrame:
-    shape = trials.info.shape
+def _radial_table(trials: Trials, directions: Ints, window: int | None, seed: int) -> pd.DataFrame:
+    shape = trials.shape
     every_radius = fourier.radius(directions[:, 0], directions[:, 1], shape)
     # Without a window the ranges are sampled at different rates, so no ring may straddle two of them.
     edges = np.arange(1, 10) * min(shape) / 18 if window is None else np.arange(1, 10) * every_radius.max() / 10
-    rings, counts = trials.tally(np.searchsorted(edges + 1e-9, fourier.radius(trials.u, trials.v, shape)))
+    rings, counts = _tally(trials, np.searchsorted(edges + 1e-9, fourier.radius(*fourier.frequencies(shape), shape)))
     ring_of_direction = np.searchsorted(edges + 1e-9, every_radius)
     radius = [every_radius[ring_of_direction == ring].mean() for ring in rings]
-    return pd.DataFrame({"radius": radius, **trials.error_rates(counts).columns("error")})
+    return pd.DataFrame({"radius": radius, **_error_rates(counts, seed).columns("error")})
 
 
 def _clear_order(counts: Floats, names: list[str], seed: int) -> list[tuple[str, str]]:
@@ -159,19 +140,23 @@ def _joined(words: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
-def _figure(info: SampleInfo, word: str, clean_error: float, *, smoothed: bool) -> Figure:
+def _figure(info: SampleInfo, word: str, clean_error: float, heat: HeatMap) -> Figure:
     label = f"{word.capitalize()} rate"
-    estimated = ", estimated by smoothing, which can hide narrow peaks" if smoothed else ""
+    margin = float((heat.table["error_high"] - heat.table["error_low"]).median()) / 2
+    estimated = f", {'estimated by smoothing ' if heat.width else ''}to about ±{100 * margin:.0f} points"
+    rings = " Rings mark single directions that were found to differ from their neighbours." * (len(heat.peaks) > 0)
     return Figure(
         name="map",
         caption=(
             f"Left: the {word} rate with one added wave of each frequency and orientation{estimated}. The lowest "
-            "frequencies are at the centre. Right: the unsmoothed rate by distance from the centre, with 95% intervals."
+            f"frequencies are at the centre.{rings} Right: the unsmoothed rate by distance from the centre, with 95% "
+            "intervals."
         ),
         panels=[
             SpectrumMap(
                 table="map",
                 value="error",
+                marks="peaks",
                 shape=info.shape,
                 title=f"{label} by direction",
                 unit="percent",

@@ -49,7 +49,7 @@ def render_png(figure: Figure, tables: dict[str, Table]) -> bytes:
             if isinstance(panel, Chart):
                 _draw_chart(axes, panel, table)
             else:
-                _draw_map(axes, panel, table)
+                _draw_map(axes, panel, table, tables.get(panel.marks or "", []))
             axes.set_title(panel.title or "", loc="left")
         image = io.BytesIO()
         canvas.savefig(image, format="png")
@@ -97,7 +97,7 @@ def _draw_series(axes: Axes, chart: Chart, index: int, table: pd.DataFrame) -> N
             axes.fill_between(x, *limits, color=colour, alpha=0.18, linewidth=0)
 
 
-def _draw_map(axes: Axes, spectrum: SpectrumMap, table: pd.DataFrame) -> None:
+def _draw_map(axes: Axes, spectrum: SpectrumMap, table: pd.DataFrame, marks: Table) -> None:
     u, v = table["u"].to_numpy(), table["v"].to_numpy()
     grid = np.full(spectrum.shape, np.nan)
     grid[u, v] = grid[-u, -v] = table[spectrum.value].astype(float)
@@ -110,6 +110,10 @@ def _draw_map(axes: Axes, spectrum: SpectrumMap, table: pd.DataFrame) -> None:
         vmin=min(0, np.nanmin(grid)),
         vmax=np.nanmax(grid) or 1,
     )
+    places = np.array([[mark["v"], mark["u"]] for mark in marks], dtype=float).reshape(-1, 2)
+    x, y = np.concatenate([places, -places]).T
+    axes.scatter(x, y, s=60, facecolors="none", edgecolors="#ff5a36", linewidths=0.8)
+    axes.set(xlim=image.get_extent()[:2], ylim=image.get_extent()[2:])
     axes.set(xlabel="Horizontal cycles per image", ylabel="Vertical cycles per image")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, integer=True, symmetric=True))

@@ -22,7 +22,9 @@ class Identity(Record):
     probes: dict[str, str]
 
     @classmethod
-    def of(cls, model: ModelRecord, dataset: DatasetRecord, seed: int, probes: Mapping[str, Any]) -> Self:
+    def of(
+        cls, model: ModelRecord, dataset: DatasetRecord, seed: int, precision: str, probes: Mapping[str, Any]
+    ) -> Self:
         """`probes` gives each probe's version and settings."""
         names = (re.sub(r"[^\w.]+", "-", record.id.split("/")[-1]).strip("-.")[:60] for record in (model, dataset))
         sampled = dataset.images + len(dataset.unreadable)
@@ -32,14 +34,14 @@ class Identity(Record):
             dataset=_text(dataset.id, dataset.revision, dataset.config, dataset.split, dataset.rows),
             content_hash=dataset.content_hash,
             sampling=_text(seed, sampled, dataset.labelled, dataset.label_map, dataset.partial),
-            view=_text(model.classes, model.template, dataset.shape),
+            view=_text(model.classes, model.template, dataset.shape, precision),
             probes={name: _text(probe) for name, probe in probes.items()},
         )
 
     @classmethod
     def of_results(cls, results: Results) -> Self:
         probes = {name: (probe.version, probe.settings) for name, probe in results.probes.items() if not probe.error}
-        return cls.of(results.model, results.dataset, results.run.seed, probes)
+        return cls.of(results.model, results.dataset, results.run.seed, results.run.precision, probes)
 
     def other_subject(self, earlier: Self) -> str | None:
         if earlier.model != self.model:

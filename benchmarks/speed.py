@@ -1,0 +1,133 @@
+"""Passes a second: freqaudit end to end, against the model's own limit and the usual ways. See docs/speed.md.
+
+Usage: FREQAUDIT_DATA=FOLDER python benchmarks/speed.py [MODEL ...] [--rounds N] [--device cuda]
+"""
+
+import argparse
+import multiprocessing
+import os
+import sys
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import baselines
+from inputs import data_folder, save_resnet18_for_32_pixels
+
+from freqaudit import Report
+
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["freqaudit.api", "baselines"])
+BURST_SECONDS = 3
+PHOTOS, CIFAR = ("photos", "validation"), ("cifar10-lossless", "test")
+
+# The model, the data, and about how many passes a run should have on two cores.
+CASES = {
+    "resnet18": ("timm/resnet18.a1_in1k", PHOTOS, 500),
+    "vit-b-16": ("google/vit-base-patch16-224", PHOTOS, 80),
+    "mobilenetv3-small": ("timm/mobilenetv3_small_100.lamb_in1k", PHOTOS, 4000),
+    "32-pixel": (None, CIFAR, 15_000),
+    "resnet50": ("timm/resnet50.a1_in1k", PHOTOS, 200),
+}
+
+
+def runs(passes):
+    """Options that give each probe about this many passes. robust-ratio makes the sweep of band-importance."""
+    pairs = max(1, passes // 160)
+    fourier = ["--probe", "fourier-sensitivity", "--limit", passes // 25]
+    return {
+        "band-importance, robust-ratio": [
+            "--probe",
+            "band-importance",
+            "--probe",
+            "robust-ratio",
+            "--limit",
+            passes // 11,
+        ],
+        # Ten images for each pair of a kind, as by default.
+        "interpolation-spectrum": [
+            *("--probe", "interpolation-spectrum", "--set", f"interpolation-spectrum.pairs={pairs}"),
+            *("--limit", 10 * pairs),
+        ],
+        "fourier-sensitivity": fourier,
+        "fourier-sensitivity in bf16": [*fourier, "--precision", "bf16"],
+    }
+
+
+def _command(arguments):
+    from freqaudit.cli import main
+
+    sys.argv = ["freqaudit", *map(str, arguments)]
+    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere), suppress(SystemExit):
+        main()
+
+
+def audit_rate(arguments):
+    with TemporaryDirectory() as out, ProcessPoolExecutor(1, PROCESSES) as process:
+        process.submit(_command, ["run", *arguments, "--out", out]).result()
+        run = Report.load(out).results.run
+    return run.forward_passes / run.seconds
+
+
+def compare(name, model, dataset, split, passes, options):
+    rates, of_limit = defaultdict(list), defaultdict(list)
+    common = [
+        model,
+        "--dataset",
+        dataset,
+        "--split",
+        split,
+        "--no-labels",
+        "--device",
+        options.device,
+        "--processes",
+        1,
+    ]
+    with ExitStack() as stack:
+        loops = {
+            kind: stack.enter_context(ProcessPoolExecutor(1, PROCESSES)) for kind in ("limit", "plain", "published")
+        }
+        forms = {
+            kind: loop.submit(baselines.build, kind, model, dataset, split, options.device).result()
+            for kind, loop in loops.items()
+        }
+
+        def burst(kind):
+            return loops[kind].submit(baselines.burst, BURST_SECONDS).result()
+
+        contenders = {f"{kind} ({forms[kind]})": (burst, kind) for kind in ("published", "plain")}
+        contenders |= {label: (audit_rate, common + extra) for label, extra in runs(passes).items()}
+        limits = [burst("limit")]
+        for _ in range(options.rounds):
+            for label, (measure, argument) in contenders.items():
+                rates[label].append(measure(argument))
+                limits.append(burst("limit"))  # Each is set against the limit just before and just after it.
+                of_limit[label].append(2 * rates[label][-1] / sum(limits[-2:]))
+    plain = median(of_limit[f"plain ({forms['plain']})"])
+    print(f"\n{name:34}{'passes/s':>10}{'of limit':>10}{'range':>14}{'of plain':>10}")
+    print(f"{'limit (' + forms['limit'] + ')':34}{median(limits):10.4g}")
+    for label, shares in of_limit.items():
+        spread = f"{min(shares):.2f}-{max(shares):.2f}"
+        print(f"{label:34}{median(rates[label]):10.4g}{median(shares):10.2f}{spread:>14}{median(shares) / plain:10.2f}")
+    sys.stdout.flush()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", default=list(CASES)[:4], help=", ".join(CASES))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        for name in options.models:
+            model, (dataset, split), passes = CASES[name]
+            model = model or str(save_resnet18_for_32_pixels(Path(scratch, "model")))
+            scale = 1 if options.device == "cpu" else 200
+            compare(name, model, str(data_folder() / dataset), split, passes * scale, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""Folds each batch norm into the convolution before it, which saves a pass over every activation."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from timm.layers import BatchNormAct2d, Conv2dSame
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+_ROUNDING = 1e-4
+
+
+def folded(module: nn.Module, forward: Callable[[nn.Module], Tensor]) -> nn.Module:
+    """A faster copy that shares the other weights; or `module`, unless `forward` gives the same on both."""
+    if any(layer._forward_hooks or layer._forward_pre_hooks for layer in module.modules()):
+        return module
+    expected, pairs = _trace(module, forward)
+    if not pairs:
+        return module
+    try:
+        twin = copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
+        for conv_name, norm_name in pairs:
+            conv: Any = twin.get_submodule(conv_name)
+            norm: Any = twin.get_submodule(norm_name)
+            twin.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
+            twin.set_submodule(norm_name, norm.act if isinstance(norm, BatchNormAct2d) else nn.Identity())
+        is_same = (forward(twin) - expected).abs().max() <= _ROUNDING * expected.std()
+    except Exception:  # The module's own code may rely on the layers that were replaced.
+        return module
+    return twin if is_same else module
+
+
+def _trace(module: nn.Module, forward: Callable[[nn.Module], Tensor]) -> tuple[Tensor, list[tuple[str, str]]]:
+    """The output, and the names of each convolution and batch norm that ran once, one on the other's result."""
+    names = {layer: name for name, layer in module.named_modules()}
+    calls: Counter[nn.Module] = Counter()
+    last: list[Any] = [None, None]
+    pairs = []
+
+    def watch(layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+        calls[layer] += 1
+        if isinstance(layer, nn.Conv2d):
+            last[:] = layer, output
+        elif inputs and inputs[0] is last[1] and layer.running_mean is not None:
+            pairs.append((last[0], layer))
+
+    with ExitStack() as hooks:
+        for layer in names:
+            if type(layer) in (nn.Conv2d, Conv2dSame, nn.BatchNorm2d, BatchNormAct2d):
+                hooks.enter_context(layer.register_forward_hook(watch))
+        output = forward(module)
+    return output, [(names[conv], names[norm]) for conv, norm in pairs if calls[conv] == calls[norm] == 1]

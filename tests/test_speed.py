@@ -1,0 +1,198 @@
+"""What speed rests on, by counting. benchmarks/speed.py does the timing."""
+
+import os
+import subprocess
+import sys
+import traceback
+from collections import Counter
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from support import LIGHT, Logits, assert_same_audit, invoke, recorded_logits, textures
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+import freqaudit
+from freqaudit import Report
+from freqaudit.engine import cache, jobs
+from freqaudit.models.folding import folded
+from freqaudit.testing import audit_pixels, image_dataset
+
+
+@pytest.fixture
+def decodes(monkeypatch):
+    opened, real = Counter(), Image.open
+    monkeypatch.setattr(Image, "open", lambda file: opened.update([file.name]) or real(file))
+    return opened
+
+
+@pytest.mark.parametrize("resolution", [None, 16])
+def test_each_image_is_decoded_once(resolution, timm_folder, images_folder, decodes):
+    freqaudit.audit(timm_folder, images_folder, settings=LIGHT, resolution=resolution, device="cpu")
+    assert list(decodes.values()) == [1] * 23
+
+
+def test_images_that_do_not_fit_the_cache_give_the_same_result(timm_folder, images_folder, decodes, monkeypatch):
+    cached = freqaudit.audit(timm_folder, images_folder, settings=LIGHT, device="cpu")
+    decodes.clear()
+    monkeypatch.setattr(cache, "MOST_BYTES", 10 * 3 * 32 * 32)
+    assert_same_audit(cached, freqaudit.audit(timm_folder, images_folder, settings=LIGHT, device="cpu"))
+    assert list(decodes.values()).count(1) == 10
+
+
+def test_batches_are_filled_across_perturbations():
+    module, sizes = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()), []
+    module.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    settings = {"band-importance": {"bands": 11}}
+    audit_pixels(module, image_dataset(textures(1)), probes=["band-importance"], settings=settings, batch_size=4)
+    assert sizes[-3:] == [4, 4, 3]
+
+
+def test_each_gives_every_tensor_its_own_logits_whatever_their_sizes():
+    class Uneven(Logits):
+        def measure(self, batch, model):
+            variants = [
+                torch.rand(count, 3, side, side) for count, side in [(3, 32), (0, 32), (9, 32), (2, 20), (0, 32)]
+            ]
+            for images, logits in zip(variants, model.each(variants), strict=True):
+                torch.testing.assert_close(logits, images.mean(dim=(2, 3)))
+            yield {"checked": True}
+
+    module = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    assert audit_pixels(module, image_dataset(textures(1)), probes=[Uneven()], batch_size=5).failures == {}
+
+
+class Reads(TorchFunctionMode):
+    """Records the calls that would make the host wait for a GPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.callers = Counter()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function.__name__ in {"cpu", "numpy", "item", "tolist", "__bool__", "__float__", "__int__", "nonzero"}:
+            stack = [frame.name for frame in traceback.extract_stack()]
+            if "_attempt" in stack:
+                self.callers[stack[stack.index("_attempt") :][-2]] += 1
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("probe", ["band-importance", "fourier-sensitivity", "interpolation-spectrum"])
+def test_no_result_is_read_from_the_device_while_a_batch_is_measured(probe, timm_folder, images_folder):
+    with Reads() as reads:
+        report = freqaudit.audit(timm_folder, images_folder, probes=[probe], settings=LIGHT, batch_size=4, device="cpu")
+    assert not report.failures
+    # A path's length decides how many passes follow, so it is read once for each batch of pairs.
+    assert reads.callers == ({"measure": 4} if probe == "interpolation-spectrum" else {})
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_is_not_synchronised_for_each_batch(timm_folder, images_folder, monkeypatch):
+    attempt = jobs.Jobs._attempt
+
+    def forbidding_waits(self, compute, items, limit):
+        # A sweep's first batch, of one image, also copies its masks to the device.
+        torch.cuda.set_sync_debug_mode("error" if len(items) > 1 else "default")
+        try:
+            return attempt(self, compute, items, limit)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(jobs.Jobs, "_attempt", forbidding_waits)
+    probes = ["band-importance", "fourier-sensitivity"]
+    assert freqaudit.audit(timm_folder, images_folder, probes=probes, device="cuda:0", batch_size=4).failures == {}
+
+
+class TestFolding:
+    inputs = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+
+    @contextmanager
+    def trained(self, module):
+        with torch.no_grad():
+            module.train()(3 * self.inputs)
+            yield module.eval()
+
+    @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "tf_mobilenetv3_small_minimal_100"])
+    def test_leaves_the_logits_and_the_original_as_they_were(self, name):
+        with self.trained(timm.create_model(name)) as module:
+            expected = module(self.inputs.flip(2))
+            twin = folded(module, lambda network: network(self.inputs))
+            assert not [layer for layer in twin.modules() if isinstance(layer, nn.BatchNorm2d)]
+            torch.testing.assert_close(twin(self.inputs.flip(2)), expected, atol=1e-5, rtol=1e-3)
+            assert torch.equal(module(self.inputs.flip(2)), expected)
+
+    def test_is_dropped_where_a_convolutions_output_has_another_use(self):
+        class Forked(nn.Sequential):
+            def forward(self, images):
+                return (self[1](features := self[0](images)) + features).mean(dim=(2, 3))
+
+        with self.trained(Forked(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4))) as module:
+            assert folded(module, lambda network: network(self.inputs)) is module
+
+    def test_gives_way_to_a_probe_that_hooks_the_module(self, timm_folder, images_folder):
+        class Silenced(Logits):
+            def measure(self, batch, model):
+                with model.module.bn1.register_forward_hook(lambda _, inputs, output: 0 * output):
+                    yield {"top": model(batch.images).amax(dim=1)}
+
+        assert freqaudit.audit(timm_folder, images_folder, probes=[Silenced()]).rows["logits"]["top"].std() < 1e-5
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_is_recorded_and_kept_from_probes_that_require_fp32(
+    precision, timm_folder, images_folder, tmp_path
+):
+    options = {"probes": [Logits(), "interpolation-spectrum"], "settings": LIGHT, "no_labels": True, "out": tmp_path}
+    full = freqaudit.audit(timm_folder, images_folder, **options)
+    half = freqaudit.audit(timm_folder, images_folder, precision=precision, **options)
+    assert 1e-5 < np.abs(recorded_logits(half) - recorded_logits(full)).max() < 0.2
+    assert half.results.probes["interpolation-spectrum"] == full.results.probes["interpolation-spectrum"]
+    assert half.results.run.forward_passes == 23  # The fp32 rows were reused, and only those.
+    assert (half.results.run.precision, half.results.probes["logits"].precision) == (precision, precision)
+    assert f"--precision {precision}" in half.section
+    assert "**interpolation-spectrum** (version 1; in fp32" in half.section
+
+
+def test_a_dry_run_counts_the_passes_and_writes_nothing(timm_folder, images_folder, tmp_path):
+    command = ["run", timm_folder, "--dataset", images_folder, "--device", "cpu", "--out", tmp_path / "run"]
+    done = invoke(*command, "--dry-run")
+    assert (done.exit_code, list(tmp_path.iterdir())) == (0, [])
+    table = {line.split()[0]: line.split()[-2] for line in done.stdout.splitlines() if line.count(":") == 2}
+    assert [table[name] for name in ("clean", "band-importance", "robust-ratio", "fourier-sensitivity")] == [
+        "23",
+        "115",
+        "0",
+        "552",
+    ]
+    assert invoke(*command).exit_code == 0
+    assert int(table["in"].replace(",", "")) == pytest.approx(
+        Report.load(tmp_path / "run").results.run.forward_passes, rel=0.05
+    )
+
+
+ALLOCATION = """
+import ctypes, sys, torch, freqaudit, freqaudit.cli
+if sys.argv[1] == "command":
+    sys.argv[1:] = ["probes"]
+    try: freqaudit.cli.main()
+    except SystemExit: pass
+else:
+    threads = torch.get_num_threads()
+    freqaudit.audit(sys.argv[2], probes=["band-importance"], limit=3)
+    assert torch.get_num_threads() == threads
+block = torch.empty(2**27, dtype=torch.uint8)
+start, end = (int(n, 16) for n in next(l for l in open("/proc/self/maps") if "[heap]" in l).split()[0].split("-"))
+libc = ctypes.CDLL(None); libc.sbrk.restype = ctypes.c_void_p
+print(start <= block.data_ptr() < libc.sbrk(0))
+"""
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux")
+@pytest.mark.parametrize(("caller", "keeps_memory"), [("command", "True"), ("python", "False")])
+def test_only_the_command_retunes_the_allocator(caller, keeps_memory, timm_folder):
+    done = subprocess.run([sys.executable, "-c", ALLOCATION, caller, timm_folder], capture_output=True, text=True)
+    assert done.stdout.split()[-1:] == [keeps_memory], done.stderr
