@@ -220,6 +220,7 @@ def test_exif_orientation_is_applied_once():
     assert decode(stored(Image.new("RGB", (8, 4)), "JPEG", exif=exif)).size == (4, 8)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize(("size", "cause"), [((10_000, 10_000), "pixel limit"), ((1, 500), "one side")])
 def test_huge_and_elongated_images_are_unreadable(size, cause):
     with pytest.raises(UnreadableImage, match=cause):

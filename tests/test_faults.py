@@ -133,10 +133,10 @@ def test_a_rank_that_dies_ends_the_run_with_no_orphan_and_its_rows_are_kept(audi
 def test_too_many_passes_are_refused_before_any_is_made(tmp_path):
     class MustNotRun(Cramped):
         def forward(self, images):
-            assert images.std() == 0  # Only the grey image that the model is checked with.
+            assert images.std() > 0.28  # Only the noise that the model is checked with.
             return super().forward(images)
 
-    images = image_dataset(textures(1, (8, 8)).repeat(2000, axis=0))
+    images = image_dataset(textures(1, (8, 8)).repeat(1600, axis=0))
     size = freqaudit.Preprocessing(512, mean=(0,) * 3, std=(1,) * 3)
     options = {"limit": "all", "resolution": 512, "settings": {"fourier-sensitivity": {"directions": "all"}}}
     with pytest.raises(InputError, match=r"limit is 200,000,000.*fourier-sensitivity"):

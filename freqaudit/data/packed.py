@@ -49,13 +49,15 @@ class Layout(Record):
     def splits(self, request: DataRequest, seed: int, download: Callable[[list[str]], list[str]] = list) -> Splits:
         def whole(split: str) -> Rows:
             files = download(self.files[split])
-            return Rows(self._load(files, cache_dir=_cache_for(files)))
+            return Rows(self._load(split, files, cache_dir=_cache_for(files)))
 
         def streamed(split: str) -> Rows:
-            return sample_stream(self._load(self.files[split], streaming=True), request, seed)
+            return sample_stream(self._load(split, self.files[split], streaming=True), request, seed)
 
         def peek(split: str) -> Rows:
-            return stream.read_stream(self._load(self.files[split][:1], streaming=True), _ROWS_TO_PEEK_AT, 0, seed)
+            return stream.read_stream(
+                self._load(split, self.files[split][:1], streaming=True), _ROWS_TO_PEEK_AT, 0, seed
+            )
 
         def unzipped(split: str) -> Splits:
             return _unzip(download(self.files[split]))
@@ -68,12 +70,12 @@ class Layout(Record):
         load = streamed if request.streaming else whole
         return {split: StoredSplit(partial(load, split), partial(peek, split)) for split in self.files}
 
-    def _load(self, files: list[str], **options: Any) -> Any:
+    def _load(self, split: str, files: list[str], **options: Any) -> Any:
         """Given the repository and `split=`, load_dataset would download every split."""
         features = datasets.Features.from_dict(self.features) if self.features else None
         patterns = [glob.escape(file) for file in files]
         return datasets.load_dataset(
-            self.builder, data_files=patterns, split="train", features=features, **self.options, **options
+            self.builder, data_files={split: patterns}, split=split, features=features, **self.options, **options
         )
 
 

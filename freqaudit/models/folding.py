@@ -37,14 +37,14 @@ def _trace(module: nn.Module, forward: Callable[[nn.Module], Tensor]) -> tuple[T
     """The output, and the names of each convolution and batch norm that ran once, one on the other's result."""
     names = {layer: name for name, layer in module.named_modules()}
     calls: Counter[nn.Module] = Counter()
-    last: list[Any] = [None, None]
+    last: list[Any] = [None, None, None]
     pairs = []
 
     def watch(layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         calls[layer] += 1
         if isinstance(layer, nn.Conv2d):
-            last[:] = layer, output
-        elif inputs and inputs[0] is last[1] and layer.running_mean is not None:
+            last[:] = layer, output, output._version  # It counts changes in place.
+        elif inputs and inputs[0] is last[1] and inputs[0]._version == last[2] and layer.running_mean is not None:
             pairs.append((last[0], layer))
 
     with ExitStack() as hooks:
