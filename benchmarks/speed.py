@@ -1,6 +1,6 @@
 """Passes a second: freqaudit end to end, against the model's own limit and the usual ways. See docs/speed.md.
 
-Usage: FREQAUDIT_DATA=FOLDER python benchmarks/speed.py [MODEL ...] [--rounds N] [--device cuda]
+Usage: FREQAUDIT_DATA=FOLDER python benchmarks/speed.py [MODEL ...] [--rounds N] [--device cuda] [--dataset D --split S]
 """
 
 import argparse
@@ -22,15 +22,15 @@ from freqaudit import Report
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["freqaudit.api", "baselines"])
 BURST_SECONDS = 3
-PHOTOS, CIFAR = ("photos", "validation"), ("cifar10-lossless", "test")
+AUDIT_SECONDS = 15  # At the limit's speed. An audit is shorter if the dataset runs out.
+PHOTOS, CIFAR = ("photos", "validation"), ("cifar10-lossless", "train")
 
-# The model, the data, and about how many passes a run should have on two cores.
 CASES = {
-    "resnet18": ("timm/resnet18.a1_in1k", PHOTOS, 500),
-    "vit-b-16": ("google/vit-base-patch16-224", PHOTOS, 80),
-    "mobilenetv3-small": ("timm/mobilenetv3_small_100.lamb_in1k", PHOTOS, 4000),
-    "32-pixel": (None, CIFAR, 15_000),
-    "resnet50": ("timm/resnet50.a1_in1k", PHOTOS, 200),
+    "resnet18": ("timm/resnet18.a1_in1k", PHOTOS),
+    "vit-b-16": ("google/vit-base-patch16-224", PHOTOS),
+    "mobilenetv3-small": ("timm/mobilenetv3_small_100.lamb_in1k", PHOTOS),
+    "32-pixel": (None, CIFAR),
+    "resnet50": ("timm/resnet50.a1_in1k", PHOTOS),
 }
 
 
@@ -38,15 +38,9 @@ def runs(passes):
     """Options that give each probe about this many passes. robust-ratio makes the sweep of band-importance."""
     pairs = max(1, passes // 160)
     fourier = ["--probe", "fourier-sensitivity", "--limit", passes // 25]
+    bands = ["--probe", "band-importance", "--probe", "robust-ratio", "--limit", passes // 11]
     return {
-        "band-importance, robust-ratio": [
-            "--probe",
-            "band-importance",
-            "--probe",
-            "robust-ratio",
-            "--limit",
-            passes // 11,
-        ],
+        "band-importance, robust-ratio": bands,
         # Ten images for each pair of a kind, as by default.
         "interpolation-spectrum": [
             *("--probe", "interpolation-spectrum", "--set", f"interpolation-spectrum.pairs={pairs}"),
@@ -72,20 +66,10 @@ def audit_rate(arguments):
     return run.forward_passes / run.seconds
 
 
-def compare(name, model, dataset, split, passes, options):
+def compare(name, model, dataset, split, options):
     rates, of_limit = defaultdict(list), defaultdict(list)
-    common = [
-        model,
-        "--dataset",
-        dataset,
-        "--split",
-        split,
-        "--no-labels",
-        "--device",
-        options.device,
-        "--processes",
-        1,
-    ]
+    common = [model, "--dataset", dataset, "--split", split, "--no-labels"]
+    common += ["--device", options.device, "--processes", 1]
     with ExitStack() as stack:
         loops = {
             kind: stack.enter_context(ProcessPoolExecutor(1, PROCESSES)) for kind in ("limit", "plain", "published")
@@ -98,9 +82,10 @@ def compare(name, model, dataset, split, passes, options):
         def burst(kind):
             return loops[kind].submit(baselines.burst, BURST_SECONDS).result()
 
+        limits = [burst("limit")]
+        passes = round(limits[0] * AUDIT_SECONDS)
         contenders = {f"{kind} ({forms[kind]})": (burst, kind) for kind in ("published", "plain")}
         contenders |= {label: (audit_rate, common + extra) for label, extra in runs(passes).items()}
-        limits = [burst("limit")]
         for _ in range(options.rounds):
             for label, (measure, argument) in contenders.items():
                 rates[label].append(measure(argument))
@@ -120,13 +105,14 @@ def main():
     parser.add_argument("models", nargs="*", default=list(CASES)[:4], help=", ".join(CASES))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--dataset", help="in place of the usual ones, which are too small to keep a GPU busy")
+    parser.add_argument("--split")
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         for name in options.models:
-            model, (dataset, split), passes = CASES[name]
+            model, (dataset, split) = CASES[name]
             model = model or str(save_resnet18_for_32_pixels(Path(scratch, "model")))
-            scale = 1 if options.device == "cpu" else 200
-            compare(name, model, str(data_folder() / dataset), split, passes * scale, options)
+            compare(name, model, options.dataset or str(data_folder() / dataset), options.split or split, options)
 
 
 if __name__ == "__main__":

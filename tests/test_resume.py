@@ -61,11 +61,12 @@ def stored_parts(out):
 
 
 def wait_for_parts(process, out, count):
-    """Until the run has written this many more, or has ended."""
+    """Until the run has written this many more, or has ended. Returns how many it wrote."""
     before, seen = stored_parts(out), set()
     while len(seen) < count and process.is_alive():
         seen |= stored_parts(out) - before
         time.sleep(0.002)
+    return len(seen)
 
 
 @pytest.fixture(scope="module")
@@ -93,11 +94,13 @@ def audit(timm_folder, images_folder, out):
 
 def test_a_run_killed_at_ten_random_moments_always_resumes_to_the_same_result(command, out, unbroken):
     rng, saved = random.Random(0), []
-    for _ in range(10):
-        shutil.rmtree(out, ignore_errors=True)
+    parts = wait_for_parts(start(*command, "--batch-size", 3), out, float("inf"))
+    for tenth in range(10):
+        shutil.rmtree(out)
         process = start(*command, "--batch-size", 3)
-        wait_for_parts(process, out, rng.randrange(1, 50))
-        time.sleep(rng.uniform(0, 0.02))
+        # The last few are spared, since polling misses a varying number of parts.
+        wait_for_parts(process, out, (tenth + rng.random()) / 10 * (parts - 5))
+        time.sleep(rng.uniform(0, 0.005))
         process.kill()
         process.join()
         assert process.exitcode == -signal.SIGKILL
