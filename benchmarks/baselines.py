@@ -10,6 +10,7 @@ import torch
 
 from freqaudit import fourier
 from freqaudit.models.classifier import automatic_batch_size, true_fp32
+from freqaudit.models.linear import speed_up_linears
 from freqaudit.models.load import load_model
 from freqaudit.request import ModelRequest
 from freqaudit.tuning import tune_process
@@ -79,6 +80,7 @@ def _limit(module, transform, images, device):
     """The fastest of several forms of the model alone, on inputs that are ready, with the allocator tuned."""
     tune_process()
     module.to(memory_format=torch.channels_last)
+    speed_up_linears(module)
     example = transform(images[0])[None].to(device)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         frozen = torch.jit.freeze(torch.jit.trace(module, example, check_trace=False))

@@ -19,6 +19,12 @@ from freqaudit.probes.directions import deal, range_of
 SHAPE = (16, 16)
 CLEAN_ACCURACY = 0.9
 MSE = np.array([30, 7, 3, 2, 1, 0.5]) / 1000
+PAIRED = {
+    "accuracy": "clean accuracy",
+    "max_drop": "largest drop",
+    "centroid": "centroid",
+    "high_to_low": "high to low",
+}
 
 
 def as_rows(columns, seed):
@@ -63,6 +69,34 @@ def bands(rng, seed, images, loss_rates, gain_rate):
     yield "peak ratio", (drops / MSE).max(), interval(ratio.metrics["peak_ratio"])
 
 
+def two_models(rng, seed, images, loss_rates, shared):
+    """Paired differences. The second model loses more, in the opposite order. `shared` is how alike their luck is."""
+    fragility, count = rng.uniform(0, 2, (images, 1)), len(MSE)
+    common = rng.random((images, count + 1))
+    mse = MSE * (0.5 + fragility / 2) * rng.gamma(3, 1 / 3, (images, 1))
+    band = np.tile(np.arange(1, count + 1), images)
+    found, truths = [], []
+    for rates, accuracy in ((np.array(loss_rates), CLEAN_ACCURACY), (1.2 * np.array(loss_rates)[::-1], 0.88)):
+        luck = np.where(rng.random(common.shape) < shared, common, rng.random(common.shape))
+        clean = luck[:, :1] < accuracy
+        rows = as_rows(
+            {"id": np.repeat(np.arange(images), count), "clean_correct": np.repeat(clean, count), "band": band}
+            | {"r_min": band, "r_max": band, "energy_share": 1 / count, "mse": mse.ravel(), "margin_drop": 1.0}
+            | {"correct": (clean & (luck[:, 1:] >= fragility * rates)).ravel()},
+            seed,
+        )
+        metrics = BandImportance().summarize(rows).metrics | RobustRatio().summarize(rows).metrics
+        found.append(metrics | {"accuracy": stats.rate(clean[:, 0]).metric()})
+        drops = accuracy * rates
+        truths.append(
+            {"accuracy": accuracy, "max_drop": drops.max(), "centroid": drops @ np.linspace(0, 1, count) / drops.sum()}
+            | {"high_to_low": (drops[3:].sum() / MSE[3:].sum()) / (drops[:3].sum() / MSE[:3].sum())}
+        )
+    for name, label in PAIRED.items():
+        if gap := stats.paired_difference(found[1][name], found[0][name]):
+            yield label, truths[1][name] - truths[0][name], interval(gap)
+
+
 def paths(rng, seed, pairs):
     """Skewed fractions, with about the means and spreads of ResNet-18's."""
     shapes = {"within_class": (2, 13), "between_class": (5.5, 24)}
@@ -104,6 +138,8 @@ SCENARIOS = {
     "bands, many flips": partial(bands, images=199, loss_rates=[0.3, 0.2, 0.15, 0.1, 0.08, 0.05], gain_rate=0.1),
     "bands, few flips": partial(bands, images=199, loss_rates=[0.1, 0.03, 0.015, 0.01, 0.005, 0.002], gain_rate=0.01),
     "bands, 29 images": partial(bands, images=29, loss_rates=[0.5, 0.4, 0.3, 0.2, 0.1, 0.05], gain_rate=0.1),
+    "two models, unlike": partial(two_models, images=199, loss_rates=[0.3, 0.2, 0.15, 0.1, 0.15, 0.2], shared=0.6),
+    "two models, alike": partial(two_models, images=199, loss_rates=[0.08, 0.05, 0.02, 0.02, 0.05, 0.08], shared=0.98),
     "paths, 60 pairs": partial(paths, pairs=60),
     "paths, 7 pairs": partial(paths, pairs=7),
     "waves, many flips": partial(waves, images=101, error_rate=0.35, fragile_share=0.6),

@@ -52,8 +52,9 @@ def simulated_rows(rng):
         return rows
 
     ids, band = np.repeat(np.arange(IMAGES), 10), np.tile(np.arange(1, 11), IMAGES)
+    correct = clean[ids] & (rng.random(len(ids)) > 0.2 / band)
     bands = table(
-        ids, band=band, r_min=band, r_max=band, energy_share=0.1, correct=clean[ids] & (rng.random(len(ids)) > 0.2 / band),
+        ids, band=band, r_min=band, r_max=band, energy_share=0.1, correct=correct,
         margin_drop=rng.normal(1 / band), mse=rng.gamma(3, 0.01 / band),
     )  # fmt: skip
     hands = deal(SHAPE, None, 24, rng).hands(range(IMAGES), range(24))

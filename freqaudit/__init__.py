@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from freqaudit.api import audit as audit
+    from freqaudit.comparison.compare import compare as compare
+    from freqaudit.comparison.comparison import Comparison as Comparison
     from freqaudit.engine.batch import Batch as Batch
     from freqaudit.engine.plan import Plan as Plan
     from freqaudit.engine.run import Run as Run
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api": ["audit"],
+    "comparison.compare": ["compare"],
+    "comparison.comparison": ["Comparison"],
     "engine.batch": ["Batch"],
     "engine.plan": ["Plan"],
     "engine.run": ["Run"],

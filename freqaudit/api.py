@@ -2,27 +2,36 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, cast, overload
 
 from torch import nn
 
-from freqaudit.engine import execute, ranks
-from freqaudit.engine.launch import launch
+from freqaudit.comparison.comparison import Comparison
+from freqaudit.engine import start
 from freqaudit.engine.plan import Plan
 from freqaudit.models.preprocessing import Preprocessing
 from freqaudit.probe import Probe
 from freqaudit.report.report import Report
 from freqaudit.request import DEFAULT_LIMIT, DataRequest, ModelRequest, Request
 from freqaudit.results import Precision
+from freqaudit.several import audit_several
+
+Model = str | os.PathLike[str] | nn.Module
+Models = list[Any] | tuple[Any, ...]
 
 
 @overload
-def audit(model: Any, dataset: Any = None, *, dry_run: Literal[True], **options: Any) -> Plan: ...
+def audit(model: Model, dataset: Any = None, *, dry_run: Literal[True], **options: Any) -> Plan: ...
 @overload
-def audit(model: Any, dataset: Any = None, *, dry_run: Literal[False] = False, **options: Any) -> Report: ...
+def audit(model: Model, dataset: Any = None, *, dry_run: Literal[False] = False, **options: Any) -> Report: ...
+@overload
+def audit(model: Models, dataset: Any = None, *, dry_run: Literal[True], **options: Any) -> list[Plan]: ...
+@overload
+def audit(model: Models, dataset: Any = None, *, dry_run: Literal[False] = False, **options: Any) -> Comparison: ...
 def audit(  # type: ignore[misc]
-    model: str | os.PathLike[str] | nn.Module,
+    model: Model | Models,
     dataset: Any = None,
     *,
     processor: Any = None,
@@ -52,11 +61,12 @@ def audit(  # type: ignore[misc]
     overwrite: bool = False,
     dry_run: bool = False,
     progress: bool = True,
-) -> Report | Plan:
+) -> Report | Plan | Comparison | list[Plan]:
     """Audit a classifier. The options are those of `freqaudit run`; docs/python.md has the differences.
 
-    `model` is a Hub id, a folder or a live module. `dataset` is a Hub id, a folder or a `datasets.Dataset`;
-    None is the built-in demonstration sample. `settings` maps a probe's name to its settings.
+    `model` is a Hub id, a folder or a live module; a list of them gives a `Comparison`. `dataset` is a Hub id, a
+    folder or a `datasets.Dataset`; None is the built-in demonstration sample. `settings` maps a probe's name to its
+    settings.
     Files are written, and an interrupted audit resumed, only with `out`: a folder, or True for the default one.
 
     Raises `InputError` if the input is refused, and `AuditError` if the audit fails. A probe that
@@ -79,12 +89,7 @@ def audit(  # type: ignore[misc]
         overwrite=overwrite,
         progress=progress,
     )
-    chosen = ranks.choose_device(request.device)
-    if ranks.launched_processes() == 1 and isinstance(model, nn.Module):
-        processes = processes or 1  # A notebook's classes can't be sent to other processes.
-    count = ranks.count_processes(processes, chosen)
-    if dry_run:
-        return execute.dry_run(request, ranks.join(chosen), count)
-    if count > ranks.launched_processes():
-        return launch(request, count)
-    return execute.execute(request, ranks.join(chosen))
+    if not isinstance(model, list | tuple):
+        return start.estimate(request) if dry_run else start.perform(request)
+    requests = [replace(request, model=replace(request.model, model=each)) for each in model]
+    return list(map(start.estimate, requests)) if dry_run else audit_several(requests)

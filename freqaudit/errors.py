@@ -20,6 +20,10 @@ class InputError(AuditError):
     """The input was refused. The command exits with status 2."""
 
 
+class OtherWeightsError(InputError):
+    """The model is not the one that an earlier audit measured."""
+
+
 class FatalError(AuditError):
     """A fault of the machine, not of the probe that met it, so the other probes can't go on either."""
 
@@ -49,7 +53,7 @@ def describe(error: BaseException) -> str:
 
 def portable(error: Exception) -> AuditError:
     """A copy that another process can unpickle, with the traceback as a note."""
-    kind = next((kind for kind in (InputError, FatalError) if isinstance(error, kind)), AuditError)
+    kind = next((kind for kind in (OtherWeightsError, InputError, FatalError) if isinstance(error, kind)), AuditError)
     copy = kind(str(error) if isinstance(error, AuditError) else f"{describe(error)}.")
     copy.add_note(redact("".join(traceback.format_exception(error))))
     return copy

@@ -1,6 +1,8 @@
 """Writes files so that a reader, or a run that resumes, never sees half of one."""
 
+import hashlib
 import os
+import shutil
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,14 +23,23 @@ def replace_files(contents: Mapping[Path, bytes], drafts_in: Path) -> None:
                 file.write(contents[path])
                 file.flush()
                 os.fsync(file.fileno())
+            if path.is_file():
+                shutil.copymode(path, draft)
         for path, draft in drafts.items():
             draft.replace(path)
     except OSError as error:
         raise FatalError(
             f"{drafts_in} can't be written to: {error.strerror}. "
-            "Put that right and run the same command again; it goes on from the stored rows."
+            "Put that right and run the same command again; nothing that was stored is lost."
         ) from error
     finally:
         for draft in drafts.values():
             if draft.exists():
                 draft.unlink()
+
+
+def file_digest(file: Path) -> str:
+    if not file.is_file():
+        return ""
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()

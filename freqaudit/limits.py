@@ -10,5 +10,7 @@ MOST_UNREADABLE = 0.05
 MOST_PASSES = 200_000_000  # Most passes give a row, and a probe's rows must fit in memory.
 MOST_LABEL_MAP_BYTES = 5_000_000
 MOST_LABEL_MAP_ENTRIES = 100_000
+MOST_CARD_BYTES = 10_000_000
+MOST_MODELS = 24  # Every two of them are compared.
 MOST_PROMPTS = 50_000
 MOST_CPU_PROCESSES = max(8, os.cpu_count() or 1)

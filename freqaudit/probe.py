@@ -11,6 +11,7 @@ from freqaudit.source_code import source_digest
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+    from torch import Tensor
 
     from freqaudit.engine.run import Run
 
@@ -78,3 +79,11 @@ class Probe(BaseModel):
     def summarize(self, rows: "DataFrame") -> Section:
         """Turn the rows into a report, using nothing but them and the settings."""
         raise NotImplementedError(f"{type(self).__name__} must define summarize")
+
+    def shared_settings(self, rows: "DataFrame") -> dict[str, Any]:
+        """The settings under which another model gets the same test. Fill in any that the rows decided."""
+        return self.model_dump(mode="json")
+
+    def illustrate(self, image: "Tensor", rows: "DataFrame") -> Iterator[tuple[str, "Tensor"]]:
+        """For report.html: captioned pictures of what the probe does to one CHW image, given that image's rows."""
+        return iter(())

@@ -68,6 +68,9 @@ class Request:
     out: Path | Literal["auto"] | None
     overwrite: bool
     progress: bool
+    expected_weights: str | None = None
+    expected_content: str | None = None
+    """Hashes that the model and the sample must have, when an audit is repeated."""
 
     def __post_init__(self) -> None:
         if self.precision not in get_args(Precision):

@@ -8,6 +8,7 @@ from freqaudit.section import NAME_PATTERN, Metric, Record, Section
 
 Origin = Literal["hub", "local", "memory", "built-in"]
 Precision = Literal["fp32", "bf16", "fp16"]
+LOCAL_PROCESSOR = "PROCESSOR_FOLDER"
 
 
 class ModelRecord(Record):
@@ -19,6 +20,8 @@ class ModelRecord(Record):
     library: str
     classes: int
     preprocessing: dict[str, Any]
+    resizing_hash: str
+    """Of the first few images after its resize and crop. Libraries describe the same steps in different words."""
     base: str | None
     """The model beneath an adapter."""
     template: str | None
@@ -48,6 +51,23 @@ class DatasetRecord(Record):
     shape: tuple[int, int]
 
 
+class Options(Record):
+    """The options that can change a result, beyond what the other records hold."""
+
+    processor: str | None
+    """`ID@COMMIT` on the Hub, or PROCESSOR_FOLDER."""
+    trust_remote_code: bool
+    class_names: list[str] | None
+    streaming: bool
+    limit: int | Literal["all"]
+    image_column: str | None
+    label_column: str | None
+    resolution: int | None
+    no_labels: bool
+    restrict_classes: bool
+    allow_chance: bool
+
+
 class RunRecord(Record):
     seed: int
     precision: Precision
@@ -56,6 +76,7 @@ class RunRecord(Record):
     forward_passes: int
     seconds: float
     versions: dict[str, str]
+    options: Options
     command: list[str]
     """Repeats the audit. Capitals stand for inputs that are not on the Hub."""
 
@@ -72,6 +93,8 @@ class ProbeRecord(Section):
     version: int
     package: str | None
     settings: dict[str, Any]
+    shared_settings: dict[str, Any]
+    """Two audits are comparable if these are equal."""
 
 
 class Results(Record):

@@ -5,6 +5,7 @@ without the probe being installed.
 """
 
 import math
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -30,6 +31,11 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
+@dataclass(frozen=True)
+class _Draws:
+    values: Any = field(default=None, compare=False)
+
+
 class Metric(Record):
     """An estimate from `n` images or pairs, with its 95% interval. `reason` says why a value is None."""
 
@@ -38,6 +44,8 @@ class Metric(Record):
     high: Number = None
     n: int
     reason: str | None = None
+    _draws: _Draws = _Draws()
+    """Its bootstrap draws, if `freqaudit.stats` made it. They pair it with another model's, and are not stored."""
 
     @classmethod
     def undefined(cls, reason: str, n: int) -> Self:
@@ -99,7 +107,7 @@ class Chart(Record):
     series: list[Series]
     x_label: str
     y_label: str
-    style: Literal["line", "bars"] = "line"
+    style: Literal["line", "bars", "points"] = "line"
     ticks: str | None = None
     title: str | None = None
     y_unit: Unit = "number"
@@ -123,6 +131,8 @@ class SpectrumMap(Record):
     unit: Unit = "number"
     marks: str | None = None
     """A table of directions to put a ring round."""
+    top: float | None = None
+    """The end of the colour scale. By default, the largest value."""
 
     def columns(self) -> set[str]:
         return {"u", "v", self.value}
@@ -134,6 +144,8 @@ class Figure(Record):
     name: str = Field(pattern=NAME_PATTERN)
     caption: str
     panels: list[Annotated[Chart | SpectrumMap, Field(discriminator="kind")]] = Field(min_length=1)
+    guide: str = ""
+    """How to read it, at more length than a card has room for. report.html shows this."""
 
 
 class Section(Record):

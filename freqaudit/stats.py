@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri, stdtrit
 
-from freqaudit.section import Metric
+from freqaudit.section import Metric, _Draws
 from freqaudit.seeding import generator
 
 Floats = NDArray[np.floating[Any]]
@@ -27,10 +28,19 @@ class Estimate:
     low: Floats
     high: Floats
     n: int
+    draws: Callable[[], Floats] | None = None
+    """Gives bootstrap draws by case, draw and then the estimates' own axes. An interval must span every case."""
 
-    def metric(self, index: int | tuple[()] = ()) -> Metric:
-        value, low, high = (float(np.asarray(a)[index]) for a in (self.value, self.low, self.high))
-        return Metric(value=value, low=low, high=high, n=self.n)
+    def __getitem__(self, index: Any) -> "Estimate":
+        """Some of the estimates, along their first axis."""
+        value, low, high = (np.asarray(part)[index] for part in (self.value, self.low, self.high))
+        return Estimate(value, low, high, self.n, self._redrawn(lambda draws: draws[:, :, index]))
+
+    def metric(self, index: int | None = None) -> Metric:
+        one = self if index is None else self[index]
+        metric = Metric(value=float(one.value), low=float(one.low), high=float(one.high), n=self.n)
+        metric._draws = _Draws(one.draws() if one.draws else None)
+        return metric
 
     def columns(self, name: str) -> dict[str, Floats]:
         """Table columns `name`, `name_low` and `name_high`."""
@@ -38,7 +48,17 @@ class Estimate:
 
     def maximum(self) -> Metric:
         """The largest estimate. Its interval is valid if these are simultaneous intervals."""
-        return Estimate(self.value.max(), self.low.max(), self.high.max(), self.n).metric()
+        return self[~(self.high < self.low.max())].spanning(self.value.max(), self.low.max())
+
+    def spanning(self, value: float, low: float | None = None) -> Metric:
+        """`value`, with an interval that covers whichever of these estimates is the right one."""
+        cases = self._redrawn(lambda draws: np.concatenate(np.moveaxis(draws, 2, 0)))
+        low = self.low.min() if low is None else low
+        return Estimate(np.asarray(value), np.asarray(low), self.high.max(), self.n, cases).metric()
+
+    def _redrawn(self, change: Callable[[Floats], Floats]) -> Callable[[], Floats] | None:
+        draws = self.draws
+        return None if draws is None else lambda: change(draws())
 
 
 def simultaneous(count: int) -> float:
@@ -50,7 +70,7 @@ def rate(successes: ArrayLike, level: float = LEVEL) -> Estimate:
     """The share of true values in each column, with Wilson's interval."""
     outcomes = np.asarray(successes, dtype=bool)
     share = outcomes.mean(axis=0)
-    return Estimate(share, *wilson(share, len(outcomes), level), len(outcomes))
+    return Estimate(share, *wilson(share, len(outcomes), level), len(outcomes), partial(_draws, outcomes, 0, (0, 1)))
 
 
 def wilson(share: Floats, n: Floats | int, level: float = LEVEL) -> tuple[Floats, Floats]:
@@ -66,7 +86,8 @@ def drop(before: ArrayLike, after: ArrayLike, level: float = LEVEL) -> Estimate:
     was, now = np.asarray(before, dtype=bool), np.asarray(after, dtype=bool)
     n, lost, gained = len(now), (was & ~now).sum(axis=0), (~was & now).sum(axis=0)
     z = ndtri((1 + level) / 2)
-    return Estimate((lost - gained) / n, -_tango_upper(gained, lost, n, z), _tango_upper(lost, gained, n, z), n)
+    low, high = -_tango_upper(gained, lost, n, z), _tango_upper(lost, gained, n, z)
+    return Estimate((lost - gained) / n, low, high, n, lambda: _draws(was.astype(float) - now, 0, (-1, 1)))
 
 
 def _tango_upper(lost: Floats, gained: Floats, n: int, z: float) -> Floats:
@@ -104,17 +125,26 @@ def bootstrap(
         value = statistic(data.mean(axis=0, keepdims=True))[0]
         if n < 2:
             return Estimate(value, value * np.nan, value * np.nan, n)
-        rng = generator(seed, "bootstrap")
-        totals, weights = _weighted_totals(data, rng)
-        half = rng.gamma(0.5, size=weights.shape)
-        cases = [(totals + half * np.asarray(row)) / (weights + half) for row in extremes]
-        tails = [(1 - level) / 2, (1 + level) / 2]
-        limits = np.array([np.quantile(statistic(m), tails, axis=0) for m in cases or [totals / weights]])
-        # Bootstrap quantiles are too narrow in small samples; this brings a mean's up to Student's.
-        widen = stdtrit(n - 1, tails[1]) / ndtri(tails[1]) * np.sqrt((n + 1) / (n - 1))
-        low = value - widen * np.maximum(value - limits[:, 0].min(axis=0), 0)
-        high = value + widen * np.maximum(limits[:, 1].max(axis=0) - value, 0)
-    return Estimate(value, np.clip(low, *bounds), np.clip(high, *bounds), n)
+        draws = np.stack([statistic(means) for means in _draws(data, seed, extremes)])
+        low, high = _limits(value, draws, n, level)
+    return Estimate(value, np.clip(low, *bounds), np.clip(high, *bounds), n, lambda: draws)
+
+
+def _draws(data: NDArray[Any], seed: int, extremes: Sequence[ArrayLike]) -> Floats:
+    """Column means by case and draw. The weights depend only on the seed and on the number of rows."""
+    rng = generator(seed, "bootstrap")
+    totals, weights = _weighted_totals(data, rng)
+    half = rng.gamma(0.5, size=weights.shape)
+    return np.stack([(totals + half * np.asarray(row)) / (weights + half) for row in extremes] or [totals / weights])
+
+
+def _limits(value: Floats | float, draws: Floats, n: int, level: float) -> tuple[Floats, Floats]:
+    tails = [(1 - level) / 2, (1 + level) / 2]
+    lows, highs = np.quantile(draws, tails, axis=1)
+    # Bootstrap quantiles are too narrow in small samples; this brings a mean's up to Student's.
+    widen = stdtrit(n - 1, tails[1]) / ndtri(tails[1]) * np.sqrt((n + 1) / (n - 1))
+    below, above = np.maximum(value - lows.min(axis=0), 0), np.maximum(highs.max(axis=0) - value, 0)
+    return value - widen * below, value + widen * above
 
 
 def _weighted_totals(data: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -133,4 +163,20 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
     value = first.value - second.value
     low = value - np.hypot(first.value - first.low, second.high - second.value)
     high = value + np.hypot(first.high - first.value, second.value - second.low)
-    return Estimate(value, low, high, first.n + second.n)
+    ours, theirs = first.draws, second.draws
+    draws = (lambda: np.concatenate(ours()[:, None] - theirs())) if ours and theirs else None
+    return Estimate(value, low, high, first.n + second.n, draws)
+
+
+def paired_difference(first: Metric, second: Metric) -> Metric | None:
+    """`first` minus `second`, for one statistic of the same units in the same order. None if either has no draws.
+
+    Both were drawn with the same weight on each unit, so what the units do to both cancels.
+    """
+    ours, theirs = first._draws.values, second._draws.values
+    if ours is None or theirs is None or first.value is None or second.value is None or not 1 < first.n == second.n:
+        return None
+    value = first.value - second.value
+    with np.errstate(invalid="ignore"):
+        lows, highs = np.array([_limits(value, case - theirs, first.n, LEVEL) for case in ours]).T
+    return Metric(value=value, low=float(lows.min()), high=float(highs.max()), n=first.n)

@@ -8,7 +8,9 @@ import timm
 import torch
 from hypothesis import settings
 from safetensors.torch import save_file
-from support import CLASSES, textures, write_folder
+from support import CLASSES, LIGHT, textures, write_folder
+
+import freqaudit
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -32,7 +34,23 @@ def images_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def timm_folder(tmp_path_factory):
     """A small timm network, trained on images like those of `images_folder`."""
-    torch.manual_seed(0)
+    return _train(tmp_path_factory.mktemp("models") / "tiny-resnet", seed=0, crop=1.0)
+
+
+@pytest.fixture(scope="session")
+def cropping_folder(tmp_path_factory):
+    """Another, which resizes differently."""
+    return _train(tmp_path_factory.mktemp("models") / "cropping-resnet", seed=1, crop=0.6)
+
+
+@pytest.fixture(scope="session")
+def finished_run(timm_folder, images_folder, tmp_path_factory):
+    """For tests that only read it."""
+    return freqaudit.audit(timm_folder, images_folder, settings=LIGHT, out=tmp_path_factory.mktemp("finished"))
+
+
+def _train(folder, seed, crop):
+    torch.manual_seed(seed)
     module = timm.create_model("test_resnet", num_classes=3)
     optimiser = torch.optim.Adam(module.parameters(), 3e-3)
     labels = torch.arange(48) % 3
@@ -41,9 +59,8 @@ def timm_folder(tmp_path_factory):
         optimiser.zero_grad()
         torch.nn.functional.cross_entropy(module((pixels.permute(0, 3, 1, 2) - 0.5) / 0.25), labels).backward()
         optimiser.step()
-    folder = tmp_path_factory.mktemp("models") / "tiny-resnet"
     folder.mkdir()
-    preprocessing = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3, "crop_pct": 1.0}
+    preprocessing = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3, "crop_pct": crop}
     config = {"architecture": "test_resnet", "num_classes": 3, "label_names": CLASSES, "pretrained_cfg": preprocessing}
     (folder / "config.json").write_text(json.dumps(config))
     save_file(module.state_dict(), folder / "model.safetensors")

@@ -1,5 +1,6 @@
 """A Hub on loopback, with the routes and error headers that `datasets` and `huggingface_hub` rely on."""
 
+import base64
 import hashlib
 import json
 import re
@@ -22,6 +23,8 @@ class Hub:
         self.commits = {}
         self.downloads = []
         self.tokens = set()
+        self.pull_requests = []
+        """Each is its repository, its parent commit and all of its files."""
         self.fault = lambda method, path: None
         """May answer a request with DROP, or with a status and an error code."""
 
@@ -47,11 +50,13 @@ def serve():
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
-        form = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode())
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         self.hub.tokens.add(self.headers.get("Authorization"))
         self.drops = (fault := self.hub.fault(self.command, url.path)) == DROP
         if fault and not self.drops:
             return self.send_error_code(*fault)
+        if url.path == "/api/validate-yaml":
+            return self.send_json({"errors": [], "warnings": []})
         match = _API.fullmatch(url.path) or _FILE.fullmatch(url.path)
         if not match or match["repo"] not in self.hub.refs:  # The Hub does not tell strangers what is private.
             return self.send_error_code(404 if "Authorization" in self.headers else 401, "RepoNotFound")
@@ -61,8 +66,12 @@ class _Handler(BaseHTTPRequestHandler):
         files, path = self.hub.commits[commit], unquote(match["path"] or "")
         if match["route"] == "resolve":
             return self.send_file(commit, path, files.get(path))
+        if match["route"] == "preupload":
+            return self.send_json({"files": [_upload_mode(file["path"], files) for file in json.loads(body)["files"]]})
+        if match["route"] == "commit":
+            return self.commit(match["repo"], commit, parse_qs(url.query), list(map(json.loads, body.splitlines())))
         if match["route"] == "paths-info":
-            return self.send_json([entry for entry in _entries(files) if entry["path"] in form["paths"]])
+            return self.send_json([entry for entry in _entries(files) if entry["path"] in parse_qs(body)["paths"]])
         if match["route"] == "tree":
             deep = parse_qs(url.query.lower()).get("recursive") == ["true"]
             inside = [entry for entry in _entries(files) if entry["path"].startswith(path + "/" * bool(path))]
@@ -72,6 +81,26 @@ class _Handler(BaseHTTPRequestHandler):
         return self.send_json({"id": match["repo"], "sha": commit, "siblings": [{"rfilename": name} for name in files]})
 
     do_HEAD = do_POST = do_GET
+
+    def commit(self, repo, head, query, lines):
+        parent = lines[0]["value"].get("parentCommit", head)
+        if parent != head:
+            return self.send_error_code(412)
+        files = dict(self.hub.commits[parent])
+        for line in lines[1:]:
+            if line["key"] == "deletedFile":
+                del files[line["value"]["path"]]
+            else:
+                files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+        is_request = query.get("create_pr") == ["1"]
+        self.hub.pull_requests += [(repo, lines[0]["value"].get("parentCommit"), files)] * is_request
+        number = len(self.hub.pull_requests)
+        commit = self.hub.publish(repo, files, f"refs/pr/{number}" if is_request else "main")
+        address = f"{self.hub.endpoint}/{repo}"
+        request = f"{address}/discussions/{number}" if is_request else None
+        return self.send_json(
+            {"commitOid": commit, "commitUrl": f"{address}/commit/{commit}", "pullRequestUrl": request}
+        )
 
     def send_file(self, commit, name, data):
         if data is None:
@@ -109,6 +138,12 @@ def _entries(files):
     folders = {name[: slash.start()] for name in files for slash in re.finditer("/", name)}
     entries = [{"type": "directory", "path": name, "oid": "0"} for name in sorted(folders)]
     return entries + [{"type": "file", "path": n, "size": len(data), "oid": _etag(data)} for n, data in files.items()]
+
+
+def _upload_mode(path, files):
+    """With git's id of the file that is there, by which the client leaves out what has not changed."""
+    known = {"oid": _etag(b"blob %d\0" % len(files[path]) + files[path])} if path in files else {}
+    return {"path": path, "uploadMode": "regular", "shouldIgnore": False} | known
 
 
 def _etag(data):

@@ -1,27 +1,22 @@
-"""The real clients against a stand-in Hub. They read HF_ENDPOINT at import, so they run in a process of their own."""
+"""The real clients against a stand-in Hub."""
 
 import io
 import itertools
 import json
-import multiprocessing
 import shutil
 import tarfile
-import time
 import zipfile
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 
 import datasets
 import numpy as np
 import pytest
+from hub_client import TOKEN, client_of, run_command
 from stand_in_hub import DROP, serve
-from support import CLASSES, files_in, invoke, textures
+from support import CLASSES, files_in, textures
 
 from freqaudit import Report
-from freqaudit.redaction import redact_logs
 from freqaudit.testing import image_dataset
 
-TOKEN = "mirror-secret-0123456789"
 CARD = b"""---
 configs:
 - config_name: other
@@ -55,29 +50,8 @@ def pngs(count):
     return [(CLASSES[::-1][row["label"]], row["image"]["bytes"]) for row in table]
 
 
-def _start_client():
-    redact_logs()
-    time.sleep = lambda seconds: None  # The clients wait half a minute between them before giving up.
-
-
-def _run(arguments):
-    done = invoke(*arguments)
-    return done.exit_code, done.stdout, done.stderr
-
-
 def _load_with_datasets(repo):
     return len(datasets.load_dataset(repo, revision="pinned")["test"])
-
-
-@contextmanager
-def client_of(hub, home, **env):
-    env = {"HF_ENDPOINT": hub.endpoint, "HF_HOME": home, "HF_HUB_CACHE": home / "hub", "HF_TOKEN": TOKEN} | env
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_client) as client:
-        with pytest.MonkeyPatch.context() as patch:
-            for name, value in (env | {"HF_UPDATE_DOWNLOAD_COUNTS": 0, "HF_HUB_DISABLE_TELEMETRY": 1}).items():
-                patch.setenv(name, str(value))
-            client.submit(int).result()
-        yield client
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +80,7 @@ def run(served, timm_folder, tmp_path):
     def run(*options, model=timm_folder, client=served[1], refused=False):
         out = tmp_path / f"run{next(numbers)}"
         arguments = ["run", model, *options, "--probe", "band-importance", "--processes", 1, "--out", out]
-        status, printed, messages = client.submit(_run, arguments).result()
+        status, printed, messages = client.submit(run_command, arguments).result()
         assert status == (2 if refused else 0), messages
         assert TOKEN not in printed + messages
         assert not [name for name, content in files_in(out).items() if TOKEN.encode() in content]

@@ -13,6 +13,7 @@ from support import LIGHT, assert_same_audit, files_in, invoke, leaves
 
 import freqaudit
 from freqaudit import Report
+from freqaudit.comparison.folder import comparison_files
 from freqaudit.registry import discover
 from freqaudit.report.report import files_of
 
@@ -124,4 +125,6 @@ def test_a_folder_of_format_1_opens_whole():
     written = dict(leaves(json.loads((folder / "results.json").read_text())))
     assert written.items() <= dict(leaves(stored.results.model_dump(mode="json"))).items()
     assert all(len(rows) for rows in stored.rows.values())
+    assert stored.examples
+    assert "†" not in comparison_files(freqaudit.compare([folder, folder]))["comparison.md"].decode()
     assert all(probe.finding in stored.section for probe in stored.results.probes.values())

@@ -12,7 +12,7 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from support import LIGHT, Logits, assert_same_audit, invoke, recorded_logits, textures
+from support import LIGHT, Logits, assert_same_audit, invoke, recorded_logits, small_vit, textures
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
@@ -105,6 +105,16 @@ def test_a_gpu_is_not_synchronised_for_each_batch(timm_folder, images_folder, mo
     monkeypatch.setattr(jobs.Jobs, "_attempt", forbidding_waits)
     probes = ["band-importance", "fourier-sensitivity"]
     assert freqaudit.audit(timm_folder, images_folder, probes=probes, device="cuda:0", batch_size=4).failures == {}
+
+
+def test_a_transformers_faster_copy_has_its_logits_and_gradients():
+    module, inputs = small_vit().requires_grad_(False), torch.rand(3, 3, 64, 64, requires_grad=True)
+    with torch.no_grad():
+        twin = folded(module, lambda network: network(inputs[:1]).logits)
+        assert twin is not module or not torch.backends.mkl.is_available()
+        torch.testing.assert_close(twin(inputs).logits, module(inputs).logits)
+    assert type(module.classifier) is nn.Linear
+    torch.testing.assert_close(*(torch.autograd.grad(each(inputs).logits.sum(), inputs) for each in (twin, module)))
 
 
 class TestFolding:

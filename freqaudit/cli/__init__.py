@@ -2,8 +2,11 @@
 
 import typer
 
+from freqaudit.cli.card import card
+from freqaudit.cli.compare import compare
 from freqaudit.cli.probes import probes
 from freqaudit.cli.run import run
+from freqaudit.cli.verify import verify
 from freqaudit.redaction import redact_logs
 from freqaudit.tuning import tune_process
 
@@ -14,8 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-app.command()(run)
-app.command()(probes)
+for command in (run, card, compare, verify, probes):
+    app.command()(command)
 
 
 def main() -> None:

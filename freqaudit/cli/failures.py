@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import typer
 
 from freqaudit.causes import known_cause
+from freqaudit.cli.text import printable
 from freqaudit.errors import AuditError, InputError, describe, listing
 from freqaudit.redaction import redact
 
@@ -24,7 +25,7 @@ def reporting_errors(*, debug: bool = False) -> Iterator[None]:
         if debug:
             typer.echo(redact(traceback.format_exc()), err=True)
         unexpected = f"{known_cause(error) or describe(error)}. --debug shows where."
-        typer.echo(f"Error: {error if isinstance(error, AuditError) else unexpected}", err=True)
+        typer.echo(printable(f"Error: {error if isinstance(error, AuditError) else unexpected}"), err=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from error
 
 

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.padding import Padding
 
 from freqaudit.cli.failures import reporting_errors
+from freqaudit.cli.text import plain_console
 from freqaudit.errors import unknown
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ def probes(name: Annotated[str | None, typer.Argument(help="Describe this probe 
     """List the installed probes and their settings."""
     from freqaudit.registry import discover
 
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     with reporting_errors():
         installed = discover()
         if name is not None and name not in installed:

@@ -1,6 +1,5 @@
 """`freqaudit run`."""
 
-import json
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,86 +7,85 @@ from typing import Annotated, Any
 import typer
 
 from freqaudit.cli.failures import fail_for_probes, reporting_errors
-from freqaudit.errors import InputError, refusing
-
-
-def _option(panel: str, text: str, metavar: str | None = None, name: str | None = None) -> Any:
-    return typer.Option(*filter(None, [name]), help=text, metavar=metavar, rich_help_panel=panel)
+from freqaudit.cli.options import (
+    Assignments,
+    BatchSize,
+    Debug,
+    Device,
+    Processes,
+    Processor,
+    TrustRemoteCode,
+    option,
+    parse_settings,
+    quieten_transformers,
+)
+from freqaudit.errors import InputError
 
 
 def run(
-    model: Annotated[str, typer.Argument(help="A timm or transformers classifier: Hub id, ID@REVISION or folder.")],
-    processor: Annotated[
-        str | None, _option("Model", "The image processor, for a checkpoint saved without one.", "ID_OR_PATH")
-    ] = None,
+    models: Annotated[
+        list[str],
+        typer.Argument(metavar="MODEL...", help="A classifier: Hub id, ID@REVISION or folder. Several are compared."),
+    ],
+    processor: Processor = None,
     template: Annotated[
-        str | None, _option("Model", "The prompt for CLIP or SigLIP, with {} for the class's name.", "TEXT")
+        str | None, option("Model", "The prompt for CLIP or SigLIP, with {} for the class's name.", "TEXT")
     ] = None,
-    trust_remote_code: Annotated[
-        bool, _option("Model", "Run the code in the model's repository.", name="--trust-remote-code")
-    ] = False,
+    trust_remote_code: TrustRemoteCode = False,
     dataset: Annotated[
-        str | None, _option("Data", "A Hub id or folder. Without it, a built-in demonstration.", "ID_OR_PATH")
+        str | None, option("Data", "A Hub id or folder. Without it, a built-in demonstration.", "ID_OR_PATH")
     ] = None,
-    config: Annotated[str | None, _option("Data", "The dataset's config.", "NAME")] = None,
-    split: Annotated[str | None, _option("Data", "By default, a labelled validation or test split.", "NAME")] = None,
+    config: Annotated[str | None, option("Data", "The dataset's config.", "NAME")] = None,
+    split: Annotated[str | None, option("Data", "By default, a labelled validation or test split.", "NAME")] = None,
     streaming: Annotated[
-        bool, _option("Data", "Sample from about 1 GB of the split, without downloading it all.", name="--streaming")
+        bool, option("Data", "Sample from about 1 GB of the split, without downloading it all.", name="--streaming")
     ] = False,
-    limit: Annotated[str, _option("Data", "The size of the random sample.", "N|all")] = "1000",
-    seed: Annotated[int, _option("Data", "Seeds the sample and every random draw.", "N")] = 0,
-    image_column: Annotated[str | None, _option("Data", "The column of images.", "NAME")] = None,
-    resolution: Annotated[int | None, _option("Data", "The shorter side at which the probes work.", "N")] = None,
-    label_column: Annotated[str | None, _option("Labels", "The column of labels.", "NAME")] = None,
+    limit: Annotated[str, option("Data", "The size of the random sample.", "N|all")] = "1000",
+    seed: Annotated[int, option("Data", "Seeds the sample and every random draw.", "N")] = 0,
+    image_column: Annotated[str | None, option("Data", "The column of images.", "NAME")] = None,
+    resolution: Annotated[int | None, option("Data", "The shorter side at which the probes work.", "N")] = None,
+    label_column: Annotated[str | None, option("Labels", "The column of labels.", "NAME")] = None,
     label_map: Annotated[
-        Path | None, _option("Labels", "JSON, YAML or CSV: the model's classes for each of the dataset's.", "FILE")
+        Path | None, option("Labels", "JSON, YAML or CSV: the model's classes for each of the dataset's.", "FILE")
     ] = None,
     no_labels: Annotated[
-        bool, _option("Labels", "Measure agreement with the clean predictions.", name="--no-labels")
+        bool, option("Labels", "Measure agreement with the clean predictions.", name="--no-labels")
     ] = False,
     restrict_classes: Annotated[
-        bool, _option("Labels", "Predict among the dataset's classes only.", name="--restrict-classes")
+        bool, option("Labels", "Predict among the dataset's classes only.", name="--restrict-classes")
     ] = False,
     allow_chance: Annotated[
-        bool, _option("Labels", "Go on even if accuracy is at chance level.", name="--allow-chance")
+        bool, option("Labels", "Go on even if accuracy is at chance level.", name="--allow-chance")
     ] = False,
     probe: Annotated[
         list[str] | None,
-        _option("Probes", "Run this probe; repeat for more. By default, the core four.", "NAME"),
+        option("Probes", "Run this probe; repeat for more. By default, the core four.", "NAME"),
     ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        _option("Probes", "Change a setting; repeat for more.", "PROBE.SETTING=VALUE", "--set"),
-    ] = None,
-    device: Annotated[
-        str | None, _option("Compute", "cpu, cuda or cuda:N. By default, cuda if there is one.", "D")
-    ] = None,
-    processes: Annotated[int | None, _option("Compute", "By default, one for each visible GPU.", "N")] = None,
-    batch_size: Annotated[
-        int | None, _option("Compute", "By default, chosen for the device and image size.", "N")
-    ] = None,
+    assignments: Assignments = None,
+    device: Device = None,
+    processes: Processes = None,
+    batch_size: BatchSize = None,
     precision: Annotated[
-        str, _option("Compute", "Half precision is faster, and rounds more.", "fp32|bf16|fp16")
+        str, option("Compute", "Half precision is faster, and rounds more.", "fp32|bf16|fp16")
     ] = "fp32",
-    out: Annotated[Path | None, _option("Output", "By default, a folder under freqaudit-runs/.", "DIR")] = None,
+    out: Annotated[Path | None, option("Output", "By default, a folder under freqaudit-runs/.", "DIR")] = None,
     overwrite: Annotated[
-        bool, _option("Output", "Replace the audit of another model or dataset in that folder.", name="--overwrite")
+        bool, option("Output", "Replace the audit of another model or dataset in that folder.", name="--overwrite")
     ] = False,
     dry_run: Annotated[
-        bool, _option("Output", "Print the passes and a measured estimate of the time.", name="--dry-run")
+        bool, option("Output", "Print the passes and a measured estimate of the time.", name="--dry-run")
     ] = False,
-    debug: Annotated[bool, _option("Output", "Show the traceback of an error.", name="--debug")] = False,
+    debug: Debug = False,
 ) -> None:
     """Audit a classifier, and write a section for its model card. Run it again to go on after an interruption."""
     with reporting_errors(debug=debug):
         settings = parse_settings(assignments or [])
         if not (limit == "all" or limit.isdecimal()):
             raise InputError(f"--limit takes a number of images above 0, or 'all', not {limit!r}.")
-        if not debug:
-            os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # Our refusals say what its warnings would.
+        quieten_transformers(debug=debug)
 
         from freqaudit.api import audit
-        from freqaudit.cli.terminal import print_plan, print_summary
+        from freqaudit.cli.terminal import print_comparison, print_plan, print_summary
         from freqaudit.engine import ranks
 
         options: dict[str, Any] = dict(  # noqa: C408
@@ -115,26 +113,20 @@ def run(
             out=out or True,
             overwrite=overwrite,
         )
+        model = models if models[1:] else models[0]
         outcome: Any = audit(model, dataset, **options, dry_run=dry_run)  # type: ignore[call-overload]
         ranks.leave()
         if os.environ.get("RANK", "0") != "0" and ranks.launched_processes() > 1:
             return
         if dry_run:
-            print_plan(outcome)
+            for name, plan in zip(models, outcome if models[1:] else [outcome], strict=True):
+                print_plan(name, plan)
+        elif models[1:]:
+            print_comparison(outcome)
+            reports = outcome.reports.items()
+            fail_for_probes(
+                {f"{probe} on {name}": error for name, own in reports for probe, error in own.failures.items()}
+            )
         else:
             print_summary(outcome.results, outcome.folder)
             fail_for_probes(outcome.failures)
-
-
-def parse_settings(assignments: list[str]) -> dict[str, dict[str, Any]]:
-    """Values stay text, for the probe's field types to convert, except `none` and JSON lists or objects."""
-    settings: dict[str, dict[str, Any]] = {}
-    for assignment in assignments:
-        target, equals, text = assignment.partition("=")
-        probe, dot, setting = target.partition(".")
-        if not (equals and dot):
-            raise InputError(f"--set takes PROBE.SETTING=VALUE, such as band-importance.bands=8, not {assignment!r}.")
-        with refusing(f"--set {assignment} is not valid JSON"):
-            value = json.loads(text) if text.startswith(("[", "{")) else text
-        settings.setdefault(probe, {})[setting] = None if text.lower() in ("none", "null") else value
-    return settings

@@ -1,22 +1,27 @@
-"""The summary that `freqaudit run` prints."""
+"""The summaries that `freqaudit run` and `freqaudit compare` print."""
 
 import shlex
 from datetime import timedelta
 from pathlib import Path
 
 from rich import box
-from rich.console import Console
 from rich.table import Column, Table
+from rich.text import Text
 
+from freqaudit.cli.text import plain_console
+from freqaudit.comparison import tables
+from freqaudit.comparison.comparison import Comparison
+from freqaudit.comparison.folder import CSV, MARKDOWN
 from freqaudit.engine.plan import Plan
 from freqaudit.report import summary
-from freqaudit.report.report import SECTION
+from freqaudit.report.report import PAGE, SECTION
 from freqaudit.results import Results
 
 
-def print_plan(plan: Plan) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
+def print_plan(model: str, plan: Plan) -> None:
+    console = plain_console()
     height, width = plan.shape
+    console.print(model, style="bold")
     console.print(
         f"{plan.images:,} images at {height}×{width} pixels; batch size {plan.batch_size}; processes {plan.processes}."
     )
@@ -31,7 +36,7 @@ def print_plan(plan: Plan) -> None:
 
 
 def print_summary(results: Results, folder: Path) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     console.print(f"Frequency bias of {results.model.id}", style="bold")
     console.print(f"Measured on {summary.sample_text(results)}.\n")
     findings = Table.grid(padding=(0, 1))
@@ -39,12 +44,42 @@ def print_summary(results: Results, folder: Path) -> None:
         findings.add_row("-", f"{name} failed: {probe.error}." if probe.error else probe.finding)
     console.print(findings)
     table = Table("Measure", Column("Value", justify="right"), "95% interval", box=box.SIMPLE_HEAD, pad_edge=False)
-    for row in summary.table_rows(results):
-        table.add_row(*row)
+    for measure in summary.measures(results):
+        table.add_row(*measure.cells)
     console.print(table)
     for note in results.notes:
         console.print(f"Note: {note}")
     console.print(f"The model-card section is in {folder / SECTION}", soft_wrap=True)
-    if results.dataset.origin == "built-in":
+    console.print(f"The full report, with example images, is {folder / PAGE}", soft_wrap=True)
+    if results.dataset.origin != "built-in":
+        console.print(
+            f"To add it to a card: freqaudit card {shlex.quote(str(folder))} --into README.md", soft_wrap=True
+        )
+    else:
         console.print(f"\n{summary.DEMONSTRATION}", style="bold")
         console.print(f"  {shlex.join(summary.real_audit_command(results))}", soft_wrap=True)
+
+
+def print_comparison(comparison: Comparison) -> None:
+    console = plain_console()
+    values, differences = tables.values(comparison), tables.differences(comparison)
+    console.print(f"Frequency bias of {len(values.columns)} models", style="bold")
+    console.print(f"Measured on {summary.sample_text(comparison.first.results)}, with 95% intervals.")
+    console.print(_table(values))
+    console.print(f"Differences from {values.columns[0]}", style="bold")
+    console.print(tables.about(differences))
+    console.print(_table(differences))
+    for note in comparison.notes:
+        console.print(f"Note: {note}")
+    for name, report in comparison.reports.items():
+        console.print(f"The run of {name} is in {report.folder}", soft_wrap=True)
+    console.print(f"{MARKDOWN}, {CSV} and {PAGE} are in {comparison.folder}", soft_wrap=True)
+
+
+def _table(grid: tables.Grid) -> Table:
+    columns = (Column(Text(name), justify="right", overflow="fold") for name in grid.columns)
+    table = Table("Measure", *columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    for label, cells in grid.rows:
+        texts = (Text.assemble((cell.value, "bold" * cell.is_clear), (f"\n{cell.interval}", "dim")) for cell in cells)
+        table.add_row(label, *texts)
+    return table

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pandas as pd
 import torch
 
 from freqaudit import limits
@@ -16,6 +15,7 @@ from freqaudit.engine import recipe
 from freqaudit.engine.baseline import measure_baseline
 from freqaudit.engine.cache import PixelCache
 from freqaudit.engine.failures import Failures
+from freqaudit.engine.outcomes import Outcome, summarize
 from freqaudit.engine.plan import Plan, plan
 from freqaudit.engine.prepare import Prepared, package_versions, prepare
 from freqaudit.engine.progress import Bar, progress_bar
@@ -28,12 +28,10 @@ from freqaudit.probe import Probe
 from freqaudit.registry import Selection, select
 from freqaudit.report.destination import Destination, refuse_if_in_use
 from freqaudit.report.identity import Identity
-from freqaudit.report.report import Report, probe_files, summary_files
+from freqaudit.report.report import Report, summary_files
 from freqaudit.request import Request
 from freqaudit.results import Baseline, ProbeRecord, Results, RunRecord
 from freqaudit.section import Section
-
-_SHARES_WRITES = int(pd.__version__.partition(".")[0]) < 3  # Since then, a shallow copy is copied when written to.
 
 
 def execute(request: Request, ranks: Ranks) -> Report:
@@ -59,8 +57,8 @@ def execute(request: Request, ranks: Ranks) -> Report:
                     bar.stage(name, remaining=sum(list(estimates.values())[index:]))
                     with failures.isolating(name):
                         rows[name] = prepared.run.rows(probes[name])
-        run_record = _run_record(request, prepared, selection, ranks)
-        sections, files = _summarize(probes, rows, failures, with_files=destination is not None)
+            run_record = _run_record(request, prepared, selection, ranks)
+            outcomes = summarize(probes, rows, failures, prepared, with_files=destination is not None)
         results = Results(
             model=prepared.model,
             dataset=prepared.dataset,
@@ -68,14 +66,16 @@ def execute(request: Request, ranks: Ranks) -> Report:
             baseline=baseline,
             notes=prepared.notes + _resolution_note(prepared, baseline),
             probes={
-                name: _probe_record(probe, sections, failures, selection, prepared.run)
+                name: _probe_record(probe, outcomes.get(name), failures, selection, prepared.run)
                 for name, probe in probes.items()
             },
         )
-        report = Report(results, {name: rows[name] for name in sections}, failures=failures.errors)
+        examples = [example for outcome in outcomes.values() for example in outcome.examples]
+        report = Report(results, {name: rows[name] for name in outcomes}, failures=failures.errors, examples=examples)
         if destination is None:
             return report
-        destination.save(files | summary_files(results), prepared.jobs.keys)
+        files = {name: content for outcome in outcomes.values() for name, content in outcome.files.items()}
+        destination.save(files | summary_files(report), prepared.jobs.keys)
         return replace(report, folder=destination.folder)
 
 
@@ -87,6 +87,13 @@ def dry_run(request: Request, ranks: Ranks, processes: int) -> Plan:
         for name, error in failures.errors.items():
             raise AuditError(f"{name}: {error}") from error
         return plan(prepared, probes, estimates, processes)
+
+
+def working_shape(request: Request, ranks: Ranks) -> tuple[int, int]:
+    """Loads and matches the inputs, and so refuses whatever can be refused without a pass."""
+    selection = select(request.probes, request.settings, demo=request.data.dataset is None)
+    with _prepared(request, selection, ranks) as prepared:
+        return prepared.run.shape
 
 
 @contextmanager
@@ -155,36 +162,23 @@ def _run_record(request: Request, prepared: Prepared, selection: Selection, rank
         forward_passes=sum(ranks.gather([prepared.run.model.passes])),
         seconds=time.perf_counter() - prepared.started,
         versions={"python": platform.python_version()} | package_versions(),
+        options=recipe.recorded_options(request, prepared),
         command=recipe.command(request, prepared, selection),
     )
 
 
-def _summarize(
-    probes: dict[str, Probe], rows: dict[str, pd.DataFrame], failures: Failures, *, with_files: bool
-) -> tuple[dict[str, Section], dict[str, bytes]]:
-    sections = {}
-    files: dict[str, bytes] = {}
-    for name in [name for name in probes if name not in failures.errors]:
-        with failures.isolating(name):
-            section = Section.model_validate(probes[name].summarize(rows[name].copy(deep=_SHARES_WRITES)))
-            own_files = probe_files(name, section, rows[name]) if with_files else {}
-        if name not in failures.errors:
-            sections[name] = section
-            files |= own_files
-    return sections, files
-
-
 def _probe_record(
-    probe: Probe, sections: dict[str, Section], failures: Failures, selection: Selection, run: Run
+    probe: Probe, outcome: Outcome | None, failures: Failures, selection: Selection, run: Run
 ) -> ProbeRecord:
     installed = selection.installed.get(probe.name)
     return ProbeRecord(
-        **dict(sections.get(probe.name) or Section(finding="This probe failed, so it has no result.")),
+        **dict(outcome.section if outcome else Section(finding="This probe failed, so it has no result.")),
         error=failures.for_publication(probe.name),
         precision=run.precision_of(probe),
         version=probe.version,
         package=f"{installed.package} {installed.version}" if installed and installed.probe is type(probe) else None,
         settings=probe.model_dump(mode="json"),
+        shared_settings=outcome.shared_settings if outcome else {},
     )
 
 

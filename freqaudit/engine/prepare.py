@@ -1,5 +1,6 @@
 """Loads and matches a request's inputs, and describes them for the record."""
 
+import hashlib
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +21,7 @@ from freqaudit.engine.ranks import Ranks
 from freqaudit.engine.run import Run
 from freqaudit.engine.scan import Scan, scan
 from freqaudit.engine.store import Store
-from freqaudit.errors import AuditError
+from freqaudit.errors import AuditError, InputError, OtherWeightsError
 from freqaudit.models.classifier import Classifier
 from freqaudit.models.load import ModelSource, load_model, weights_hash
 from freqaudit.models.pipeline import Pipeline
@@ -30,6 +31,7 @@ from freqaudit.results import DatasetRecord, ModelRecord
 from freqaudit.source_code import source_digest
 
 _RECORDED_PACKAGES = ("freqaudit", "torch", "torchvision", "timm", "transformers", "datasets", "numpy", "pillow")
+_IMAGES_TO_TELL_RESIZING = 4
 _OUR_SOURCE = source_digest(__name__, whole_package=True)
 
 
@@ -57,6 +59,8 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, 
     loaded, model_source = load_model(request.model)
     pipeline = Pipeline(loaded.transform, loaded.geometry)
     weights, structure = weights_hash(loaded.module.float().eval()), module_key(loaded.module)
+    if request.expected_weights not in (None, weights):
+        raise OtherWeightsError(f"{model_source.id} holds other weights than were audited: its hash is {weights[:23]}.")
     split, data_source = open_dataset(request.data, request.seed)
     classes, prompts = None, None
     if loaded.zero_shot:
@@ -72,6 +76,11 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, 
     started = time.perf_counter()
     with progress_bar("reading images", len(sample), show=request.progress and ranks.is_main) as bar:
         scanned = scan(sample, ranks, partial(keep_for_later, cache, pipeline, request.resolution), bar.advance)
+    if request.expected_content not in (None, scanned.content_hash):
+        raise InputError(
+            f"The sample of {data_source.id} is not the one that was audited: its ids, pixels or labels differ. "
+            "Name an exact copy of the dataset."
+        )
     native = native_shape(scanned.sizes, min(pipeline.shape), request.resolution)
     pixels = Pixels(scanned.sample, pipeline, native, cache, ranks.device)
     model.enlargement = pixels.enlargement
@@ -86,6 +95,7 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, 
         library=loaded.library,
         classes=len(classes.groups),
         preprocessing=loaded.preprocessing,
+        resizing_hash=_resizing_hash(pixels),
         base=loaded.base,
         template=loaded.template,
     )
@@ -102,6 +112,11 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, 
     return Prepared(
         run, jobs, inputs_key, pixels, classes, model_source, model_record, dataset_record, remarks, started
     )
+
+
+def _resizing_hash(pixels: Pixels) -> str:
+    first = pixels.load_through_pipeline(range(min(len(pixels.sample), _IMAGES_TO_TELL_RESIZING)))
+    return f"sha256:{hashlib.sha256((255 * first).round().byte().cpu().numpy().tobytes()).hexdigest()}"
 
 
 def _skipped(split: Split, scanned: Scan) -> dict[str, int]:

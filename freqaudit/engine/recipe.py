@@ -1,18 +1,35 @@
-"""The command that repeats an audit. It pins Hub revisions and names no local path."""
+"""The options and the command that repeat an audit. They pin Hub revisions and name no local path."""
 
 import json
 
 from freqaudit.engine.prepare import Prepared
 from freqaudit.registry import CORE_PROBES, Selection
 from freqaudit.request import Request
-from freqaudit.results import DatasetRecord, ModelRecord
+from freqaudit.results import LOCAL_PROCESSOR, DatasetRecord, ModelRecord, Options
+
+
+def recorded_options(request: Request, prepared: Prepared) -> Options:
+    data, processor, names = request.data, prepared.model_source.processor, request.model.class_names
+    return Options(
+        processor=None if processor is None else str(processor) if processor.commit else LOCAL_PROCESSOR,
+        trust_remote_code=request.model.trust_remote_code,
+        class_names=None if names is None else [str(name) for name in names],
+        streaming=data.streaming,
+        limit=data.limit,
+        image_column=data.image_column,
+        label_column=data.label_column,
+        resolution=request.resolution,
+        no_labels=data.no_labels,
+        restrict_classes=request.restrict_classes,
+        allow_chance=request.allow_chance,
+    )
 
 
 def command(request: Request, prepared: Prepared, selection: Selection) -> list[str]:
-    dataset, data, processor = prepared.dataset, request.data, prepared.model_source.processor
+    dataset, data = prepared.dataset, request.data
     demo = dataset.origin == "built-in"
     options = {
-        "--processor": processor and (processor if processor.commit else "PROCESSOR_FOLDER"),
+        "--processor": recorded_options(request, prepared).processor,
         "--template": prepared.model.template,
         "--dataset": None if demo else _pinned(dataset, "DATASET_FOLDER"),
         "--config": None if dataset.config == "default" else dataset.config,

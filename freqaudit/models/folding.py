@@ -1,4 +1,4 @@
-"""Folds each batch norm into the convolution before it, which saves a pass over every activation."""
+"""A faster copy of a model: each batch norm is folded into the convolution before it, and linear layers retargeted."""
 
 import copy
 from collections import Counter
@@ -10,6 +10,8 @@ from timm.layers import BatchNormAct2d, Conv2dSame
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from freqaudit.models.linear import slow_linears, speed_up_linears
+
 _ROUNDING = 1e-4
 
 
@@ -18,7 +20,7 @@ def folded(module: nn.Module, forward: Callable[[nn.Module], Tensor]) -> nn.Modu
     if any(layer._forward_hooks or layer._forward_pre_hooks for layer in module.modules()):
         return module
     expected, pairs = _trace(module, forward)
-    if not pairs:
+    if not (pairs or slow_linears(module)):
         return module
     try:
         twin = copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
@@ -27,6 +29,7 @@ def folded(module: nn.Module, forward: Callable[[nn.Module], Tensor]) -> nn.Modu
             norm: Any = twin.get_submodule(norm_name)
             twin.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
             twin.set_submodule(norm_name, norm.act if isinstance(norm, BatchNormAct2d) else nn.Identity())
+        speed_up_linears(twin)
         is_same = (forward(twin) - expected).abs().max() <= _ROUNDING * expected.std()
     except Exception:  # The module's own code may rely on the layers that were replaced.
         return module

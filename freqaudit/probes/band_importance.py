@@ -12,7 +12,7 @@ from torch import Tensor
 
 from freqaudit import Batch, Classifier, Columns, InputError, Probe, Run, Section, fourier
 from freqaudit.probes.band_summary import summarize_bands
-from freqaudit.probes.bands import BandRows, equal_share_edges
+from freqaudit.probes.bands import BandRows, equal_share_edges, span
 
 Band = tuple[int, int, float]
 """Its first and last radius, and its share of the energy."""
@@ -106,6 +106,19 @@ class BandImportance(Probe):
             f"{'kept alone' if self.keep else 'removed'} in turn, without clipping (Abello et al., 2021)."
         )
         return summarize_bands(BandRows.of(rows), method, keep=self.keep)
+
+    def shared_settings(self, rows: pd.DataFrame) -> dict[str, Any]:
+        """Each model's resizing shifts the spectrum, and so the edges that equal shares would give."""
+        edges = sorted(rows["r_max"].unique().tolist())
+        return self.model_dump(mode="json") | {"edges": edges, "bands": None, "equal": "energy"}
+
+    def illustrate(self, image: Tensor, rows: pd.DataFrame) -> Iterator[tuple[str, Tensor]]:
+        rings = fourier.rings((image.shape[1], image.shape[2]), self.radius)
+        for low, high, correct in zip(rows["r_min"], rows["r_max"], rows["correct"], strict=True):
+            inside = (rings >= low) & (rings <= high)
+            (changed,) = fourier.filtered(image, [inside | (rings == 0) if self.keep else ~inside])
+            outcome = "" if correct else ": misread"
+            yield f"{'Only' if self.keep else 'Without'} {span(low, high)} cycles{outcome}", changed
 
     def _radii(self, run: Run) -> fourier.Ints:
         return np.unique(fourier.rings(run.shape, self.radius))[1:]

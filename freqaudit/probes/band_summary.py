@@ -7,6 +7,13 @@ from freqaudit import Chart, Figure, Headline, Metric, Section, Series, stats
 from freqaudit.probes.bands import NO_DROP, RADIUS_LABEL, BandRows
 from freqaudit.stats import Floats
 
+_GUIDE = (
+    "Each position is one band of frequencies, taken out of every image while the rest stay. A frequency of 10 cycles "
+    "per image is a pattern that repeats 10 times across it. By default the bands hold equal energy, so the fine ones "
+    "are wide. An interval that includes zero means that this sample shows no cost. Confidence is the log-odds of "
+    "the right class: it also falls for images that stay right, so it shows smaller effects."
+)
+
 
 def summarize_bands(rows: BandRows, method: str, *, keep: bool) -> Section:
     score = rows.info.score
@@ -57,7 +64,7 @@ def summarize_bands(rows: BandRows, method: str, *, keep: bool) -> Section:
         method=method,
         metrics=metrics,
         headlines=headlines,
-        figures=[Figure(name="drops", caption=caption, panels=[*panels])],
+        figures=[Figure(name="drops", caption=caption, panels=[*panels], guide=_GUIDE)],
         tables=tables,
     )
 
@@ -72,7 +79,7 @@ def _weighted_by_drop(positions: Floats, drops: Floats, seed: int, extremes: lis
         return np.asarray(weights @ positions / np.maximum(weights.sum(axis=2), 1e-12))
 
     estimate = stats.bootstrap(drops, both, seed=seed, extremes=extremes, bounds=(0, 1))
-    return stats.Estimate(estimate.value[0], estimate.low.min(), estimate.high.max(), estimate.n).metric()
+    return estimate.spanning(estimate.value[0])
 
 
 def _finding(rows: BandRows, metrics: dict[str, Metric]) -> str:

@@ -40,7 +40,7 @@ class BandRows:
     def of(cls, rows: pd.DataFrame) -> Self:
         bands = rows.drop_duplicates("band").sort_values("band", ignore_index=True)
         bands = bands[["band", "r_min", "r_max", "energy_share"]]
-        bands["radii"] = [_span(low, high) for low, high in zip(bands["r_min"], bands["r_max"], strict=True)]
+        bands["radii"] = [span(low, high) for low, high in zip(bands["r_min"], bands["r_max"], strict=True)]
         images = rows.drop_duplicates("id").set_index("id").sort_index()[["label", "class_name", "clean_correct"]]
         matrices = (rows.pivot(index="id", columns="band", values=name) for name in ("correct", "margin_drop", "mse"))
         return cls(SampleInfo.of(rows), bands, images, *(matrix.to_numpy() for matrix in matrices))
@@ -74,8 +74,8 @@ class BandRows:
 
     def radii(self, first: int, last: int | None = None) -> str:
         """The radii of one band, or from band `first` to band `last`, counted from 0."""
-        return _span(self.bands["r_min"][first], self.bands["r_max"][first if last is None else last])
+        return span(self.bands["r_min"][first], self.bands["r_max"][first if last is None else last])
 
 
-def _span(low: int, high: int) -> str:
+def span(low: int, high: int) -> str:
     return str(low) if low == high else f"{low}–{high}"

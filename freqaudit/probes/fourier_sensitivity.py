@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import cycle
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -16,6 +17,8 @@ from freqaudit.probes.wave_summary import summarize_waves
 
 _MOST_DIRECTIONS = 100_000
 _RESERVE_ONE_IN = 8
+_WAVES_SHOWN = 7
+_SIGNS_SHOWN = ((1, 1, 1), (1, -1, 1), (1, 1, -1), (1, -1, -1))
 _TRIALS_FOR_A_SUSPECT = {"screening": 12, "confirming": 60}
 _TURNS_A_SWEEP = 48  # An image's rows are stored when its sweep is done with it, so a long hand is played in parts.
 
@@ -88,6 +91,15 @@ class FourierSensitivity(Probe):
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         return summarize_waves(rows, self.window)
+
+    def illustrate(self, image: torch.Tensor, rows: pd.DataFrame) -> Iterator[tuple[str, torch.Tensor]]:
+        """Waves that this image was tried with, from coarse to fine, in a few of the random colours."""
+        assert self.norm is not None
+        shape, tried = (image.shape[1], image.shape[2]), np.unique(rows[["u", "v"]].to_numpy(dtype=np.int64), axis=0)
+        tried = tried[fourier.radius(tried[:, 0], tried[:, 1], shape).argsort()]
+        shown = tried[np.unique(np.linspace(0, len(tried) - 1, _WAVES_SHOWN).round().astype(int))]
+        for (u, v), wave, signs in zip(shown, fourier.waves(shown, shape), cycle(_SIGNS_SHOWN), strict=False):
+            yield f"Wave of {u} down, {v} across", image + self.norm * torch.tensor(signs)[:, None, None] * wave
 
     def _budget(self, run: Run) -> int:
         available = len(directions_within(run.shape, self.window))

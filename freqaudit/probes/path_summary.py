@@ -120,5 +120,11 @@ def _figure(spectrum: pd.DataFrame, threshold: float) -> Figure:
             "How fast the prediction changes as one image is blended into another. Roughness is the share to the "
             "right of the threshold, on mirrored paths. Shading shows 95% intervals."
         ),
+        guide=(
+            "These are frequencies of the prediction along a path, not of the images. A prediction that drifts "
+            "smoothly puts its spectrum on the left, and one that jumps or wavers lifts the right. The vertical axis "
+            "is logarithmic. Periodic paths count the jump from the last image back to the first as roughness, so "
+            "go by the mirrored ones, and use the periodic to compare with the paper."
+        ),
         panels=[chart("_mirrored", "Mirrored paths"), chart("", "Periodic paths, as published")],
     )

@@ -1,6 +1,6 @@
 """robust-ratio: Abello, Hirata and Wang (2021), section 3.3."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,10 @@ class RobustRatio(Probe):
     def collect(self, run: Run) -> pd.DataFrame:
         assert self.source is not None
         return run.rows(self.source)
+
+    def shared_settings(self, rows: pd.DataFrame) -> dict[str, Any]:
+        assert self.source is not None
+        return {"source": self.source.shared_settings(rows)}
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         bands = BandRows.of(rows)
@@ -83,7 +87,7 @@ def _peak(bands: BandRows) -> tuple[Metric, Metric]:
     """The band with the highest ratio, within the range of bands that could have it, and that ratio."""
     joint = _ratios(bands, bands.joint_level)
     defined = np.flatnonzero(np.isfinite(joint.low))
-    joint = stats.Estimate(joint.value[defined], joint.low[defined], joint.high[defined], joint.n)
+    joint = joint[defined]
     numbers = (defined + 1).tolist()
     possible = np.flatnonzero(joint.high >= joint.low.max())
     band = Metric(value=numbers[joint.value.argmax()], low=numbers[possible[0]], high=numbers[possible[-1]], n=joint.n)
@@ -136,6 +140,11 @@ def _figure(score: str) -> Figure:
         caption=(
             f"Left: how much removing a band changes the pixels. Right: the {score} lost for each unit of that "
             "change; a tall bar means that the model reacts to a change that is hard to see. With 95% intervals."
+        ),
+        guide=(
+            "Coarse bands hold most of an image's contrast, so removing one changes the pixels far more, and a large "
+            "drop there is no surprise. Dividing by that change puts the bands on one footing. The finest bands "
+            "change so little that a single image moves their ratio a lot, which is why their intervals are wide."
         ),
         panels=[
             chart("mse", title="Distortion", y_label="Mean squared error", log_y=True),

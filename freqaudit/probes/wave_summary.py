@@ -152,6 +152,12 @@ def _figure(info: SampleInfo, word: str, clean_error: float, heat: HeatMap) -> F
             f"frequencies are at the centre.{rings} Right: the unsmoothed rate by distance from the centre, with 95% "
             "intervals."
         ),
+        guide=(
+            "Each point of the map is one wave. Its distance from the centre is how fine the stripes are. Points to "
+            "the left and right are upright stripes, and points above and below are level ones. Bright areas are "
+            "waves that do harm. Opposite points are the same wave, so the map is symmetric. Where it is smoothed, "
+            "trust broad areas and the ringed points, and not small blotches."
+        ),
         panels=[
             SpectrumMap(
                 table="map",

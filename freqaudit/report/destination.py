@@ -13,9 +13,9 @@ from typing import Literal
 from filelock import FileLock, Timeout
 
 from freqaudit.errors import AuditError, FatalError, InputError, listing, refusing
-from freqaudit.files import DRAFT_SUFFIX, replace_files
+from freqaudit.files import DRAFT_SUFFIX, file_digest, replace_files
 from freqaudit.report.identity import Identity
-from freqaudit.report.report import RESULTS, SECTION, files_of, read_results, rows_path
+from freqaudit.report.report import SUMMARY_FILES, files_of, read_results, rows_path
 from freqaudit.results import Results
 from freqaudit.section import Record
 
@@ -114,7 +114,7 @@ class Destination:
                 return obstacle
         probes, ours = self._identity.probes, _our_files(folder)
         figures = (f"figures/{file.name}" for probe in probes for file in folder.glob(f"figures/{probe}_*.png"))
-        present = [name for name in (RESULTS, SECTION, *map(rows_path, probes), *figures) if (folder / name).exists()]
+        present = [name for name in (*SUMMARY_FILES, *map(rows_path, probes), *figures) if (folder / name).exists()]
         foreign = [name for name in present if not _is_ours(folder, name, ours)]
         return f"{listing(foreign)}, which freqaudit did not write or which changed since" if foreign else None
 
@@ -170,16 +170,9 @@ def _our_files(folder: Path) -> dict[str, list[str]]:
     if claim := _read_claim(folder):
         return claim.files
     results = _earlier_results(folder)  # A folder that was copied without its store.
-    return {name: [_digest(folder / name)] for name in files_of(results)} if results else {}
+    return {name: [file_digest(folder / name)] for name in files_of(results)} if results else {}
 
 
 def _is_ours(folder: Path, name: str, ours: dict[str, list[str]]) -> bool:
     inside = (folder / name).resolve().is_relative_to(folder.resolve())  # The claim may come from someone else.
-    return inside and (folder / name).is_file() and _digest(folder / name) in ours.get(name, [])
-
-
-def _digest(file: Path) -> str:
-    if not file.is_file():
-        return ""
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
+    return inside and (folder / name).is_file() and file_digest(folder / name) in ours.get(name, [])

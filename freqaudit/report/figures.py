@@ -1,6 +1,7 @@
 """Draws a section's figures, sized for the column of a model card."""
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.style
@@ -14,6 +15,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from freqaudit.section import Chart, Figure, Series, SpectrumMap, Table, Unit
 
 _INCHES = (8, 3.2)
+_LEGEND_COLUMNS = 3
+_MARKERS = "os^Dv"
 _DPI = 180
 _COLOURS = (
     "#0072B2",
@@ -42,27 +45,52 @@ _STYLE = {
 
 
 def render_png(figure: Figure, tables: dict[str, Table]) -> bytes:
-    with matplotlib.style.context(["default", _STYLE]):
-        canvas = Canvas(figsize=_INCHES, dpi=_DPI, layout="constrained")
-        for axes, panel in zip(canvas.subplots(1, len(figure.panels), squeeze=False)[0], figure.panels, strict=True):
+    return render_panels(figure.panels, tables, len(figure.panels))
+
+
+def render_panels(
+    panels: Sequence[Chart | SpectrumMap],
+    tables: dict[str, Table],
+    columns: int,
+    inches: float = _INCHES[0],
+    *,
+    key: bool = False,
+) -> bytes:
+    """In a grid of this width. With `key`, the panels share one legend, below them."""
+    lines = -(-len(panels) // columns)
+    is_small = inches / columns < 3 and all(isinstance(panel, SpectrumMap) for panel in panels)
+    with matplotlib.style.context(["default", _STYLE, {"font.size": 8, "axes.titlesize": 8.5} if is_small else {}]):
+        canvas = Canvas(figsize=(inches, lines * (2.3 if is_small else _INCHES[1])), dpi=_DPI, layout="constrained")
+        for index, panel in enumerate(panels):
+            axes = canvas.add_subplot(lines, columns, index + 1)
             table = pd.DataFrame(tables[panel.table])
             if isinstance(panel, Chart):
                 _draw_chart(axes, panel, table)
             else:
                 _draw_map(axes, panel, table, tables.get(panel.marks or "", []))
             axes.set_title(panel.title or "", loc="left")
+        if key:
+            _share_legend(canvas, _LEGEND_COLUMNS if columns > 1 else 1)
         image = io.BytesIO()
         canvas.savefig(image, format="png")
     return image.getvalue()
 
 
+def _share_legend(canvas: Canvas, columns: int) -> None:
+    entries: dict[str, Any] = {}
+    for axes in canvas.axes:
+        if legend := axes.get_legend():
+            entries |= dict(zip([text.get_text() for text in legend.texts], legend.legend_handles, strict=True))
+            legend.remove()
+    if entries:
+        canvas.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns)
+        canvas.set_figheight(canvas.get_figheight() + 0.2 * -(-len(entries) // columns))
+
+
 def _draw_chart(axes: Axes, chart: Chart, table: pd.DataFrame) -> None:
-    for index in range(len(chart.series)):
-        _draw_series(axes, chart, index, table)
-    for label, y in chart.y_marks.items():
-        axes.axhline(y, label=label, **_MARK)
-    for label, x in chart.x_marks.items():
-        axes.axvline(x, label=label, **_MARK)
+    entries = [(_draw_series(axes, chart, index, table), series.label) for index, series in enumerate(chart.series)]
+    entries += [(axes.axhline(y, **_MARK), label) for label, y in chart.y_marks.items()]
+    entries += [(axes.axvline(x, **_MARK), label) for label, x in chart.x_marks.items()]
     drawn = table[[series.y for series in chart.series]].to_numpy(dtype=float)
     if chart.log_y and (drawn > 0).any():
         axes.set_yscale("log", nonpositive="clip")
@@ -76,25 +104,26 @@ def _draw_chart(axes: Axes, chart: Chart, table: pd.DataFrame) -> None:
     _format_ticks(axes.yaxis, chart.y_unit)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     axes.grid(axis="y")
-    if axes.get_legend_handles_labels()[0]:
-        axes.legend()
+    if labelled := [entry for entry in entries if entry[1]]:
+        axes.legend(*zip(*labelled, strict=True))
 
 
-def _draw_series(axes: Axes, chart: Chart, index: int, table: pd.DataFrame) -> None:
+def _draw_series(axes: Axes, chart: Chart, index: int, table: pd.DataFrame) -> Any:
     series: Series = chart.series[index]
     colour = _COLOURS[index % len(_COLOURS)]
     x, y = table[chart.x].astype(float), table[series.y].astype(float)
     limits = (table[series.low].astype(float), table[series.high].astype(float)) if series.low and series.high else None
-    if chart.style == "bars":
-        width = 0.75 * (np.diff(np.sort(x)).min() if len(x) > 1 else 1) / len(chart.series)
-        x = x + width * (index - (len(chart.series) - 1) / 2)
-        axes.bar(x, y, width, color=colour, alpha=0.75, label=series.label)
+    line: dict[str, Any] = {"color": colour, "marker": _MARKERS[index % len(_MARKERS)], "markersize": 3}
+    if chart.style == "line":
         if limits:
-            axes.vlines(x, *limits, color="black", linewidth=1.2)
-    else:
-        axes.plot(x, y, color=colour, marker="o", markersize=3, label=series.label)
-        if limits:
-            axes.fill_between(x, *limits, color=colour, alpha=0.18, linewidth=0)
+            axes.fill_between(x, *limits, color=colour, alpha=0.36 / max(2, len(chart.series)), linewidth=0)
+        return axes.plot(x, y, **line)[0]
+    is_bars = chart.style == "bars"
+    width = (0.75 if is_bars else 0.55) * (np.diff(np.sort(x)).min() if len(x) > 1 else 1) / len(chart.series)
+    x = x + width * (index - (len(chart.series) - 1) / 2)
+    if limits:
+        axes.vlines(x, *limits, color="black" if is_bars else colour, linewidth=1.2 if is_bars else 0.7)
+    return axes.bar(x, y, width, color=colour, alpha=0.75) if is_bars else axes.plot(x, y, linewidth=1.1, **line)[0]
 
 
 def _draw_map(axes: Axes, spectrum: SpectrumMap, table: pd.DataFrame, marks: Table) -> None:
@@ -108,7 +137,7 @@ def _draw_map(axes: Axes, spectrum: SpectrumMap, table: pd.DataFrame, marks: Tab
         cmap="viridis",
         interpolation="nearest",
         vmin=min(0, np.nanmin(grid)),
-        vmax=np.nanmax(grid) or 1,
+        vmax=spectrum.top or np.nanmax(grid) or 1,
     )
     places = np.array([[mark["v"], mark["u"]] for mark in marks], dtype=float).reshape(-1, 2)
     x, y = np.concatenate([places, -places]).T

@@ -7,15 +7,20 @@ from typing import Self
 
 import pandas as pd
 
-from freqaudit.errors import AuditError, refusing
+from freqaudit.errors import AuditError, InputError, listing, refusing
 from freqaudit.redaction import redact
+from freqaudit.report.examples import Example, examples_file, read_examples
 from freqaudit.report.figures import render_png
-from freqaudit.report.markdown import figure_path, render_section
+from freqaudit.report.html import render_page
+from freqaudit.report.markdown import FIGURES, figure_path, render_section
 from freqaudit.results import Results
 from freqaudit.section import Section
 
 RESULTS = "results.json"
 SECTION = "section.md"
+PAGE = "report.html"
+EXAMPLES = "examples.parquet"
+SUMMARY_FILES = (SECTION, PAGE, EXAMPLES, RESULTS)
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,6 +31,8 @@ class Report:
     folder: Path | None = None
     failures: dict[str, AuditError] = field(default_factory=dict)
     """The error of each probe that failed. Such a probe has no rows and no metrics."""
+    examples: list[Example] = field(default_factory=list)
+    """The pictures of report.html. Only an audit with a folder makes them."""
 
     def __repr__(self) -> str:
         return f"<Report of {self.results.model.id} on {self.results.dataset.id}: {', '.join(self.rows)}>"
@@ -38,11 +45,22 @@ class Report:
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         path = Path(folder)
-        with refusing(f"{path} is not a run's folder"):
-            results = read_results(path)
+        results = load_results(path)
+        with refusing(f"The rows in {path} can't be read"):
             failures = {name: AuditError(probe.error) for name, probe in results.probes.items() if probe.error}
             rows = {name: pd.read_parquet(path / rows_path(name)) for name in results.probes if name not in failures}
-        return cls(results, rows, path, failures)
+            # It holds dataset images, so people leave it out of what they share.
+            examples = read_examples(path / EXAMPLES) if (path / EXAMPLES).exists() else []
+        return cls(results, rows, path, failures, examples)
+
+
+def load_results(folder: Path) -> Results:
+    if not (folder / RESULTS).is_file():
+        runs = sorted(file.parent for file in folder.glob(f"*/{RESULTS}"))
+        hint = f"Name one of those within it: {listing(runs)}." if runs else "Name the --out of `freqaudit run`."
+        raise InputError(f"{folder} is not a run's folder: it has no {RESULTS}. {hint}")
+    with refusing(f"{folder / RESULTS} can't be read", "If a later freqaudit wrote it, upgrade."):
+        return read_results(folder)
 
 
 def read_results(folder: Path) -> Results:
@@ -57,14 +75,25 @@ def files_of(results: Results) -> set[str]:
     """The files in the folder of a run with these results."""
     figures = {figure_path(name, figure) for name, probe in results.probes.items() for figure in probe.figures}
     rows = {rows_path(name) for name, probe in results.probes.items() if not probe.error}
-    return {RESULTS, SECTION, *figures, *rows}
+    return {*SUMMARY_FILES, *figures, *rows}
 
 
 def probe_files(name: str, section: Section, rows: pd.DataFrame) -> dict[str, bytes]:
-    figures = {figure_path(name, figure): render_png(figure, section.tables) for figure in section.figures}
-    return {rows_path(name): rows.to_parquet(compression="zstd")} | figures
+    return {rows_path(name): rows.to_parquet(compression="zstd")} | figure_files(name, section)
 
 
-def summary_files(results: Results) -> dict[str, bytes]:
-    texts = {SECTION: render_section(results), RESULTS: f"{results.model_dump_json(indent=1)}\n"}
-    return {name: redact(text).encode() for name, text in texts.items()}
+def figure_files(name: str, section: Section, folder: str = FIGURES) -> dict[str, bytes]:
+    return {figure_path(name, figure, folder): render_png(figure, section.tables) for figure in section.figures}
+
+
+def results_file(results: Results) -> bytes:
+    return redact(f"{results.model_dump_json(indent=1)}\n").encode()
+
+
+def summary_files(report: Report) -> dict[str, bytes]:
+    return {
+        SECTION: report.section.encode(),
+        PAGE: render_page(report.results, report.rows, report.examples).encode(),
+        EXAMPLES: examples_file(report.examples),
+        RESULTS: results_file(report.results),
+    }

@@ -1,9 +1,15 @@
 """The words and the table that the terminal and the section share."""
 
+import json
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 from freqaudit.results import Results
+from freqaudit.section import Metric, Unit
 
+BASELINE = ""
+"""Stands for the probe's name where a metric is of the clean images."""
 _LONGEST_LABEL_MAP = 1000
 DEMONSTRATION = (
     "This is a demonstration on a few unlabelled views of 8 photographs, with lighter settings. The views overlap, "
@@ -33,12 +39,39 @@ def label_map_text(label_map: dict[str, list[str]]) -> str:
     return f"{text}." if len(text) <= _LONGEST_LABEL_MAP else f"{len(label_map):,} classes, listed in results.json."
 
 
-def table_rows(results: Results) -> Iterator[tuple[str, str, str]]:
-    """The headline metrics as label, value and interval."""
+@dataclass(frozen=True)
+class Measure:
+    """A row of the summary table."""
+
+    probe: str
+    name: str
+    label: str
+    unit: Unit
+    metric: Metric
+
+    @property
+    def cells(self) -> tuple[str, str, str]:
+        return self.label, self.metric.value_text(self.unit), self.metric.interval_text(self.unit)
+
+
+def measures(results: Results) -> Iterator[Measure]:
     if results.dataset.labelled:
-        accuracy = results.baseline.accuracy
-        yield "Clean accuracy", accuracy.value_text("percent"), accuracy.interval_text("percent")
-    for probe in results.probes.values():
+        yield Measure(BASELINE, "accuracy", "Clean accuracy", "percent", results.baseline.accuracy)
+    for name, probe in results.probes.items():
         for headline in probe.headlines:
-            metric = probe.metrics[headline.metric]
-            yield headline.label, metric.value_text(headline.unit), metric.interval_text(headline.unit)
+            yield Measure(name, headline.metric, headline.label, headline.unit, probe.metrics[headline.metric])
+
+
+def probe_title(name: str) -> str:
+    return name.replace("-", " ").capitalize()
+
+
+def settings_text(settings: dict[str, Any]) -> str:
+    def text(value: Any) -> str:
+        if isinstance(value, dict):
+            return f"({settings_text(value)})"
+        if isinstance(value, list | tuple):
+            return f"({', '.join(map(text, value))})"
+        return f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
+
+    return ", ".join(f"{name} = {text(value)}" for name, value in settings.items() if value is not None)

@@ -1,0 +1,25 @@
+"""`freqaudit compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from freqaudit.cli.failures import reporting_errors
+from freqaudit.cli.options import Debug, option
+
+
+def compare(
+    run_dirs: Annotated[list[Path], typer.Argument(help="Runs on one sample. The others are set against the first.")],
+    out: Annotated[Path | None, option("Output", "By default, a folder under freqaudit-runs/.", "DIR")] = None,
+    overwrite: Annotated[
+        bool, option("Output", "Replace files in that folder that freqaudit did not write.", name="--overwrite")
+    ] = False,
+    debug: Debug = False,
+) -> None:
+    """Set finished runs side by side, with paired intervals on their differences, as Markdown, CSV and HTML."""
+    with reporting_errors(debug=debug):
+        from freqaudit.cli.terminal import print_comparison
+        from freqaudit.comparison import compare
+
+        print_comparison(compare.compare(run_dirs, out=out or True, overwrite=overwrite))

@@ -1,0 +1,98 @@
+"""`freqaudit verify`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich import box
+from rich.table import Column, Table
+
+from freqaudit.cli.failures import reporting_errors
+from freqaudit.cli.options import (
+    Assignments,
+    BatchSize,
+    Debug,
+    Device,
+    Processes,
+    Processor,
+    TrustRemoteCode,
+    option,
+    parse_settings,
+    quieten_transformers,
+)
+from freqaudit.cli.text import plain_console, printable
+from freqaudit.errors import InputError
+
+if TYPE_CHECKING:
+    from freqaudit.verification import Verification
+
+
+def verify(
+    source: Annotated[str, typer.Argument(metavar="MODEL_OR_README", help="A Hub id, a model's folder or a card.")],
+    model: Annotated[str | None, option("Model", "Your copy of the model. Its hash is checked.", "PATH")] = None,
+    processor: Processor = None,
+    trust_remote_code: TrustRemoteCode = False,
+    dataset: Annotated[str | None, option("Data", "Your copy of the dataset. Its hash is checked.", "PATH")] = None,
+    section: Annotated[int | None, option("Data", "Check only this one of the card's sections, from 1.", "N")] = None,
+    assignments: Assignments = None,
+    device: Device = None,
+    processes: Processes = None,
+    batch_size: BatchSize = None,
+    out: Annotated[Path | None, option("Output", "Keep the repeated audits here, so that they resume.", "DIR")] = None,
+    debug: Debug = False,
+) -> None:
+    """Repeat the audit behind a card's section, and say whether its numbers hold. Exits with 1 if not."""
+    with reporting_errors(debug=debug):
+        settings = parse_settings(assignments or [])
+        quieten_transformers(debug=debug)
+        from freqaudit.verification import Reader, open_card, read_recipe, verify_section
+
+        card, owner = open_card(source)
+        sections = dict(enumerate((placed for placed in card.sections if placed.recipe), 1))
+        if not sections:
+            raise InputError(f"{source} has no freqaudit section.")
+        if section is not None and section not in sections:
+            raise InputError(f"--section takes 1 to {len(sections)} for this card, not {section}.")
+        chosen = {section: sections[section]} if section else sections
+        reader = Reader(model, dataset, processor, trust_remote_code, settings, device, processes, batch_size)
+        verdicts = set()
+        for number, placed in chosen.items():
+            try:
+                recipe = read_recipe(placed)
+                own = replace(reader, out=out and out / f"section-{number}")
+                own = replace(own, dataset=None) if len(chosen) > 1 and recipe.dataset.on_hub else own
+                verification = verify_section(card, placed, owner, own)
+            except InputError as error:
+                if len(chosen) == 1:
+                    raise InputError(f"The section on line {placed.line} can't be checked. {error}") from error
+                typer.echo(printable(f"Section {number}, on line {placed.line}, can't be checked. {error}"), err=True)
+                verdicts.add("not checked")
+            else:
+                _print(f"Section {number}, on {recipe.dataset.id}", verification, recipe.precision)
+                verdicts |= {check.verdict for check in verification.checks}
+    raise typer.Exit(1 if "differs" in verdicts else 2 if "not checked" in verdicts else 0)
+
+
+def _print(title: str, verification: "Verification", precision: str) -> None:
+    from freqaudit.cards.claims import TOLERANCE
+
+    console = plain_console()
+    console.print(printable(title), style="bold")
+    columns = [Column(name, overflow="fold") for name in ("Measure", "In the card", "Repeated")]
+    table = Table(*columns, Column("", no_wrap=True), box=box.SIMPLE_HEAD, pad_edge=False)
+    rows = [check for check in verification.checks if " | " in check.stated and check.verdict == "holds"]
+    others = [check for check in verification.checks if check.verdict != "holds"]
+    for check in rows + others:
+        texts = (text.replace(" | ", " (") + ")" * (" | " in text) for text in (check.stated, check.found))
+        style = None if check.verdict == "holds" else "bold"
+        table.add_row(*map(printable, (check.subject, *texts)), check.verdict, style=style)
+    console.print(table)
+    for remark in verification.remarks:
+        console.print(printable(remark))
+    count = {verdict: sum(check.verdict == verdict for check in others) for verdict in ("differs", "not checked")}
+    console.print(
+        f"Of {len(verification.checks)} statements in the table, the text and model-index, "
+        f"{len(verification.checks) - len(others)} hold, {count['differs']} do not, and {count['not checked']} were "
+        f"not checked. A number holds within {TOLERANCE[precision]:.0%} of its interval's width, beyond rounding."
+    )

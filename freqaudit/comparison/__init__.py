@@ -1,0 +1,1 @@
+"""Sets finished audits side by side."""

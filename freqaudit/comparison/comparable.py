@@ -1,0 +1,91 @@
+"""Decides what two audits can be compared on, and what a reader should know of their differences."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from freqaudit.errors import InputError, listing
+from freqaudit.report.summary import settings_text
+from freqaudit.results import ProbeRecord, Results
+
+_RESIZING = re.compile("size|crop|interpolation|resample")
+_MUST_MATCH: dict[str, Callable[[Results], Any]] = {
+    "resolution": lambda results: "×".join(map(str, results.dataset.shape)),
+    "seed": lambda results: results.run.seed,
+    "use of labels": lambda results: "labels" if results.dataset.labelled else "no labels",
+    "sample": lambda results: f"{results.dataset.images:,} images, content {results.dataset.content_hash[:23]}",
+}
+_WORTH_A_NOTE: dict[str, Callable[[Results], Any]] = {
+    "choose among different numbers of classes": lambda results: results.model.classes,
+    "ran in different precisions": lambda results: results.run.precision,
+}
+_TOGETHER = "Audit the models in one command: freqaudit run A B."
+
+
+def refuse_other_samples(runs: Mapping[str, Results]) -> None:
+    for what, read in _MUST_MATCH.items():
+        if len({read(results) for results in runs.values()}) > 1:
+            raise InputError(f"These runs can't be compared: they differ in {what} ({_each(runs, read)}). {_TOGETHER}")
+
+
+def comparable_probes(runs: Mapping[str, Results]) -> tuple[list[str], list[str]]:
+    """The probes that gave every model the same test, and why each of the others is left out."""
+    names = dict.fromkeys(name for results in runs.values() for name in results.probes)
+    obstacles = {name: _obstacle(name, runs) for name in names}
+    left_out = [f"{name} is left out: {obstacle}." for name, obstacle in obstacles.items() if obstacle]
+    if len(left_out) == len(names):
+        raise InputError(f"These runs can't be compared. {' '.join(left_out)} {_TOGETHER}")
+    return [name for name in names if not obstacles[name]], left_out
+
+
+def _obstacle(name: str, runs: Mapping[str, Results]) -> str | None:
+    if lacking := [
+        model for model, results in runs.items() if name not in results.probes or results.probes[name].error
+    ]:
+        return f"it has no result for {listing(lacking)}"
+    terms = {model: _terms(results.probes[name]) for model, results in runs.items()}
+    for term in dict.fromkeys(term for own in terms.values() for term in own):
+        values = {model: json.dumps(own.get(term), sort_keys=True) for model, own in terms.items()}
+        if len(set(values.values())) > 1:
+            return f"the runs differ in its {term} ({_each(values, str)})"
+    return None
+
+
+def _terms(probe: ProbeRecord) -> dict[str, Any]:
+    def flat(settings: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for name, value in settings.items():
+            yield from flat(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+
+    return {"version": probe.version, "precision": probe.precision} | dict(flat(probe.shared_settings, "setting "))
+
+
+def caveats(runs: Mapping[str, Results]) -> Iterator[str]:
+    groups: dict[str, list[str]] = {}
+    for model, results in runs.items():
+        groups.setdefault(results.model.resizing_hash, []).append(model)
+    if len(groups) > 1:
+        ways = "; ".join(f"{', '.join(group)}: {_resizing(runs[group[0]])}" for group in groups.values())
+        yield (
+            "The models resize images differently, so they see other pixels, and a frequency is not quite the same "
+            f"detail to each. That may cause part of a difference. {ways}."
+        )
+    for what, read in _WORTH_A_NOTE.items():
+        if len({read(results) for results in runs.values()}) > 1:
+            yield f"The models {what} ({_each(runs, read)})."
+    if len({json.dumps(results.dataset.label_map) for results in runs.values()}) > 1:
+        yield "The runs used different label maps."
+    for note in dict.fromkeys(note for results in runs.values() for note in results.notes):
+        owners = [model for model, results in runs.items() if note in results.notes]
+        yield note if len(owners) == len(runs) else f"{', '.join(owners)}: {note}"
+    if next(iter(runs.values())).dataset.origin == "built-in":
+        yield "This is a demonstration on a few overlapping views, so the intervals are too narrow."
+
+
+def _resizing(results: Results) -> str:
+    settings = results.model.preprocessing.get("data_config") or results.model.preprocessing
+    return settings_text({name: value for name, value in settings.items() if _RESIZING.search(name)})
+
+
+def _each(runs: Mapping[str, Any], read: Callable[[Any], Any]) -> str:
+    return "; ".join(f"{model}: {read(run)}" for model, run in runs.items())

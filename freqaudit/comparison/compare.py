@@ -1,0 +1,36 @@
+"""`freqaudit.compare`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from freqaudit.comparison.comparison import Comparison, check_count
+from freqaudit.comparison.folder import check_folder, default_folder, save
+from freqaudit.registry import discover
+from freqaudit.report.report import Report
+
+
+def compare(
+    runs: Sequence[Report | str | os.PathLike[str]],
+    *,
+    out: str | os.PathLike[str] | Literal[True] | None = None,
+    overwrite: bool = False,
+) -> Comparison:
+    """Set audits of one sample side by side. Each run is a `Report` or a run's folder.
+
+    Files are written only with `out`: a folder, or True for the default one. Raises `InputError` if the runs
+    can't be compared.
+    """
+    check_count(len(runs))
+    chosen = None if out is None or out is True else Path(out).expanduser()
+    if chosen:
+        check_folder(chosen, overwrite=overwrite)
+    reports = [run if isinstance(run, Report) else Report.load(run) for run in runs]
+    comparison = Comparison.of(reports, {name: installed.probe for name, installed in discover().items()})
+    if out is None:
+        return comparison
+    folder = chosen or default_folder(comparison)
+    save(comparison, folder, overwrite=overwrite)
+    return replace(comparison, folder=folder)

@@ -1,0 +1,93 @@
+"""Several audits of one sample."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from freqaudit.comparison.comparable import caveats, comparable_probes, refuse_other_samples
+from freqaudit.comparison.pairing import Difference, Measured, measured
+from freqaudit.errors import InputError
+from freqaudit.limits import MOST_MODELS
+from freqaudit.probe import Probe
+from freqaudit.report.report import Report
+from freqaudit.report.summary import BASELINE, Measure, measures
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    reports: dict[str, Report]
+    """By a short name for each model. The first is the one that the others are set against."""
+    probes: list[str]
+    """Those that gave every model the same test."""
+    notes: list[str]
+    _measured: dict[tuple[str, str], Measured]
+    folder: Path | None = None
+
+    @classmethod
+    def of(cls, reports: Sequence[Report], installed: Mapping[str, type[Probe]]) -> Self:
+        check_count(len(reports))
+        named = dict(zip(_names(reports), reports, strict=True))
+        runs = {name: report.results for name, report in named.items()}
+        refuse_other_samples(runs)
+        probes, left_out = comparable_probes(runs)
+        parts = [BASELINE, *probes] if reports[0].results.dataset.labelled else probes
+        found = {(name, part): measured(report, part, installed) for name, report in named.items() for part in parts}
+        return cls(named, probes, [*left_out, *caveats(runs)], found)
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {', '.join(self.reports)}>"
+
+    @property
+    def first(self) -> Report:
+        return next(iter(self.reports.values()))
+
+    def difference(self, model: str, other: str, probe: str, metric: str) -> Difference:
+        """`model` minus `other`. The clean accuracy is the metric "accuracy" of the probe ""."""
+        return self._measured[model, probe].minus(self._measured[other, probe], metric)
+
+    def headlines(self) -> list[Measure]:
+        """Those of any model, by probe."""
+        every = [measure for report in self.reports.values() for measure in measures(report.results)]
+        distinct = {(measure.probe, measure.name): measure for measure in reversed(every)}
+        keys = dict.fromkeys((measure.probe, measure.name) for measure in every)
+        return [distinct[key] for probe in [BASELINE, *self.probes] for key in keys if key[0] == probe]
+
+    def to_frame(self) -> pd.DataFrame:
+        """Every metric of every model, and its difference between every two."""
+        return pd.DataFrame(self._records(), columns=_COLUMNS)
+
+    def _records(self) -> Iterator[dict[str, Any]]:
+        keys = dict.fromkeys((probe, name) for (_, probe), own in self._measured.items() for name in own.metrics)
+        for probe, name in keys:
+            about = {"probe": probe, "metric": name}
+            for model in self.reports:
+                if metric := self._measured[model, probe].metrics.get(name):
+                    yield about | {"model": model} | dict(metric)
+            for other, model in combinations(self.reports, 2):
+                gap = self.difference(model, other, probe, name)
+                yield about | {"model": model, "minus": other, "paired": gap.paired} | dict(gap.metric)
+
+
+_COLUMNS = ["probe", "metric", "model", "minus", "value", "low", "high", "n", "paired", "reason"]
+
+
+def check_count(models: int) -> None:
+    if not 2 <= models <= MOST_MODELS:
+        raise InputError(f"A comparison takes 2 to {MOST_MODELS} models, not {models}.")
+
+
+def _names(reports: Sequence[Report]) -> list[str]:
+    """The shortest kind of name that tells them all apart."""
+    models = [report.results.model for report in reports]
+    kinds = [
+        [model.id.rpartition("/")[2] for model in models],
+        [model.id for model in models],
+        [f"{model.id}@{model.revision[:7]}" if model.revision else model.id for model in models],
+        [report.folder.resolve().name if report.folder else "" for report in reports],
+        [f"{model.id} ({number})" for number, model in enumerate(models, 1)],
+    ]
+    return next(names for names in kinds if len(set(names) - {""}) == len(names))

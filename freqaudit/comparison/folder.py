@@ -1,0 +1,98 @@
+"""Writes a comparison's Markdown, CSV and page, and never over a file that we did not write."""
+
+import hashlib
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from freqaudit.comparison import tables
+from freqaudit.comparison.comparison import Comparison
+from freqaudit.comparison.overlays import overlay
+from freqaudit.errors import InputError, listing
+from freqaudit.files import file_digest, replace_files
+from freqaudit.redaction import redact
+from freqaudit.report import summary
+from freqaudit.report.destination import DEFAULT_PARENT
+from freqaudit.report.figures import render_panels
+from freqaudit.report.html import galleries, render_html
+from freqaudit.report.identity import Identity
+from freqaudit.report.markdown import figure_path, render_markdown
+from freqaudit.report.report import PAGE, RESULTS
+from freqaudit.section import Figure, SpectrumMap, Table
+from freqaudit.seeding import digest
+
+MARKDOWN, CSV = "comparison.md", "comparison.csv"
+_WRITTEN = ".freqaudit-comparison.json"
+_STARTS_A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+def default_folder(comparison: Comparison) -> Path:
+    """Named for what is compared, so that it is never replaced by different results."""
+    audits = (Identity.of_results(report.results).model_dump_json() for report in comparison.reports.values())
+    return DEFAULT_PARENT / f"comparison-{digest(*audits) % 16**8:08x}"
+
+
+def check_folder(folder: Path, *, overwrite: bool) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Choose another --out.")
+    if (folder / RESULTS).exists():
+        raise InputError(f"{folder} holds one model's audit. Choose another --out for several.")
+    figures = (file.relative_to(folder).as_posix() for file in folder.glob("figures/*_*.png"))
+    present = {name for name in (MARKDOWN, CSV, PAGE, *figures) if (folder / name).exists()}
+    if not overwrite and (foreign := sorted(present - _ours(folder))):
+        raise InputError(
+            f"{folder} holds {listing(foreign)}, which freqaudit did not write or which changed since. "
+            "Choose another --out, or pass --overwrite."
+        )
+
+
+def save(comparison: Comparison, folder: Path, *, overwrite: bool) -> None:
+    check_folder(folder, overwrite=overwrite)
+    contents = comparison_files(comparison)
+    stale = _ours(folder) - contents.keys()
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    contents[_WRITTEN] = json.dumps(digests).encode()
+    replace_files({folder / name: content for name, content in contents.items()}, folder)
+    for name in stale:
+        (folder / name).unlink()
+
+
+def comparison_files(comparison: Comparison) -> dict[str, bytes]:
+    reports = comparison.reports
+    overlays = {
+        probe: overlay({model: report.results.probes[probe] for model, report in reports.items()})
+        for probe in comparison.probes
+    }
+    differences = tables.differences(comparison)
+    shown: dict[str, Any] = {"comparison": comparison, "overlays": overlays, "values": tables.values(comparison)}
+    shown |= {"differences": differences, "about_differences": tables.about(differences)}
+    pictures = {model: galleries(report.rows, report.examples) for model, report in reports.items()}
+    return {
+        figure_path(probe, figure): _png(figure, drawn.tables)
+        for probe, drawn in overlays.items()
+        for figure in drawn.figures
+    } | {
+        MARKDOWN: redact(render_markdown("comparison", summary=summary, path=figure_path, **shown)).encode(),
+        # The BOM tells spreadsheets that it is UTF-8.
+        CSV: redact(comparison.to_frame().map(_as_text).to_csv(index=False)).encode("utf-8-sig"),
+        PAGE: render_html("comparison", galleries=pictures, **shown).encode(),
+    }
+
+
+def _png(figure: Figure, drawn: dict[str, Table]) -> bytes:
+    most = 3 if isinstance(figure.panels[0], SpectrumMap) and len(figure.panels) != 4 else 2
+    return render_panels(figure.panels, drawn, min(most, len(figure.panels)), key=True)
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _STARTS_A_FORMULA.match(cell) else cell
+
+
+def _ours(folder: Path) -> set[str]:
+    with suppress(OSError, ValueError, AttributeError):
+        written = json.loads((folder / _WRITTEN).read_bytes())
+        inside = (name for name in written if (folder / name).resolve().is_relative_to(folder.resolve()))
+        return {name for name in inside if (folder / name).is_file() and file_digest(folder / name) == written[name]}
+    return set()

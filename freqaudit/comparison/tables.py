@@ -1,0 +1,61 @@
+"""The two tables that the terminal, the Markdown and the page share."""
+
+from dataclasses import dataclass
+
+from freqaudit.comparison.comparison import Comparison
+from freqaudit.report.summary import BASELINE, Measure
+from freqaudit.section import Metric, Unit
+
+_UNPAIRED = "†"
+
+
+@dataclass(frozen=True)
+class Cell:
+    value: str
+    interval: str
+    is_clear: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    columns: list[str]
+    rows: list[tuple[str, list[Cell]]]
+
+
+def values(comparison: Comparison) -> Grid:
+    def cell(model: str, measure: Measure) -> Cell:
+        results = comparison.reports[model].results
+        own = {"accuracy": results.baseline.accuracy}
+        metrics = own if measure.probe == BASELINE else results.probes[measure.probe].metrics
+        metric = metrics.get(measure.name) or Metric.undefined("not reported", 0)
+        return Cell(metric.value_text(measure.unit), metric.interval_text(measure.unit))
+
+    models = list(comparison.reports)
+    return Grid(models, [(row.label, [cell(model, row) for model in models]) for row in comparison.headlines()])
+
+
+def differences(comparison: Comparison) -> Grid:
+    """Each model minus the first."""
+    first, *others = comparison.reports
+
+    def cell(model: str, measure: Measure) -> Cell:
+        gap = comparison.difference(model, first, measure.probe, measure.name)
+        unit: Unit = "points" if measure.unit == "percent" else measure.unit
+        mark = "" if gap.paired or gap.metric.low is None else f" {_UNPAIRED}"
+        sign = "+" if (gap.metric.value or 0) > 0 else ""
+        return Cell(sign + gap.metric.value_text(unit), gap.metric.interval_text(unit) + mark, gap.is_clear)
+
+    return Grid(others, [(row.label, [cell(model, row) for model in others]) for row in comparison.headlines()])
+
+
+def about(grid: Grid) -> str:
+    text = (
+        "Each model minus the first, paired image by image; percentages differ by points. Bold marks an interval "
+        "that leaves out zero. Each is 95% alone, so among many, a few may do that by chance."
+    )
+    if any(cell.interval.endswith(_UNPAIRED) for _, cells in grid.rows for cell in cells):
+        text += (
+            f" {_UNPAIRED} Not paired, and so likely too wide: the models had other pairs of images, or the probe is "
+            "not installed in this version, or makes its own intervals."
+        )
+    return text

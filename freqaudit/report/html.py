@@ -1,0 +1,81 @@
+"""report.html: one file with no script and no link to anything outside it."""
+
+import base64
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from freqaudit.redaction import redact
+from freqaudit.report import summary
+from freqaudit.report.examples import Example
+from freqaudit.report.figures import render_panels
+from freqaudit.report.flips import flipped_classes, flipped_images
+from freqaudit.results import Results
+from freqaudit.section import Figure, Table
+
+_PANEL_INCHES = 4.2
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """One probe's pictures."""
+
+    variants: list[list[Example]]
+    images: list[dict[str, Any]]
+    classes: list[dict[str, Any]]
+
+
+def render_page(results: Results, rows: Mapping[str, pd.DataFrame], examples: list[Example]) -> str:
+    return render_html("run", results=results, galleries=galleries(rows, examples))
+
+
+def render_html(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("freqaudit.report"),
+        undefined=jinja2.StrictUndefined,
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        # Value by value, since a picture's base64 might look like a token.
+        finalize=lambda value: redact(value) if type(value) is str else value,
+    )
+    environment.filters |= {"embedded": _embedded, "settings": summary.settings_text, "shell": shlex.join}
+    environment.globals |= {"summary": summary, "panels": _panels}
+    return environment.get_template(f"{template}.html.jinja").render(values)
+
+
+def galleries(rows: Mapping[str, pd.DataFrame], examples: list[Example]) -> dict[str, Gallery]:
+    """A probe that only reads an earlier one's rows has none of its own."""
+    found: dict[str, Gallery] = {}
+    for name, own in rows.items():
+        if any(own.equals(rows[earlier]) for earlier in found):
+            continue
+        variants: dict[str, list[Example]] = {}
+        for example in examples:
+            if (example.probe, example.kind) == (name, "variant"):
+                variants.setdefault(example.id, []).append(example)
+        thumbnails = {item.id: item.webp for item in examples if (item.probe, item.kind) == (name, "thumbnail")}
+        images = flipped_images(own).reset_index(names="id").to_dict("records")
+        found[name] = Gallery(
+            list(variants.values()),
+            [image | {"webp": thumbnails.get(str(image["id"]))} for image in images],
+            flipped_classes(own).reset_index().to_dict("records"),
+        )
+    return found
+
+
+def _panels(figure: Figure, tables: dict[str, Table], *, key: bool = False) -> list[tuple[str, bytes]]:
+    """Each is a picture of its own, so that they can stack on a phone."""
+    return [(panel.title or "", render_panels([panel], tables, 1, _PANEL_INCHES, key=key)) for panel in figure.panels]
+
+
+class _Address(str):
+    pass
+
+
+def _embedded(image: bytes, kind: str) -> _Address:
+    return _Address(f"data:image/{kind};base64,{base64.b64encode(image).decode()}")

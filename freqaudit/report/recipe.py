@@ -1,0 +1,86 @@
+"""What a section embeds so that its audit can be repeated. Read from a card, it is a stranger's text."""
+
+import json
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from freqaudit.results import LOCAL_PROCESSOR, Options, Origin, Precision, Results
+from freqaudit.section import NAME_PATTERN, Record
+
+END_MARKER = "<!-- freqaudit:end -->"
+HUB_ID = r"(?:\w[\w.-]*/)?\w[\w.-]*"
+_PINNED = re.compile(rf"{HUB_ID}@[0-9a-f]{{40}}", re.ASCII)
+_ENDS_A_COMMENT = re.compile(r"[<>&]|(?<=-)-")
+
+
+class _Source(Record):
+    id: str
+    origin: Origin
+    revision: str | None
+
+    @property
+    def on_hub(self) -> str | None:
+        return f"{self.id}@{self.revision}" if self.origin == "hub" else None
+
+    @model_validator(mode="after")
+    def _check_pinned(self) -> Self:
+        if self.on_hub and not _PINNED.fullmatch(self.on_hub):
+            raise ValueError("it must be a Hub id with a full commit")
+        return self
+
+
+class _Model(_Source):
+    weights_hash: str
+    template: str | None
+
+
+class _Dataset(_Source):
+    config: str | None
+    split: str | None
+    content_hash: str
+    label_map: dict[str, list[str]] | None
+
+
+class _Probe(Record):
+    version: int
+    package: str | None
+    settings: dict[str, Any]
+
+
+class Recipe(Record):
+    format: Literal[1]
+    freqaudit: str
+    model: _Model
+    dataset: _Dataset
+    seed: int
+    precision: Precision
+    options: Options
+    probes: dict[Annotated[str, Field(pattern=NAME_PATTERN)], _Probe]
+
+    @model_validator(mode="after")
+    def _check_processor(self) -> Self:
+        processor = self.options.processor
+        if processor not in (None, LOCAL_PROCESSOR) and not _PINNED.fullmatch(processor or ""):
+            raise ValueError("the processor must be a Hub id with a full commit")
+        return self
+
+    @classmethod
+    def of(cls, results: Results) -> Self:
+        probes = {name: probe for name, probe in results.probes.items() if not probe.error}
+        return cls(
+            format=1,
+            freqaudit=results.run.versions["freqaudit"],
+            model=_Model.model_validate(results.model, from_attributes=True),
+            dataset=_Dataset.model_validate(results.dataset, from_attributes=True),
+            seed=results.run.seed,
+            precision=results.run.precision,
+            options=results.run.options,
+            probes={name: _Probe.model_validate(probe, from_attributes=True) for name, probe in probes.items()},
+        )
+
+    def start_marker(self) -> str:
+        text = json.dumps(self.model_dump(mode="json"), separators=(",", ":"))
+        text = _ENDS_A_COMMENT.sub(lambda match: f"\\u{ord(match.group()):04x}", text)
+        return f"<!-- freqaudit:start {text} -->"
