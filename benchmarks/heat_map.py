@@ -1,7 +1,7 @@
 """The sampled heat map against the exhaustive one, and the peaks that it finds in a ViT. See docs/speed.md.
 
 Usage: FREQAUDIT_DATA=FOLDER python benchmarks/heat_map.py accuracy RUN_DIR
-       FREQAUDIT_DATA=FOLDER python benchmarks/heat_map.py peaks RUN_DIR
+       FREQAUDIT_DATA=FOLDER python benchmarks/heat_map.py peaks RUN_DIR [--norm L]
 
 `accuracy` keeps the exhaustive audit, of 635,000 passes, in RUN_DIR, and uses one that it finds there.
 """
@@ -10,6 +10,7 @@ import argparse
 import sys
 from pathlib import Path
 
+import datasets
 import numpy as np
 import pandas as pd
 from inputs import data_folder
@@ -22,6 +23,7 @@ from freqaudit.tuning import tune_process
 
 NAME = FourierSensitivity.name
 MOST_RMS = 0.03
+SEEDS = 8
 
 
 def rms(differences):
@@ -29,32 +31,37 @@ def rms(differences):
 
 
 def accuracy(folder):
-    def audit(directions, **options):
-        probe = FourierSensitivity(window=31, directions=directions)
-        model = "timm/mobilenetv3_small_100.lamb_in1k"
-        return freqaudit.audit(model, data_folder() / "photos", limit=320, probes=[probe], **options)
-
+    """One design is a lottery, so the same images are audited with several seeds."""
+    model, photos = "timm/mobilenetv3_small_100.lamb_in1k", data_folder() / "photos"
     stored = folder / "rows" / f"{NAME}.parquet"
-    rows = pd.read_parquet(stored) if stored.exists() else audit("all", out=folder).rows[NAME]
-    errors = 1.0 - rows.pivot(index="id", columns=["u", "v"], values="correct").astype(float)
-    exhaustive, sampled = errors.mean(), audit(48)
-    assert set(sampled.rows[NAME]["id"]) == set(errors.index)
-    result = sampled.results.probes[NAME]
-    ours = pd.DataFrame(result.tables["map"]).set_index(["u", "v"]).loc[exhaustive.index]
-    distance, passes = rms(ours["error"] - exhaustive), len(sampled.rows[NAME])
-    print(f"48 directions an image: {passes:,} passes, RMS {distance:.4f} from the exhaustive map of {errors.size:,}")
-    print(f"  {exhaustive.between(ours['error_low'], ours['error_high']).mean():.1%} of its cells lie in our intervals")
-    print(f"  {result.figures[0].caption}\n  {result.method}")
-    for peak in result.tables["peaks"]:
-        print(f"  isolated: {peak}; exhaustive {exhaustive[peak['u'], peak['v']]:.3f}")
-
+    if not stored.exists():
+        freqaudit.audit(model, photos, limit=320, probes=[FourierSensitivity(window=31, directions="all")], out=folder)
+    errors = 1.0 - pd.read_parquet(stored).pivot(index="id", columns=["u", "v"], values="correct").astype(float)
+    exhaustive = errors.mean()
+    same_images = datasets.load_dataset(str(photos), split="validation").select(errors.index)
     # The mean of n images drawn without replacement has a known squared error.
     counts = np.arange(1, len(errors) + 1)
     expected = np.sqrt(errors.var().mean() / counts * (1 - counts / len(errors)))
-    needed = counts[expected <= distance][0]
-    saving = needed * errors.shape[1] / passes
-    print(f"Every direction on fewer images comes as near with {needed} images: {saving:.1f} times the passes")
-    return distance <= MOST_RMS
+
+    found = []
+    for seed in range(SEEDS):
+        sampled = freqaudit.audit(model, same_images, probes=[FourierSensitivity(window=31, directions=48)], seed=seed)
+        tables = sampled.results.probes[NAME].tables
+        ours = pd.DataFrame(tables["map"]).set_index(["u", "v"]).loc[exhaustive.index]
+        distance = rms(ours["error"] - exhaustive)
+        found.append(
+            {
+                "RMS": distance,
+                "cells in our intervals": exhaustive.between(ours["error_low"], ours["error_high"]).mean(),
+            }
+            | {"times the passes": counts[expected <= distance][0] * errors.shape[1] / len(sampled.rows[NAME])}
+            | {"isolated directions": len(tables["peaks"])}
+        )
+    table = pd.DataFrame(found).rename_axis("seed")
+    print(f"{len(sampled.rows[NAME]):,} passes, against the exhaustive map's {errors.size:,}.")
+    print("'times the passes' is what every direction on fewer images needs to come as near.")
+    print(pd.concat([table, table.agg(["mean"])]).round(4).to_string())
+    return table["RMS"].mean() <= MOST_RMS
 
 
 class Given(FourierSensitivity):
@@ -72,17 +79,17 @@ class Given(FourierSensitivity):
         return freqaudit.Section(finding="Measured.")
 
 
-def peaks(folder):
+def peaks(folder, norm):
     """Each peak that the map shows is tried again, beside its neighbour, on images that the map did not see."""
     model, photos = "google/vit-base-patch16-224", data_folder() / "photos"
     options = {"precision": "bf16", "limit": 120}
-    report = freqaudit.audit(model, photos, probes=[FourierSensitivity(window=31)], out=folder, **options)
+    report = freqaudit.audit(model, photos, probes=[FourierSensitivity(window=31, norm=norm)], out=folder, **options)
     found = report.results.probes[NAME].tables["peaks"]
     if not found:
         print("No isolated direction was found.")
         return False
     pairs = [((peak["u"], peak["v"]), (peak["u"] + 2, peak["v"] + 2)) for peak in found]
-    probe = Given(cells=[cell for pair in pairs for cell in pair])
+    probe = Given(norm=norm, cells=[cell for pair in pairs for cell in pair])
     rows = freqaudit.audit(model, photos, probes=[probe], seed=1, **options).rows[NAME]
     correct = rows[~rows["id"].isin(report.rows[NAME]["id"])].pivot(index="id", columns=["u", "v"], values="correct")
     print(f"{'u':>4}{'v':>4}{'in the map':>12}{'around it':>11}   on {len(correct)} other images: there, and beside it")
@@ -99,6 +106,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("check", choices=["accuracy", "peaks"])
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--norm", type=float, help="of the waves, for peaks")
     arguments = parser.parse_args()
     tune_process()
-    sys.exit(0 if {"accuracy": accuracy, "peaks": peaks}[arguments.check](arguments.folder) else 1)
+    holds = accuracy(arguments.folder) if arguments.check == "accuracy" else peaks(arguments.folder, arguments.norm)
+    sys.exit(0 if holds else 1)

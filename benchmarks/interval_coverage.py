@@ -29,7 +29,7 @@ PAIRED = {
 
 def as_rows(columns, seed):
     rows = pd.DataFrame({"label": 0, "class_name": "only", "clean_correct": True} | columns)
-    rows.attrs = {"labelled": True, "shape": SHAPE, "seed": seed}
+    rows.attrs = {"labelled": True, "shape": SHAPE, "seed": seed, "classes": 10}
     return rows
 
 

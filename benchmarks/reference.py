@@ -52,6 +52,16 @@ def photo_checks(results):
         yield f"photos {metric}", results.probes[probe].metrics[metric].value, expected, 3 * standard_error
 
 
+def count_failures(checks):
+    failures = 0
+    print(f"{'':40}{'ours':>10}{'reference':>11}{'allowed':>10}")
+    for name, ours, expected, allowed in checks:
+        holds = abs(ours - expected) <= allowed
+        failures += not holds
+        print(f"{name:40}{ours:10.5g}{expected:11.5g}{allowed:10.2g}  {'ok' if holds else 'OFF'}")
+    return failures
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, help="keep the audit of the photos in this folder")
@@ -70,12 +80,7 @@ def main():
         probes=["band-importance", "robust-ratio"],
     ).results
 
-    failures = 0
-    print(f"{'':40}{'ours':>10}{'reference':>11}{'allowed':>10}")
-    for name, ours, expected, allowed in [*photo_checks(photos), *band_checks("CIFAR", cifar, CIFAR_EDGES, CIFAR_MSE)]:
-        holds = abs(ours - expected) <= allowed
-        failures += not holds
-        print(f"{name:40}{ours:10.5g}{expected:11.5g}{allowed:10.2g}  {'ok' if holds else 'OFF'}")
+    failures = count_failures([*photo_checks(photos), *band_checks("CIFAR", cifar, CIFAR_EDGES, CIFAR_MSE)])
     print(f"{failures} values off; {photos.run.forward_passes:,} passes in {photos.run.seconds:.0f} s")
     sys.exit(1 if failures else 0)
 

@@ -48,7 +48,7 @@ def simulated_rows(rng):
     def table(ids, **columns):
         about = {"id": ids, "label": labels[ids], "class_name": labels[ids].astype(str), "clean_correct": clean[ids]}
         rows = pd.DataFrame(about | columns)
-        rows.attrs = {"labelled": True, "shape": SHAPE, "seed": 0}
+        rows.attrs = {"labelled": True, "shape": SHAPE, "seed": 0, "classes": 1000}
         return rows
 
     ids, band = np.repeat(np.arange(IMAGES), 10), np.tile(np.arange(1, 11), IMAGES)

@@ -18,11 +18,16 @@ if TYPE_CHECKING:
     from freqaudit.errors import InputError as InputError
     from freqaudit.hookspecs import hookimpl as hookimpl
     from freqaudit.models.classifier import Classifier as Classifier
+    from freqaudit.models.loaded import LoadedModel as LoadedModel
+    from freqaudit.models.loader import ModelLoader as ModelLoader
+    from freqaudit.models.location import Location as Location
     from freqaudit.models.preprocessing import Preprocessing as Preprocessing
+    from freqaudit.perturbation import PerturbationProbe as PerturbationProbe
     from freqaudit.probe import Columns as Columns
     from freqaudit.probe import Probe as Probe
     from freqaudit.probe import SampleInfo as SampleInfo
     from freqaudit.report.report import Report as Report
+    from freqaudit.request import ModelRequest as ModelRequest
     from freqaudit.section import Chart as Chart
     from freqaudit.section import Figure as Figure
     from freqaudit.section import Headline as Headline
@@ -41,9 +46,14 @@ _EXPORTS = {
     "errors": ["AuditError", "InputError"],
     "hookspecs": ["hookimpl"],
     "models.classifier": ["Classifier"],
+    "models.loaded": ["LoadedModel"],
+    "models.loader": ["ModelLoader"],
+    "models.location": ["Location"],
     "models.preprocessing": ["Preprocessing"],
+    "perturbation": ["PerturbationProbe"],
     "probe": ["Columns", "Probe", "SampleInfo"],
     "report.report": ["Report"],
+    "request": ["ModelRequest"],
     "section": ["Chart", "Figure", "Headline", "Metric", "Section", "Series", "SpectrumMap"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}

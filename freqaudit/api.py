@@ -53,6 +53,7 @@ def audit(  # type: ignore[misc]
     allow_chance: bool = False,
     probes: Sequence[str | Probe] | None = None,
     settings: Mapping[str, Mapping[str, Any]] | None = None,
+    plugins: Sequence[str | os.PathLike[str]] = (),
     device: str | None = None,
     processes: int | None = None,
     batch_size: int | None = None,
@@ -75,7 +76,7 @@ def audit(  # type: ignore[misc]
     request = Request(
         ModelRequest(model, processor, preprocessing, class_names, template, trust_remote_code),
         DataRequest(dataset, config, split, image_column, label_column, no_labels, limit, streaming, label_map),
-        probes=[probes] if isinstance(probes, str) else probes,
+        probes=[probes] if isinstance(probes, str | Probe) else probes,
         settings=settings or {},
         seed=seed,
         resolution=resolution,
@@ -88,6 +89,7 @@ def audit(  # type: ignore[misc]
         out="auto" if out is True else None if out is None else Path(out).expanduser(),
         overwrite=overwrite,
         progress=progress,
+        plugins=[Path(file).expanduser() for file in ([plugins] if isinstance(plugins, str) else plugins)],
     )
     if not isinstance(model, list | tuple):
         return start.estimate(request) if dry_run else start.perform(request)

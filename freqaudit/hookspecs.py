@@ -1,10 +1,13 @@
 """The hooks that a plugin can implement. A package names its plugin module in the entry-point group below."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import pluggy
 
-from freqaudit.probe import Probe
+if TYPE_CHECKING:
+    from freqaudit.models.loader import ModelLoader
+    from freqaudit.probe import Probe
 
 GROUP = "freqaudit"
 
@@ -13,6 +16,18 @@ hookimpl = pluggy.HookimplMarker(GROUP)
 
 
 @hookspec
-def freqaudit_probes() -> Iterable[type[Probe]]:
+def freqaudit_probes() -> Iterable[type["Probe"]]:
     """Return the probe classes that this plugin provides."""
+    raise NotImplementedError
+
+
+@hookspec
+def freqaudit_model_loaders() -> Iterable[type["ModelLoader"]]:
+    """Return the classes that load other kinds of model."""
+    raise NotImplementedError
+
+
+@hookspec
+def freqaudit_commands() -> Iterable[Callable[..., None]]:
+    """Return Typer command functions. `fit_noise` becomes `freqaudit fit-noise`."""
     raise NotImplementedError

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from torch import Tensor
 
+    from freqaudit.engine.batch import Batch
     from freqaudit.engine.run import Run
 
 Columns: TypeAlias = Mapping[str, Any]
@@ -26,11 +27,13 @@ class SampleInfo:
     labelled: bool
     shape: tuple[int, int]
     seed: int
+    classes: int
+    """How many the model chooses among."""
 
     @classmethod
     def of(cls, rows: "DataFrame") -> Self:
         height, width = rows.attrs["shape"]
-        return cls(rows.attrs["labelled"], (height, width), rows.attrs["seed"])
+        return cls(rows.attrs["labelled"], (height, width), rows.attrs["seed"], rows.attrs["classes"])
 
     @property
     def score(self) -> str:
@@ -84,6 +87,6 @@ class Probe(BaseModel):
         """The settings under which another model gets the same test. Fill in any that the rows decided."""
         return self.model_dump(mode="json")
 
-    def illustrate(self, image: "Tensor", rows: "DataFrame") -> Iterator[tuple[str, "Tensor"]]:
-        """For report.html: captioned pictures of what the probe does to one CHW image, given that image's rows."""
+    def illustrate(self, batch: "Batch", rows: "DataFrame") -> Iterator[tuple[str, "Tensor"]]:
+        """For report.html: captioned CHW pictures of what the probe does to a batch of one image, given its rows."""
         return iter(())

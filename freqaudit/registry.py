@@ -1,67 +1,47 @@
 """Finds the installed probes and applies the user's settings to them."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any
 
-import pluggy
 from pydantic import ValidationError
 
-from freqaudit import hookspecs
-from freqaudit.errors import InputError, describe, unknown
+from freqaudit.discovery import Plugin, Provided, all_plugins, provided
+from freqaudit.errors import InputError, unknown
 from freqaudit.probe import Probe
 from freqaudit.section import NAME_PATTERN
 
 CORE_PROBES = ("band-importance", "robust-ratio", "interpolation-spectrum", "fourier-sensitivity")
+ALL = "all"
 
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Installed:
-    probe: type[Probe]
-    package: str
-    version: str
+Installed = Provided[type[Probe]]
 
 
-def discover() -> dict[str, Installed]:
-    """The installed probes by name. A broken plugin is reported and left out."""
-    found: dict[str, Installed] = {}
-    plugins = [(p.dist.name, p.dist.version, p) for p in entry_points(group=hookspecs.GROUP) if p.dist]
-    # Ours go first, so that no plugin can take a core probe's name.
-    for package, version, point in sorted(plugins, key=lambda plugin: (plugin[0] != "freqaudit", plugin[0])):
-        try:
-            probes = _probes_of(point)
-        except Exception as error:
-            log.warning("The plugin %s was left out: %s", package, describe(error))
-            continue
-        for probe in probes:
-            owner = found.setdefault(probe.name, Installed(probe, package, version))
-            if owner.probe is not probe:
-                log.warning("%s from %s was left out: %s has that name", probe.name, package, owner.package)
-    return found
+def discover(files: Sequence[Path] = ()) -> dict[str, Installed]:
+    """The probes of the installed plugins and of these files, by name."""
+    return provided(all_plugins(files), _probes_of, _checked_name)
 
 
-def _probes_of(point: EntryPoint) -> list[type[Probe]]:
-    # A manager for each plugin keeps one plugin's faults from the others.
-    manager = pluggy.PluginManager(hookspecs.GROUP)
-    manager.add_hookspecs(hookspecs)
-    manager.register(point.load(), name=point.name)
-    manager.check_pending()
-    probes = [probe for provided in manager.hook.freqaudit_probes() for probe in provided]
-    for probe in probes:
-        _check_class(probe)
-    return probes
+def _probes_of(plugin: Plugin) -> list[Any]:
+    """A single file needs no hook: its probes are the named ones that it defines."""
+    probes = plugin.call("freqaudit_probes")
+    if probes or not plugin.is_file:
+        return probes
+    own = [item for item in vars(plugin.module).values() if getattr(item, "__module__", "") == plugin.module.__name__]
+    probes = [item for item in own if isinstance(item, type) and issubclass(item, Probe)]
+    if not probes and not plugin.call("freqaudit_model_loaders"):
+        raise InputError("it defines no subclass of freqaudit.Probe, and registers no model loader")
+    return [probe for probe in probes if "name" in vars(probe)] or probes
 
 
-def _check_class(probe: Any) -> None:
+def _checked_name(probe: Any) -> str:
     if not (isinstance(probe, type) and issubclass(probe, Probe)):
         raise InputError(f"{probe!r} is not a subclass of freqaudit.Probe.")
-    if not re.fullmatch(NAME_PATTERN, getattr(probe, "name", "")):
-        raise InputError(f"{probe.__name__} needs a `name` of lower-case letters, digits and hyphens.")
+    if not re.fullmatch(NAME_PATTERN, getattr(probe, "name", "")) or probe.name == ALL:
+        raise InputError(f"{probe.__name__} needs a `name` of lower-case letters, digits and hyphens, other than all.")
+    return probe.name
 
 
 @dataclass(frozen=True)
@@ -73,15 +53,25 @@ class Selection:
     installed: dict[str, Installed]
 
 
-def select(probes: Sequence[str | Probe] | None, settings: Mapping[str, Mapping[str, Any]], *, demo: bool) -> Selection:
-    installed = discover()
-    wanted = list(CORE_PROBES if probes is None else probes)
+def select(
+    probes: Sequence[str | Probe] | None,
+    settings: Mapping[str, Mapping[str, Any]],
+    *,
+    demo: bool,
+    files: Sequence[Path] = (),
+) -> Selection:
+    installed = discover(files)
+    default = [*CORE_PROBES, *(name for name, found in installed.items() if found.plugin.is_file)]
+    asked: Sequence[str | Probe] = default if probes is None else probes
+    wanted = [each for probe in asked for each in (list(installed) if probe == ALL else [probe])]
     if not wanted:
         raise InputError("Name at least one probe.")
     objects: dict[str, Probe] = {}
     for probe in wanted:
         if not isinstance(probe, str):
-            _check_class(type(probe))
+            if isinstance(probe, type):
+                raise InputError(f"probes= takes a probe's name or an instance. Write {probe.__name__}().")
+            _checked_name(type(probe))
             if objects.setdefault(probe.name, probe) is not probe:
                 raise InputError(f"Two probes are called {probe.name!r}. Audit with one at a time.")
     names = list(dict.fromkeys(probe if isinstance(probe, str) else probe.name for probe in wanted))
@@ -90,7 +80,7 @@ def select(probes: Sequence[str | Probe] | None, settings: Mapping[str, Mapping[
         if name in objects:
             kind, base = type(objects[name]), objects[name].model_dump(exclude_unset=True)
         elif name in installed:
-            kind = installed[name].probe
+            kind = installed[name].item
             base = dict(kind.demo_settings) if demo else {}
         else:
             raise unknown("probe", name, installed)

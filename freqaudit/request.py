@@ -68,6 +68,7 @@ class Request:
     out: Path | Literal["auto"] | None
     overwrite: bool
     progress: bool
+    plugins: Sequence[Path] = ()
     expected_weights: str | None = None
     expected_content: str | None = None
     """Hashes that the model and the sample must have, when an audit is repeated."""

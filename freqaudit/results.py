@@ -18,6 +18,8 @@ class ModelRecord(Record):
     revision: str | None
     weights_hash: str
     library: str
+    loader: str | None = None
+    """The package and version that loaded it, unless it was in memory."""
     classes: int
     preprocessing: dict[str, Any]
     resizing_hash: str

@@ -97,6 +97,11 @@ class Series(Record):
     high: str | None = None
     label: str | None = None
 
+    @classmethod
+    def of(cls, column: str, label: str | None = None) -> Self:
+        """With the interval that `Estimate.columns` puts beside `column`."""
+        return cls(y=column, low=f"{column}_low", high=f"{column}_high", label=label)
+
 
 class Chart(Record):
     """Columns of a table against its column `x`. `ticks` names a column of axis labels."""

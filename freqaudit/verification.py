@@ -1,7 +1,7 @@
 """Repeats the audit behind a card's section, from a recipe that is not to be trusted."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from freqaudit.cards.hub import read_hub_card
 from freqaudit.cards.model_index import stated_values
 from freqaudit.engine.start import perform
 from freqaudit.errors import AuditError, InputError, OtherWeightsError, listing
-from freqaudit.models.load import MODEL_FILES
+from freqaudit.models.load import loaders
 from freqaudit.probe import Probe
 from freqaudit.registry import discover
 from freqaudit.report.recipe import Recipe
@@ -35,6 +35,7 @@ class Reader:
     processes: int | None = None
     batch_size: int | None = None
     out: Path | None = None
+    plugins: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)
@@ -98,19 +99,21 @@ def verify_section(card: Card, placed: Placed, owner: str | None, reader: Reader
 
 def _usable_probes(recipe: Recipe, reader: Reader) -> tuple[dict[str, dict[str, Any]], list[str]]:
     """The settings of the probes that can be repeated here, and why each of the others can't."""
-    installed, settings, remarks = discover(), {}, []
+    installed, settings, remarks = discover(reader.plugins), {}, []
     for name, stated in recipe.probes.items():
         source = f" The card says that it came from {listing([stated.package])}." if stated.package else ""
         if name not in installed:
             remarks.append(f"{name} is not installed, so its numbers were not checked.{source}")
-        elif (version := installed[name].probe.version) != stated.version:
+        elif (version := installed[name].item.version) != stated.version:
             remarks.append(
                 f"{name} has changed: the card has version {stated.version}, and this is version {version}. So its "
                 f"numbers were not checked, which does not make them false.{source}"
             )
         else:
+            if stated.package != (ours := str(installed[name].plugin)):
+                remarks.append(f"{name} is from {ours} here, whose words may differ.{source}")
             own = reader.settings.get(name, {})
-            _refuse_free_text(installed[name].probe, {k: v for k, v in stated.settings.items() if k not in own})
+            _refuse_free_text(installed[name].item, {k: v for k, v in stated.settings.items() if k not in own})
             settings[name] = stated.settings | dict(own)
     return settings, remarks
 
@@ -169,6 +172,7 @@ def _request(recipe: Recipe, settings: dict[str, dict[str, Any]], owner: str | N
         out=reader.out,
         overwrite=False,
         progress=True,
+        plugins=reader.plugins,
         expected_weights=recipe.model.weights_hash,
         expected_content=data.content_hash,
     )
@@ -183,4 +187,4 @@ def _from_hub(pinned: str | None, kind: str) -> str:
 
 
 def _holds_a_model(folder: Path) -> bool:
-    return any((folder / file).is_file() for file in MODEL_FILES)
+    return any((folder / file).is_file() for loader in loaders().values() for file in loader.item.files)

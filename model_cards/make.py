@@ -18,7 +18,7 @@ from freqaudit.report.report import EXAMPLES, PAGE, probe_files, summary_files
 from freqaudit.tuning import tune_process
 
 HERE = Path(__file__).parent
-IMAGES = 240
+IMAGES = 200
 R18, R50, TV, MOBILE, VIT = MODELS = (
     "timm/resnet18.a1_in1k",
     "timm/resnet50.a1_in1k",

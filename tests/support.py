@@ -104,13 +104,13 @@ def run_module(*arguments, cwd=None, env=None, timeout=300):
     )
 
 
-def install_plugin(site, package, source):
+def install_plugin(site, package, source, entry_point="probes"):
     """Lay out an installed package with an entry point, as pip would."""
     module = package.replace("-", "_")
     info = Path(site) / f"{module}-1.2.dist-info"
     info.mkdir(parents=True)
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.2\n")
-    (info / "entry_points.txt").write_text(f"[freqaudit]\n{module} = {module}\n")
+    (info / "entry_points.txt").write_text(f"[freqaudit]\n{entry_point} = {module}\n")
     (Path(site) / f"{module}.py").write_text(source)
 
 

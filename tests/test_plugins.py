@@ -1,21 +1,46 @@
-"""The probe contract and the registry, as a plugin author meets them."""
+"""Plugins as their authors meet them: the manual's code, the scaffold, single files and faults."""
 
+import ast
+import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from support import Logits, brightest_channel, install_plugin, textures
-from torch import nn
+import torchvision
+from safetensors.torch import save_file
+from support import assert_same_audit, install_plugin, invoke, logits_of, run_module
 
 import freqaudit
-from freqaudit import InputError
+from freqaudit import InputError, Report
 from freqaudit.registry import CORE_PROBES, discover, select
-from freqaudit.testing import audit_pixels, image_dataset
 
-MANUAL = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text()
-EXAMPLE = re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL).group(1)
+ROOT = Path(__file__).parents[1]
+BLUR, MIRROR, TEST, LOADER, COMMAND = re.findall(
+    r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL
+)
+PUBLIC_MODULES = {"fourier", "stats", "testing"}
+LINEAR_LOADER = """
+import torch
+from safetensors.torch import load_file
+from freqaudit import ModelLoader, Preprocessing, hookimpl
+
+class Linear(ModelLoader):
+    name = "linear"
+    files = ("linear.safetensors", "config.json")
+
+    def load(self, location, request):
+        module = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, 3, False))
+        module[2].load_state_dict(load_file(location.file("linear.safetensors")))
+        return Preprocessing(32, (0, 0, 0), (1, 1, 1)).applied_to(module, "linear", ["red", "green", "blue"])
+
+@hookimpl
+def freqaudit_model_loaders():
+    return [Linear]
+"""
 
 
 @pytest.fixture
@@ -25,84 +50,192 @@ def site(tmp_path, monkeypatch):
     return tmp_path / "site"
 
 
-def test_the_core_probes_come_through_the_entry_point():
-    assert {name: discover()[name].package for name in CORE_PROBES} == dict.fromkeys(CORE_PROBES, "freqaudit")
+@pytest.fixture
+def run(timm_folder, images_folder, tmp_path):
+    def run(*options, status=0):
+        done = invoke(
+            "run", timm_folder, "--dataset", images_folder, "--out", tmp_path / "run", "--device", "cpu", *options
+        )
+        assert done.exit_code == status, done.output
+        return done.stderr if status else Report.load(tmp_path / "run")
+
+    return run
 
 
-def test_the_manuals_plugin_is_found_and_reported(site, timm_folder, images_folder):
-    install_plugin(site, "freqaudit-blur", EXAMPLE)
-    report = freqaudit.audit(timm_folder, images_folder, probes=["blur"], settings={"blur": {"radius": 2}}, processes=1)
+def test_the_built_in_probes_and_loaders_come_through_the_hooks(finished_run):
+    assert {probe.package for probe in finished_run.results.probes.values()} == {"freqaudit 0.1.0"}
+    assert finished_run.results.model.loader == "freqaudit 0.1.0"
+
+
+def test_the_manuals_first_probe_is_short_and_is_found_when_installed(site, run):
+    assert len(BLUR.splitlines()) <= 25
+    install_plugin(site, "freqaudit-blur", BLUR)
+    report = run("--probe", "blur", "--set", "blur.radii=[1,2]")
     result = report.results.probes["blur"]
-    assert (result.package, result.settings, result.metrics["drop"].n) == ("freqaudit-blur 1.2", {"radius": 2}, 23)
-    assert result.finding in report.section
+    assert (result.package, result.settings, result.metrics["drop_2"].n) == (
+        "freqaudit-blur 1.2",
+        {"radii": [1, 2]},
+        23,
+    )
+    assert "from freqaudit-blur 1.2" in report.section
     assert select(None, {}, demo=False).names == list(CORE_PROBES)
+    assert select(["all"], {}, demo=False).names[:5] == [*CORE_PROBES, "blur"]
+    assert "Did you mean 'blur'" in run("--probe", "blurr", status=2)
+    assert "Did you mean 'radii'" in run("--probe", "blur", "--set", "blur.radi=1", status=2)
 
 
-@pytest.mark.parametrize(
-    ("package", "source", "cause"),
-    [
-        ("a-broken", "import no_such_module", "no_such_module"),
-        ("a-misspelt", EXAMPLE.replace("freqaudit_probes", "freqaudit_probe"), "unknown hook"),
-        ("a-usurper", EXAMPLE.replace('"blur"', '"robust-ratio"'), "freqaudit has that name"),
-    ],
-)
-def test_a_faulty_plugin_is_named_and_the_others_work(site, caplog, package, source, cause):
-    install_plugin(site, package, source)
-    assert {name: discover()[name].package for name in CORE_PROBES} == dict.fromkeys(CORE_PROBES, "freqaudit")
-    assert package in caplog.text
-    assert cause in caplog.text
+def test_the_manuals_test_passes_on_a_probe_that_no_file_defines():
+    notebook = {"__name__": "__main__"}
+    exec(BLUR + TEST, notebook)
+    assert notebook["test_blur_is_sound"]() is None  # It raises for a fault.
 
 
-def test_a_probe_can_take_gradients_and_activations_while_the_weights_stay_frozen():
-    class Gradient(Logits):
-        def measure(self, batch, model):
-            images = batch.images.clone().requires_grad_()
-            with model.capture("0") as activations:
-                logits = model(images)
-            (gradient,) = torch.autograd.grad(batch.margin(logits).sum(), images)
-            assert not any(weight.requires_grad for weight in model.module.parameters())
-            assert not model(batch.images).requires_grad
-            yield {"length": gradient.flatten(1).norm(dim=1), "first": torch.cat(activations)[:, 0]}
+def test_a_file_runs_on_every_rank_and_an_edit_is_measured_afresh(run, tmp_path):
+    file = tmp_path / "my probe.py"
+    file.write_text(MIRROR)
+    assert select(None, {}, demo=False, files=[file]).names == [*CORE_PROBES, "mirror"]
+    options = ["--plugin", file, "--probe", "mirror"]
+    first = run(*options, "--processes", 2)
+    assert first.results.probes["mirror"].package.startswith("my probe.py ")
+    assert str(tmp_path) not in first.section
+    again = run(*options)
+    assert again.results.run.forward_passes == 0
+    assert_same_audit(first, again)
 
-    module, pixels = nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, 2)), np.round(textures(5, (8, 8)) * 255) / 255
-    with torch.inference_mode():
-        rows = audit_pixels(module, image_dataset(pixels), probes=[Gradient()], batch_size=2).rows["logits"]
-    assert rows["length"].tolist() == pytest.approx([module[1].weight.diff(dim=0).norm().item()] * 5, rel=1e-5)
-    assert rows["first"].tolist() == pytest.approx(pixels[:, 0, 0, 0], abs=1e-6)
-
-
-@pytest.mark.parametrize(("columns", "cause"), [({"wide": np.zeros((3, 2))}, "shape"), ({"label": 1}, "added by")])
-def test_bad_columns_are_explained(columns, cause):
-    class Faulty(Logits):
-        def measure(self, batch, model):
-            yield columns
-
-    report = audit_pixels(brightest_channel(), image_dataset(textures(3)), probes=[Faulty()])
-    assert cause in str(report.failures["logits"])
+    written = file.stat()
+    file.write_text(MIRROR.replace("flip(3)", "flip(1)"))
+    os.utime(file, ns=(written.st_atime_ns, written.st_mtime_ns))  # As if within the same second.
+    edited = run(*options)
+    assert edited.results.run.forward_passes == 23
+    assert edited.rows["mirror"]["shift"].mean() > 2 * first.rows["mirror"]["shift"].mean()
 
 
-def test_bad_settings_are_refused_before_any_probe_measures():
-    class MustNotRun(Logits):
-        def measure(self, batch, model):
-            pytest.fail("measured")
+def test_a_files_probe_is_compared_and_verified_with_that_file(run, tmp_path, timm_folder, images_folder):
+    (file := tmp_path / "mirror.py").write_text(MIRROR)
+    folder = run("--plugin", file, "--probe", "mirror").folder
+    assert "†" not in invoke("compare", folder, folder, "--plugin", file, "--out", tmp_path / "both").stdout
+    verify = ["verify", folder / "section.md", "--model", timm_folder, "--dataset", images_folder]
+    assert "mirror is not installed" in invoke(*verify).stderr
+    assert invoke(*verify, "--plugin", file).exit_code == 0
 
-    options = {"probes": [MustNotRun(), "band-importance"], "settings": {"band-importance": {"bands": 99}}}
-    with pytest.raises(InputError, match="only 32 radii"):
-        audit_pixels(brightest_channel(), image_dataset(textures(3)), **options)
+
+def test_a_probe_that_is_edited_in_a_notebook_is_measured_afresh(timm_folder, images_folder, tmp_path):
+    def passes(source, **variables):
+        notebook = {"__name__": "__main__", **variables}
+        exec(source, notebook)
+        report = freqaudit.audit(timm_folder, images_folder, probes=[notebook["Mirror"]()], out=tmp_path, device="cpu")
+        return report.results.run.forward_passes
+
+    by_variable = MIRROR.replace("flip(3)", "flip(AXIS)")
+    assert [passes(MIRROR), passes(MIRROR), passes(by_variable, AXIS=2), passes(by_variable, AXIS=1)] == [46, 0, 23, 23]
 
 
-def test_an_audit_leaves_the_callers_module_and_process_as_they_were():
-    class Precision(Logits):
-        def measure(self, batch, model):
-            yield {"conv": torch.backends.cudnn.conv.fp32_precision, "dtype": str(model(batch.images).dtype)}
+FAULTS = [
+    ("broken", "import no_such_module", "no_such_module"),
+    ("exits", "raise SystemExit(3)", "SystemExit"),
+    ("misspelt", BLUR.replace("freqaudit_probes", "freqaudit_probe"), "Did you mean 'freqaudit_probes'"),
+    ("unmarked", BLUR.replace("@hookimpl", ""), "needs the decorator"),
+    ("nameless", BLUR.replace('name = "blur"', ""), "needs a `name`"),
+    ("usurper", BLUR.replace('"blur"', '"robust-ratio"'), "freqaudit has that name"),
+    ("empty", "", "no"),
+]
 
-    module = nn.Sequential(nn.Conv2d(3, 2, 3), nn.BatchNorm2d(2), *brightest_channel())
-    images, state = image_dataset(textures(3)), torch.get_rng_state()
-    with torch.autocast("cpu"):
-        rows = audit_pixels(module, images, probes=[Precision()]).rows["logits"]
-    assert rows[["conv", "dtype"]].iloc[0].tolist() == ["ieee", "torch.float32"]
-    assert torch.backends.cudnn.allow_tf32
-    assert module.training
-    assert module[0].weight.requires_grad
-    assert module[1].num_batches_tracked == 0
-    assert torch.equal(state, torch.get_rng_state())
+
+@pytest.mark.parametrize(("name", "source", "cause"), FAULTS, ids=[fault[0] for fault in FAULTS])
+def test_a_faulty_package_is_named_once_and_the_others_work(site, caplog, name, source, cause):
+    install_plugin(site, f"a-{name}", source)
+    install_plugin(site, "freqaudit-blur", BLUR)
+    for _ in range(2):
+        assert [discover()[name].plugin.package for name in ("robust-ratio", "blur")] == ["freqaudit", "freqaudit-blur"]
+    (message,) = caplog.messages
+    assert f"a-{name}" in message
+    assert cause in message
+
+
+@pytest.mark.parametrize(("name", "source", "cause"), FAULTS, ids=[fault[0] for fault in FAULTS])
+def test_a_faulty_file_is_refused(run, tmp_path, name, source, cause):
+    (tmp_path / f"{name}.py").write_text(source)
+    message = run("--plugin", tmp_path / f"{name}.py", status=2)
+    assert f"{name}.py" in message
+    assert cause in message
+
+
+def test_a_loader_takes_what_the_built_in_ones_do_not(site, tmp_path, timm_folder, images_folder):
+    install_plugin(site, "a-linear", LINEAR_LOADER)
+    (tmp_path / "mine").mkdir()
+    save_file({"weight": torch.eye(3)}, tmp_path / "mine" / "linear.safetensors")
+
+    def audit(model):
+        return freqaudit.audit(model, images_folder, probes=["band-importance"], processes=1).results
+
+    for name in (tmp_path / "mine", f"linear:{tmp_path / 'mine'}"):
+        results = audit(name)
+        assert (results.model.id, results.model.loader, results.baseline.accuracy.value) == ("mine", "a-linear 1.2", 1)
+    assert audit(timm_folder).model.library == "timm"
+    with pytest.raises(InputError, match="Did you mean 'linear'"):
+        audit("linaer:x")
+
+
+def test_the_manuals_loader_gives_torchvisions_logits(tmp_path, images_folder, monkeypatch):
+    """With random weights, put where torchvision looks before it downloads."""
+    weights, module = torchvision.models.SqueezeNet1_1_Weights.DEFAULT, torchvision.models.squeezenet1_1().eval()
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    (tmp_path / "hub" / "checkpoints").mkdir(parents=True)
+    torch.save(module.state_dict(), tmp_path / "hub" / "checkpoints" / weights.url.rpartition("/")[2])
+    (tmp_path / "loader.py").write_text(LOADER)
+    options = {"no_labels": True, "resolution": 224, "plugins": [tmp_path / "loader.py"], "device": "cpu"}
+    ours = logits_of("torchvision:squeezenet1_1", images_folder, **options)
+    images = torchvision.datasets.ImageFolder(images_folder, weights.transforms())
+    with torch.no_grad():
+        assert ours == pytest.approx(module(torch.stack([image for image, _ in images])).numpy(), abs=1e-4)
+
+
+def test_a_plugins_command_runs_and_a_broken_one_costs_nothing(site, finished_run):
+    install_plugin(site, "freqaudit-count", COMMAND, entry_point="commands")
+    install_plugin(site, "a-usurper", COMMAND.replace("count_probes", "verify"), entry_point="commands")
+    install_plugin(site, "a-heavy", "import torch\n" + COMMAND.replace("count_probes", "heavy"))
+    env = {"PYTHONPATH": str(site)}
+    helped = run_module("freqaudit", "--help", env=env | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "count-probes" in helped.stdout
+    assert "a-usurper was left out" in helped.stderr
+    assert not re.search(r"\| +torch$", helped.stderr, re.MULTILINE)
+    assert run_module("freqaudit", "heavy", finished_run.folder, env=env).stdout == "4\n"
+    refused = run_module("freqaudit", "count-probes", site, env=env)
+    assert (refused.returncode, "Traceback" in refused.stderr) == (2, False)
+
+
+def test_a_scaffold_installs_passes_its_tests_and_lands_in_a_card(site, tmp_path, run, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert invoke("new-plugin", "soft-focus").exit_code == 0
+    install = ["install", "--no-deps", "--no-build-isolation", "--no-index", "--target", site, "./freqaudit-soft-focus"]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True, capture_output=True)
+    tested = run_module("pytest", "freqaudit-soft-focus", cwd=tmp_path, env={"PYTHONPATH": str(site)})
+    assert "2 passed" in tested.stdout, tested.stdout
+    report = run("--probe", "soft-focus")
+    assert invoke("card", report.folder, "--into", "README.md").exit_code == 0
+    assert "**Soft focus.**" in Path("README.md").read_text()
+    assert json.loads((report.folder / "results.json").read_text())["probes"]["soft-focus"]["package"].endswith("0.1.0")
+
+
+@pytest.mark.parametrize("name", ["My Probe", "../up", "robust-ratio", "all", "kept"])
+def test_a_scaffold_needs_a_free_and_proper_name(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    Path("freqaudit-kept").mkdir()
+    assert invoke("new-plugin", name).exit_code == 2
+    assert [path.name for path in tmp_path.rglob("*")] == ["freqaudit-kept"]
+
+
+def test_our_plugins_import_only_the_public_api():
+    files = list(ROOT.glob("plugins/*/freqaudit_*/*.py"))
+    assert len(files) >= 3
+    for node in (node for file in files for node in ast.walk(ast.parse(file.read_text()))):
+        assert not (isinstance(node, ast.Attribute) and node.attr.startswith("_"))
+        names = [alias.name for alias in getattr(node, "names", [])]
+        for path in [f"{node.module}.{name}" for name in names] if isinstance(node, ast.ImportFrom) else names:
+            package, *parts = path.split(".")
+            assert package != "freqaudit" or not parts or parts[0] in {*dir(freqaudit), *PUBLIC_MODULES}, path
+
+
+def test_the_reference_names_all_of_the_public_api():
+    reference = (ROOT / "docs" / "plugin-api.md").read_text()
+    assert [name for name in dir(freqaudit) if not re.search(rf"`@?{name}\b", reference)] == []

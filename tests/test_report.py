@@ -59,7 +59,7 @@ def test_stored_rows_alone_give_the_results_again(report):
     stored = Report.load(report.folder)
     assert stored.section == (report.folder / "section.md").read_text()
     for name, result in stored.results.probes.items():
-        again = discover()[name].probe(**result.settings).summarize(stored.rows[name])
+        again = discover()[name].item(**result.settings).summarize(stored.rows[name])
         assert again.model_dump() == result.model_dump(include=set(type(again).model_fields))
 
 

@@ -1,12 +1,18 @@
 """The `freqaudit` command. Commands import the heavy libraries only when they run."""
 
+import sys
+
 import typer
 
 from freqaudit.cli.card import card
 from freqaudit.cli.compare import compare
+from freqaudit.cli.failures import show_error
+from freqaudit.cli.new_plugin import new_plugin
+from freqaudit.cli.plugin_commands import LISTED_IN_HELP, command_name, plugin_commands
 from freqaudit.cli.probes import probes
 from freqaudit.cli.run import run
 from freqaudit.cli.verify import verify
+from freqaudit.errors import AuditError
 from freqaudit.redaction import redact_logs
 from freqaudit.tuning import tune_process
 
@@ -17,11 +23,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for command in (run, card, compare, verify, probes):
+_BUILT_IN = {command_name(command): command for command in (run, card, compare, verify, probes, new_plugin)}
+for command in _BUILT_IN.values():
     app.command()(command)
 
 
 def main() -> None:
     redact_logs()
     tune_process()
-    app(prog_name="freqaudit")
+    asked = "".join(sys.argv[1:2])
+    if asked not in _BUILT_IN:
+        for name, found in plugin_commands(_BUILT_IN, LISTED_IN_HELP if asked[:1] in ("", "-") else None).items():
+            app.command(name, rich_help_panel=f"From {found.plugin.package}")(found.item)
+    try:
+        app(prog_name="freqaudit")
+    except AuditError as error:  # From a plugin's command.
+        sys.exit(show_error(error))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from freqaudit.cli.failures import reporting_errors
-from freqaudit.cli.options import Debug, option
+from freqaudit.cli.options import Debug, Plugins, option
 
 
 def compare(
@@ -15,6 +15,7 @@ def compare(
     overwrite: Annotated[
         bool, option("Output", "Replace files in that folder that freqaudit did not write.", name="--overwrite")
     ] = False,
+    plugins: Plugins = None,
     debug: Debug = False,
 ) -> None:
     """Set finished runs side by side, with paired intervals on their differences, as Markdown, CSV and HTML."""
@@ -22,4 +23,4 @@ def compare(
         from freqaudit.cli.terminal import print_comparison
         from freqaudit.comparison import compare
 
-        print_comparison(compare.compare(run_dirs, out=out or True, overwrite=overwrite))
+        print_comparison(compare.compare(run_dirs, out=out or True, overwrite=overwrite, plugins=plugins or ()))

@@ -24,9 +24,14 @@ def reporting_errors(*, debug: bool = False) -> Iterator[None]:
     except Exception as error:
         if debug:
             typer.echo(redact(traceback.format_exc()), err=True)
-        unexpected = f"{known_cause(error) or describe(error)}. --debug shows where."
-        typer.echo(printable(f"Error: {error if isinstance(error, AuditError) else unexpected}"), err=True)
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from error
+        raise typer.Exit(show_error(error)) from error
+
+
+def show_error(error: Exception) -> int:
+    """Returns the exit status."""
+    unexpected = f"{known_cause(error) or describe(error)}. --debug shows where."
+    typer.echo(printable(f"Error: {error if isinstance(error, AuditError) else unexpected}"), err=True)
+    return 2 if isinstance(error, InputError) else 1
 
 
 def fail_for_probes(failures: dict[str, AuditError]) -> None:

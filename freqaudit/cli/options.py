@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -21,6 +22,9 @@ TrustRemoteCode = Annotated[
 ]
 Assignments = Annotated[
     list[str] | None, option("Probes", "Change a setting; repeat for more.", "PROBE.SETTING=VALUE", "--set")
+]
+Plugins = Annotated[
+    list[Path] | None, option("Probes", "Load the probes in this Python file; repeat for more.", "FILE.py", "--plugin")
 ]
 Device = Annotated[str | None, option("Compute", "cpu, cuda or cuda:N. By default, cuda if there is one.", "D")]
 Processes = Annotated[int | None, option("Compute", "By default, one for each visible GPU.", "N")]

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.padding import Padding
 
 from freqaudit.cli.failures import reporting_errors
+from freqaudit.cli.options import Plugins
 from freqaudit.cli.text import plain_console
 from freqaudit.errors import unknown
 
@@ -16,13 +17,15 @@ if TYPE_CHECKING:
     from freqaudit.registry import Installed
 
 
-def probes(name: Annotated[str | None, typer.Argument(help="Describe this probe in full.")] = None) -> None:
+def probes(
+    name: Annotated[str | None, typer.Argument(help="Describe this probe in full.")] = None, plugins: Plugins = None
+) -> None:
     """List the installed probes and their settings."""
     from freqaudit.registry import discover
 
     console = plain_console()
     with reporting_errors():
-        installed = discover()
+        installed = discover(plugins or ())
         if name is not None and name not in installed:
             raise unknown("probe", name, installed)
         for entry in [installed[name]] if name else installed.values():
@@ -35,8 +38,8 @@ def _describe(console: Console, entry: "Installed", *, in_full: bool) -> None:
     def say(text: str, indent: int = 2) -> None:
         console.print(Padding(" ".join(text.split()), (0, 0, 0, indent), expand=False))
 
-    probe = entry.probe
-    console.print(f"{probe.name} (version {probe.version}, from {entry.package} {entry.version})", style="bold")
+    probe = entry.item
+    console.print(f"{probe.name} (version {probe.version}, from {entry.plugin})", style="bold")
     for paragraph in inspect.cleandoc(probe.__doc__ or "").split("\n\n")[: None if in_full else 1]:
         say(paragraph)
     defaults = {

@@ -14,6 +14,7 @@ from freqaudit.cli.options import (
     BatchSize,
     Debug,
     Device,
+    Plugins,
     Processes,
     Processor,
     TrustRemoteCode,
@@ -36,6 +37,7 @@ def verify(
     dataset: Annotated[str | None, option("Data", "Your copy of the dataset. Its hash is checked.", "PATH")] = None,
     section: Annotated[int | None, option("Data", "Check only this one of the card's sections, from 1.", "N")] = None,
     assignments: Assignments = None,
+    plugins: Plugins = None,
     device: Device = None,
     processes: Processes = None,
     batch_size: BatchSize = None,
@@ -55,7 +57,9 @@ def verify(
         if section is not None and section not in sections:
             raise InputError(f"--section takes 1 to {len(sections)} for this card, not {section}.")
         chosen = {section: sections[section]} if section else sections
-        reader = Reader(model, dataset, processor, trust_remote_code, settings, device, processes, batch_size)
+        reader = Reader(
+            model, dataset, processor, trust_remote_code, settings, device, processes, batch_size, plugins=plugins or ()
+        )
         verdicts = set()
         for number, placed in chosen.items():
             try:

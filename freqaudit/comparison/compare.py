@@ -17,6 +17,7 @@ def compare(
     *,
     out: str | os.PathLike[str] | Literal[True] | None = None,
     overwrite: bool = False,
+    plugins: Sequence[str | os.PathLike[str]] = (),
 ) -> Comparison:
     """Set audits of one sample side by side. Each run is a `Report` or a run's folder.
 
@@ -28,7 +29,8 @@ def compare(
     if chosen:
         check_folder(chosen, overwrite=overwrite)
     reports = [run if isinstance(run, Report) else Report.load(run) for run in runs]
-    comparison = Comparison.of(reports, {name: installed.probe for name, installed in discover().items()})
+    installed = discover([Path(file).expanduser() for file in plugins])
+    comparison = Comparison.of(reports, {name: found.item for name, found in installed.items()})
     if out is None:
         return comparison
     folder = chosen or default_folder(comparison)

@@ -35,7 +35,7 @@ from freqaudit.section import Section
 
 
 def execute(request: Request, ranks: Ranks) -> Report:
-    selection = select(request.probes, request.settings, demo=request.data.dataset is None)
+    selection = _select(request)
     if isinstance(request.out, Path) and ranks.is_main:
         refuse_if_in_use(request.out)
     failures = Failures(ranks)
@@ -80,7 +80,7 @@ def execute(request: Request, ranks: Ranks) -> Report:
 
 
 def dry_run(request: Request, ranks: Ranks, processes: int) -> Plan:
-    selection = select(request.probes, request.settings, demo=request.data.dataset is None)
+    selection = _select(request)
     failures = Failures(ranks)
     with _prepared(request, selection, ranks) as prepared:
         probes, estimates = _resolve(selection, prepared, failures)
@@ -91,9 +91,13 @@ def dry_run(request: Request, ranks: Ranks, processes: int) -> Plan:
 
 def working_shape(request: Request, ranks: Ranks) -> tuple[int, int]:
     """Loads and matches the inputs, and so refuses whatever can be refused without a pass."""
-    selection = select(request.probes, request.settings, demo=request.data.dataset is None)
+    selection = _select(request)
     with _prepared(request, selection, ranks) as prepared:
         return prepared.run.shape
+
+
+def _select(request: Request) -> Selection:
+    return select(request.probes, request.settings, demo=request.data.dataset is None, files=request.plugins)
 
 
 @contextmanager
@@ -176,7 +180,7 @@ def _probe_record(
         error=failures.for_publication(probe.name),
         precision=run.precision_of(probe),
         version=probe.version,
-        package=f"{installed.package} {installed.version}" if installed and installed.probe is type(probe) else None,
+        package=str(installed.plugin) if installed and installed.item is type(probe) else None,
         settings=probe.model_dump(mode="json"),
         shared_settings=outcome.shared_settings if outcome else {},
     )

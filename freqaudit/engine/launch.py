@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import cloudpickle
 import torch
 
 from freqaudit.errors import AuditError, refusing
@@ -23,7 +24,7 @@ def launch(request: Request, processes: int) -> Report:
     with TemporaryDirectory(prefix="freqaudit-") as name:
         exchange = Path(name)
         with refusing("The model, dataset or probes can't be sent to other processes", "Use processes=1."):
-            (exchange / "request").write_bytes(pickle.dumps(request))
+            (exchange / "request").write_bytes(cloudpickle.dumps(request))  # It carries a notebook's classes.
         workers: list[subprocess.Popen[bytes]] = []
         try:
             workers.extend(_start(exchange, rank, processes) for rank in range(processes))

@@ -38,6 +38,6 @@ def summarize(
                 section,
                 probe.shared_settings(own_rows()),
                 probe_files(name, section, rows[name]) if with_files else {},
-                pictures(probe, rows[name], prepared.pixels) if with_files else [],
+                pictures(probe, rows[name], prepared.run, prepared.pixels) if with_files else [],
             )
     return {name: outcome for name, outcome in outcomes.items() if name not in failures.errors}

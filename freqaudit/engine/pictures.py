@@ -8,6 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from freqaudit.engine.pixels import Pixels
+from freqaudit.engine.run import Run
 from freqaudit.probe import Probe, SampleInfo
 from freqaudit.report.examples import Example
 from freqaudit.report.flips import flipped_images
@@ -19,8 +20,8 @@ _LARGEST_SIDE = 384
 _THUMBNAIL_SIDE = 128
 
 
-def pictures(probe: Probe, rows: pd.DataFrame, pixels: Pixels) -> list[Example]:
-    if not {"id", "class_name", "clean_correct"} <= set(rows.columns):
+def pictures(probe: Probe, rows: pd.DataFrame, run: Run, pixels: Pixels) -> list[Example]:
+    if rows.empty or not {"id", "class_name", "clean_correct"} <= set(rows.columns):
         return []
     positions = {pixels.sample.id(position): position for position in range(len(pixels.sample))}
 
@@ -31,7 +32,7 @@ def pictures(probe: Probe, rows: pd.DataFrame, pixels: Pixels) -> list[Example]:
     seed, right = SampleInfo.of(rows).seed, rows.loc[rows["clean_correct"], "id"].unique().tolist()
     for image_id in sorted(right, key=lambda image_id: digest(seed, image_id, "example"))[:_IMAGES]:
         own = rows[rows["id"] == image_id]
-        if variants := list(islice(probe.illustrate(load(image_id), own), _MOST_VARIANTS)):
+        if variants := list(islice(probe.illustrate(run.batch([positions[image_id]]), own), _MOST_VARIANTS)):
             for caption, image in [(f"Unchanged: {own['class_name'].iloc[0]}", load(image_id)), *variants]:
                 examples.append(Example(probe.name, "variant", str(image_id), caption, _exact(image)))
     for image_id in flipped_images(rows).index.tolist():

@@ -56,7 +56,7 @@ def package_versions() -> dict[str, str]:
 
 def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, cache: PixelCache) -> Prepared:
     check_label_map_file(request.data.label_map)
-    loaded, model_source = load_model(request.model)
+    loaded, model_source = load_model(request.model, request.plugins)
     pipeline = Pipeline(loaded.transform, loaded.geometry)
     weights, structure = weights_hash(loaded.module.float().eval()), module_key(loaded.module)
     if request.expected_weights not in (None, weights):
@@ -93,6 +93,7 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, 
         revision=model_source.revision,
         weights_hash=weights,
         library=loaded.library,
+        loader=model_source.loader,
         classes=len(classes.groups),
         preprocessing=loaded.preprocessing,
         resizing_hash=_resizing_hash(pixels),

@@ -51,8 +51,9 @@ def command(request: Request, prepared: Prepared, selection: Selection) -> list[
     }
     words = ["freqaudit", "run", _pinned(prepared.model, "MODEL_FOLDER")]
     words += [word for option, value in options.items() if value is not None for word in (option, str(value))]
+    words += ["--plugin", "PLUGIN_FILE"] * len(request.plugins)
     words += [flag for flag, given in flags.items() if given]
-    if tuple(selection.names) != CORE_PROBES:
+    if tuple(selection.names) != CORE_PROBES or request.plugins:
         words += [word for name in selection.names for word in ("--probe", name)]
     for name, probe in selection.configured.items():
         # The built-in sample changes the defaults, so there a default value may need saying.

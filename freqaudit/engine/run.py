@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -42,7 +43,7 @@ class Run:
     ) -> None:
         self.model = model
         self.shape = pixels.shape
-        self.info = SampleInfo(labels is not None, pixels.shape, seed)
+        self.info = SampleInfo(labels is not None, pixels.shape, seed, len(model.class_names))
         self._pixels = pixels
         self._given_labels = labels
         self._selection = selection
@@ -83,8 +84,8 @@ class Run:
         images = self._image_table()  # Involves every rank, so it must come before they part ways.
 
         def compute(indices: Items) -> Fetch:
-            partner = None if pairs is None else self._batch(items[indices, 1].tolist(), None)
-            batch = self._batch(items[indices, 0].tolist(), partner)
+            partner = None if pairs is None else self.batch(items[indices, 1].tolist())
+            batch = self.batch(items[indices, 0].tolist(), partner)
             return columns.batch_table(measure(batch, self.model, **arguments), indices)
 
         code = self._collecting and describe_probe(self._collecting), describe_function(measure)
@@ -144,7 +145,13 @@ class Run:
             }
         )
 
-    def _batch(self, positions: list[int], partner: Batch | None) -> Batch:
+    def blank_batch(self) -> Batch:
+        """One grey image, to try code on before any pass is made."""
+        image = torch.full((1, 3, *self.shape), 0.5, device=self.model.device)
+        logits = image.new_zeros((1, self.info.classes))
+        return Batch([0], [0], image, logits.argmax(dim=1), None, self.info.seed, lambda: logits)
+
+    def batch(self, positions: list[int], partner: Batch | None = None) -> Batch:
         return Batch(
             [self._pixels.sample.id(position) for position in positions],
             positions,

@@ -27,5 +27,5 @@ def here(request: Request) -> ranks.Ranks:
 def _processes(request: Request) -> int:
     asked = request.processes
     if ranks.launched_processes() == 1 and isinstance(request.model.model, nn.Module):
-        asked = asked or 1  # A notebook's classes can't be sent to other processes.
+        asked = asked or 1  # Its owner may be using the other GPUs.
     return ranks.count_processes(asked, ranks.choose_device(request.device))

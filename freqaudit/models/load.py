@@ -2,21 +2,28 @@
 
 import copy
 import hashlib
+import itertools
 import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
-from freqaudit.errors import InputError, refusing
+from freqaudit.discovery import Provided, all_plugins, provided
+from freqaudit.errors import InputError, listing, refusing, unknown
 from freqaudit.models import timm_loader
 from freqaudit.models.loaded import LoadedModel
+from freqaudit.models.loader import ModelLoader
 from freqaudit.models.location import Location, locate
-from freqaudit.models.preprocessing import timm_geometry, timm_transform
 from freqaudit.request import ModelRequest
 from freqaudit.results import Origin
+from freqaudit.section import NAME_PATTERN
 
-MODEL_FILES = ("config.json", "adapter_config.json")
+_LOADER_FIRST = re.compile(r"(?P<loader>[a-z0-9-]{2,}):(?!//)(?P<rest>.+)")
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
@@ -26,9 +33,10 @@ class ModelSource:
     origin: Origin
     revision: str | None
     processor: Location | None
+    loader: str | None = None
 
 
-def load_model(request: ModelRequest) -> tuple[LoadedModel, ModelSource]:
+def load_model(request: ModelRequest, plugins: Sequence[Path] = ()) -> tuple[LoadedModel, ModelSource]:
     if isinstance(request.processor, str | os.PathLike):
         request = replace(request, processor=locate(os.fspath(request.processor), "processor", PROCESSOR_FILES))
     stored_processor = request.processor if isinstance(request.processor, Location) else None
@@ -41,11 +49,8 @@ def load_model(request: ModelRequest) -> tuple[LoadedModel, ModelSource]:
     elif isinstance(request.model, str | os.PathLike):
         if request.preprocessing is not None:
             raise InputError("preprocessing= is for a live module. A stored model brings its own.")
-        location = locate(os.fspath(request.model), "model", MODEL_FILES)
         with refusing(f"The model {request.model} can't be loaded"):
-            loaded = _load_stored(location, request)
-        name = location.name if location.commit else str(location)
-        source = ModelSource(name, "hub" if location.commit else "local", location.commit, stored_processor)
+            loaded, source = _load_stored(os.fspath(request.model), request, plugins)
     else:
         raise InputError(f"The model must be a Hub id, a folder or a torch module, not a {type(request.model)}.")
     if request.processor is not None and loaded.library != "transformers":
@@ -57,15 +62,37 @@ def load_model(request: ModelRequest) -> tuple[LoadedModel, ModelSource]:
     return loaded, source
 
 
-def _load_stored(location: Location, request: ModelRequest) -> LoadedModel:
-    config = location.read_json("config.json") or {}
-    if "architecture" in config and "model_type" not in config:
-        return timm_loader.load(location)
-    from freqaudit.models import adapter_loader, transformers_loader  # Slow to import, and timm models do without.
+def loaders(plugins: Sequence[Path] = ()) -> dict[str, Provided[type[ModelLoader]]]:
+    return provided(all_plugins(plugins), lambda plugin: plugin.call("freqaudit_model_loaders"), _checked_name)
 
-    if adapter := location.read_json("adapter_config.json"):
-        return adapter_loader.load(location, adapter, request)
-    return transformers_loader.load(location, request)
+
+def _checked_name(loader: Any) -> str:
+    if not (isinstance(loader, type) and issubclass(loader, ModelLoader)):
+        raise InputError(f"{loader!r} is not a subclass of freqaudit.ModelLoader.")
+    if not re.fullmatch(NAME_PATTERN, getattr(loader, "name", "")):
+        raise InputError(f"{loader.__name__} needs a `name` of lower-case letters, digits and hyphens.")
+    return loader.name
+
+
+def _load_stored(name: str, request: ModelRequest, plugins: Sequence[Path]) -> tuple[LoadedModel, ModelSource]:
+    known, processor = loaders(plugins), request.processor if isinstance(request.processor, Location) else None
+    if (named := _LOADER_FIRST.fullmatch(name)) and not os.path.exists(name):
+        if named["loader"] not in known:
+            raise unknown("model loader", named["loader"], known)
+        location, offered = Location(named["rest"]), [known[named["loader"]]]
+    else:
+        files = dict.fromkeys(file for loader in known.values() for file in loader.item.files)
+        location = locate(name, "model", tuple(files))
+        offered = list(itertools.islice((own for own in known.values() if own.item().accepts(location)), 1))
+    if not offered:
+        raise InputError(
+            f"{name} is not a model that any of the loaders {listing(known)} knows. Check its config.json."
+        )
+    shown = location.name if location.commit else str(location)
+    source = ModelSource(
+        shown, "hub" if location.commit else "local", location.commit, processor, str(offered[0].plugin)
+    )
+    return offered[0].item().load(location, request), source
 
 
 def _wrap_live(module: nn.Module, request: ModelRequest) -> LoadedModel:
@@ -74,8 +101,7 @@ def _wrap_live(module: nn.Module, request: ModelRequest) -> LoadedModel:
 
         return transformers_loader.wrap(module, request.processor, request)
     if request.preprocessing is not None:
-        config = request.preprocessing.config()
-        return LoadedModel(module, "torch", timm_transform(config), config, geometry=timm_geometry(config))
+        return request.preprocessing.applied_to(module)
     if hasattr(module, "pretrained_cfg"):
         return timm_loader.wrap(module)
     raise InputError(

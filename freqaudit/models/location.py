@@ -25,13 +25,17 @@ class Location:
         """For the record, which holds no local path."""
         return f"{self.name}@{self.commit}" if self.commit else Path(self.name).name
 
-    def read_json(self, file: str) -> dict[str, Any] | None:
-        path: Any = Path(self.name, file)
+    def file(self, name: str) -> Path | None:
+        """Where one of its files is, downloaded if need be. None if it has no such file."""
+        path: Any = Path(self.name, name)
         if self.commit:
-            path = try_to_load_from_cache(self.name, file, revision=self.commit)
+            path = try_to_load_from_cache(self.name, name, revision=self.commit)
             with suppress(EntryNotFoundError):
-                path = path or hf_hub_download(self.name, file, revision=self.commit)
-        return json.loads(Path(path).read_bytes()) if isinstance(path, str | Path) and Path(path).is_file() else None
+                path = path or hf_hub_download(self.name, name, revision=self.commit)
+        return Path(path) if isinstance(path, str | Path) and Path(path).is_file() else None
+
+    def read_json(self, name: str) -> dict[str, Any] | None:
+        return json.loads(path.read_bytes()) if (path := self.file(name)) else None
 
 
 def locate(name: str, kind: str, files: tuple[str, ...]) -> Location:

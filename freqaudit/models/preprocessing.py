@@ -6,10 +6,10 @@ from typing import Any
 
 from PIL.Image import Image
 from timm.data import create_transform
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.transforms import Compose
 
-from freqaudit.models.loaded import Geometry, Transform
+from freqaudit.models.loaded import Geometry, LoadedModel, Transform
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,13 @@ class Preprocessing:
         size = config.pop("size")
         sides = (size, size) if isinstance(size, int) else size
         return {"input_size": (len(self.mean), *sides), **config}
+
+    def applied_to(
+        self, module: nn.Module, library: str = "torch", class_names: list[str] | None = None
+    ) -> LoadedModel:
+        """What a model loader returns."""
+        config = self.config()
+        return LoadedModel(module, library, timm_transform(config), config, class_names, geometry=timm_geometry(config))
 
 
 def timm_transform(config: dict[str, Any]) -> Transform:

@@ -112,11 +112,11 @@ class BandImportance(Probe):
         edges = sorted(rows["r_max"].unique().tolist())
         return self.model_dump(mode="json") | {"edges": edges, "bands": None, "equal": "energy"}
 
-    def illustrate(self, image: Tensor, rows: pd.DataFrame) -> Iterator[tuple[str, Tensor]]:
-        rings = fourier.rings((image.shape[1], image.shape[2]), self.radius)
+    def illustrate(self, batch: Batch, rows: pd.DataFrame) -> Iterator[tuple[str, Tensor]]:
+        rings = fourier.rings(batch.shape, self.radius)
         for low, high, correct in zip(rows["r_min"], rows["r_max"], rows["correct"], strict=True):
             inside = (rings >= low) & (rings <= high)
-            (changed,) = fourier.filtered(image, [inside | (rings == 0) if self.keep else ~inside])
+            (changed,) = fourier.filtered(batch.images[0], [inside | (rings == 0) if self.keep else ~inside])
             outcome = "" if correct else ": misread"
             yield f"{'Only' if self.keep else 'Without'} {span(low, high)} cycles{outcome}", changed
 

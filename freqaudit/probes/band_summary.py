@@ -133,7 +133,7 @@ def _kept_section(rows: BandRows, method: str, tables: dict[str, pd.DataFrame]) 
 
 
 def _chart(column: str, title: str, y_label: str) -> Chart:
-    series = [Series(y=column, low=f"{column}_low", high=f"{column}_high")]
+    series = [Series.of(column)]
     return Chart(
         table="bands", x="band", ticks="radii", style="bars", series=series, title=title,
         x_label=RADIUS_LABEL, y_label=y_label,

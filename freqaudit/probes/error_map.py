@@ -1,18 +1,24 @@
 """Estimates the error rate of every direction from a few directions on each image, by smoothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 
 import numpy as np
 
+from freqaudit import fourier
 from freqaudit.fourier import Floats
 from freqaudit.probes.trials import Trials
 
 _FOLDS = 5
+_SLACK = 3.84  # Chi-square at 95%, in units of one trial's variance.
+_NARROWEST, _RUNGS = 0.3, 20
+_GROWTHS = (0, 0.25, 0.5)  # A map often changes fastest near its centre.
 _PRIOR_WEIGHT = 1e-3
 _NARROWEST_SURROUNDINGS = 1.5
-# At the best width in two dimensions, the squared bias of smoothing is half of its variance.
-_BIAS_ALLOWANCE = 1.5
+# At the best width, the squared bias of smoothing is half of its variance. The width that is chosen may be wider.
+_BIAS_ALLOWANCE = 2
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,7 @@ class SmoothMap:
     surroundings: Floats
     """The rate without the cell's own trials."""
     width: float
+    """At the median radius of the trials."""
 
 
 def smooth_map(trials: Trials, chance: Floats) -> SmoothMap:
@@ -37,24 +44,54 @@ def smooth_map(trials: Trials, chance: Floats) -> SmoothMap:
         own = trials.where(held)
         parts.append([own.by_cell(residual[held]), own.by_cell()])
     folds, weight = np.array(parts), chance.max() / chance
-    whole = folds.sum(axis=0)
+    whole = folds.sum(axis=0) * weight
+    radius = np.maximum(fourier.radius(*fourier.frequencies(trials.shape), trials.shape), 1)
+    radius /= np.median(radius[trials.u, trials.v])
+    ladder = np.geomspace(_NARROWEST, min(trials.shape) / 4, _RUNGS)
+    width, growth = _cross_validate(folds, weight, radius, ladder, _SLACK * residual.var())
 
-    def loss(width: float) -> float:
-        """The held-out trials' squared error, but for a constant."""
-        fits = [_smooth((whole - fold) * weight, width) for fold in folds if (whole - fold)[1].any()]
-        return sum(
-            float((count * fit**2 - 2 * total * fit).sum()) for fit, (total, count) in zip(fits, folds, strict=False)
-        )
+    def at_each_cells_width(grid_for: Callable[[float], Floats]) -> Floats:
+        places = _place(width * radius**growth, ladder)
+        rungs = range(int(places.min()), int(np.ceil(places.max())) + 1)
+        return np.asarray(sum(np.maximum(1 - np.abs(places - rung), 0) * grid_for(ladder[rung]) for rung in rungs))
 
-    width = float(min(np.geomspace(min(trials.shape) / 4, 0.3, 20), key=loss))  # Ties go to the widest.
-    rate = np.clip(_smooth(whole * weight, width), 0, 1)
-    surroundings = np.clip(_smooth(whole * weight, max(width, _NARROWEST_SURROUNDINGS), own_cell=0), 0, 1)
+    rate = np.clip(at_each_cells_width(lambda own: _smooth(whole, own)), 0, 1)
+    around = at_each_cells_width(lambda own: _smooth(whole, max(own, _NARROWEST_SURROUNDINGS), own_cell=0))
+    under_kernel = at_each_cells_width(lambda own: _blur(whole[1], own) ** 2 / _blur(whole[1] * weight, own / 2**0.5))
 
     spread = max(float(np.mean(rate[trials.u, trials.v] * (1 - rate[trials.u, trials.v]))), 1e-9)
     between_images = min(effects.var() / spread, 1)
-    kernel_trials = _blur(whole[1] * weight, width) ** 2 / _blur(whole[1] * weight**2, width / np.sqrt(2))
-    variance = _BIAS_ALLOWANCE * (1 - between_images) / np.maximum(kernel_trials, 1) + between_images / len(effects)
-    return SmoothMap(rate, 1 / variance, surroundings, width)
+    variance = _BIAS_ALLOWANCE * (1 - between_images) / np.maximum(under_kernel, 1) + between_images / len(effects)
+    return SmoothMap(rate, 1 / variance, np.clip(around, 0, 1), width)
+
+
+def _cross_validate(folds: Floats, weight: Floats, radius: Floats, ladder: Floats, slack: float) -> tuple[float, float]:
+    """The width where `radius` is 1, and the power of the radius with which it grows."""
+    if len(folds) < 2:
+        return float(ladder[-1]), 0
+    tried = folds[:, 1] > 0
+    totals, counts = (folds[:, part][tried] for part in (0, 1))
+    others = (folds.sum(axis=0) - folds) * weight
+    fits = np.array([np.stack([_smooth(sums, width) for sums in others])[tried] for width in ladder])
+    radii, cells = np.broadcast_to(radius, tried.shape)[tried], np.arange(len(totals))
+
+    def loss(choice: tuple[float, float]) -> float:
+        """The held-out trials' squared error, but for a constant."""
+        places = _place(choice[0] * radii ** choice[1], ladder)
+        lower = np.minimum(places.astype(int), len(ladder) - 2)
+        fit = fits[lower, cells] + (places - lower) * (fits[lower + 1, cells] - fits[lower, cells])
+        return float((counts * fit**2 - 2 * totals * fit).sum())
+
+    rough = ladder[::-1][(np.square(fits) @ counts - 2 * fits @ totals)[::-1].argmin()]  # Ties go to the widest.
+    nearby = np.clip(rough * (ladder[1] / ladder[0]) ** np.linspace(1, -2, 10), ladder[0], ladder[-1])
+    losses = {choice: loss(choice) for choice in product(nearby.tolist(), _GROWTHS)}
+    best = min(losses, key=losses.__getitem__)
+    # The loss is flat near its least. Of widths that it can't tell apart, the narrowest hides the least.
+    return min(choice for choice in losses if choice[1] == best[1] and losses[choice] <= losses[best] + slack)
+
+
+def _place(widths: Floats, ladder: Floats) -> Floats:
+    return np.interp(np.log(widths), np.log(ladder), np.arange(len(ladder)))
 
 
 def _image_effects(trials: Trials) -> Floats:

@@ -92,10 +92,11 @@ class FourierSensitivity(Probe):
     def summarize(self, rows: pd.DataFrame) -> Section:
         return summarize_waves(rows, self.window)
 
-    def illustrate(self, image: torch.Tensor, rows: pd.DataFrame) -> Iterator[tuple[str, torch.Tensor]]:
+    def illustrate(self, batch: Batch, rows: pd.DataFrame) -> Iterator[tuple[str, torch.Tensor]]:
         """Waves that this image was tried with, from coarse to fine, in a few of the random colours."""
         assert self.norm is not None
-        shape, tried = (image.shape[1], image.shape[2]), np.unique(rows[["u", "v"]].to_numpy(dtype=np.int64), axis=0)
+        image, shape = batch.images[0].cpu(), batch.shape
+        tried = np.unique(rows[["u", "v"]].to_numpy(dtype=np.int64), axis=0)
         tried = tried[fourier.radius(tried[:, 0], tried[:, 1], shape).argsort()]
         shown = tried[np.unique(np.linspace(0, len(tried) - 1, _WAVES_SHOWN).round().astype(int))]
         for (u, v), wave, signs in zip(shown, fourier.waves(shown, shape), cycle(_SIGNS_SHOWN), strict=False):

@@ -105,7 +105,7 @@ def _figure(spectrum: pd.DataFrame, threshold: float) -> Figure:
         return Chart(
             table="spectrum",
             x="frequency",
-            series=[Series(y=y, low=f"{y}_low", high=f"{y}_high", label=label) for y, label in columns.items()],
+            series=[Series.of(y, label) for y, label in columns.items()],
             title=title,
             x_label="Frequency along the path (cycles a sample)",
             y_label="Share of the spectrum",

@@ -131,7 +131,7 @@ def _finding(bands: BandRows, metrics: dict[str, Metric]) -> str:
 
 def _figure(score: str) -> Figure:
     def chart(column: str, **options: object) -> Chart:
-        series = [Series(y=column, low=f"{column}_low", high=f"{column}_high")]
+        series = [Series.of(column)]
         common = {"table": "bands", "x": "band", "ticks": "radii", "series": series, "x_label": RADIUS_LABEL}
         return Chart.model_validate(common | options)
 

@@ -63,7 +63,7 @@ def summarize_waves(rows: pd.DataFrame, window: int | None) -> Section:
 
     directions = directions_within(info.shape, window)
     word = "error" if info.labelled else "disagreement"
-    smoothed = f" The map is smoothed over {heat.width:.2g} cycles, chosen by cross-validation." if heat.width else ""
+    smoothed = f" The map is smoothed over about {heat.width:.2g} cycles, by cross-validation." if heat.width else ""
     if targeted := int(rows["targeted"].sum()) // len(counts):
         smoothed += f" Each image gets {targeted} more, chosen to find isolated peaks; these do not enter the rates."
     return Section(
@@ -170,11 +170,7 @@ def _figure(info: SampleInfo, word: str, clean_error: float, heat: HeatMap) -> F
             Chart(
                 table="radial",
                 x="radius",
-                series=[
-                    Series(
-                        y="error", low="error_low", high="error_high", label="With a wave" if info.labelled else None
-                    )
-                ],
+                series=[Series.of("error", "With a wave" if info.labelled else None)],
                 title=f"{label} by frequency",
                 x_label="Cycles per image",
                 y_label=label,

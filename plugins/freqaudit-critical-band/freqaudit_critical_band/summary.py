@@ -1,0 +1,121 @@
+"""critical-band's metrics, table, figure and finding."""
+
+import numpy as np
+import pandas as pd
+
+from freqaudit import Chart, Figure, Headline, Metric, SampleInfo, Section, Series, stats
+from freqaudit.stats import Floats
+from freqaudit_critical_band.thresholds import (
+    MOST_SENSITIVE,
+    NARROWEST,
+    REFERENCE,
+    STRONGEST,
+    WIDEST,
+    fit_gaussian,
+    sensitivity,
+)
+
+_FULL_WIDTH = 2.355
+_FITTED = ("bandwidth", "centre", "peak_sensitivity")
+_METHOD = (
+    "Grey images at a fifth of their contrast get Gaussian noise within one octave, unclipped. A threshold is the "
+    "deviation, sought between 0.002 and 0.32, that takes the result halfway to chance. A Gaussian is fitted to "
+    "log2(0.32 / threshold) over the octaves (Subramanian et al., 2023)."
+)
+
+
+def summarize_search(rows: pd.DataFrame) -> Section:
+    info = SampleInfo.of(rows)
+    correct = rows.pivot(index="id", columns=["centre", "deviation"], values="correct").sort_index(axis=1)
+    centre, level = (correct.columns.get_level_values(name).to_numpy() for name in ("centre", "deviation"))
+    centres, chance = np.unique(centre)[1:], 1 / info.classes
+    metrics = {"noise_free_accuracy": stats.rate(correct.iloc[:, 0]).metric()}
+    if not metrics["noise_free_accuracy"].above(chance):
+        reason = f"{info.score} on faint grey images does not differ from chance"
+        metrics |= dict.fromkeys(_FITTED, Metric.undefined(reason, len(correct)))
+        return Section(finding=f"No threshold can be found, since {reason}.", method=_METHOD, metrics=metrics)
+
+    def statistics(means: Floats) -> Floats:
+        target = (means[:, 0] + chance) / 2
+        heights = np.column_stack([sensitivity(level[centre == c], means[:, centre == c], target) for c in centres])
+        peak, middle, sigma = fit_gaussian(np.log2(centres), heights)
+        fitted = [_FULL_WIDTH * sigma, 2**middle, REFERENCE / STRONGEST * 2 ** np.minimum(peak, 50)]
+        return np.column_stack([heights, means[:, level == REFERENCE] / means[:, :1], *fitted])
+
+    # An image that any noise makes wrong, and one that none does.
+    extremes = [centre == 0, np.ones(len(centre))]
+    found, count = (
+        stats.bootstrap(correct, statistics, seed=info.seed, extremes=extremes, bounds=(0, np.inf)),
+        len(centres),
+    )
+    heights, fit = found[:count], found[2 * count :]
+    where = np.select([heights.value < 1e-9, heights.value > MOST_SENSITIVE - 1e-9], ["above", "below"], "within")
+    reason = _unidentified(where, fit, centres)
+    metrics |= {name: Metric.undefined(reason, found.n) if reason else fit.metric(i) for i, name in enumerate(_FITTED)}
+    table = {"centre": centres, "octave": np.log2(centres), "label": [f"{c:.3g}" for c in centres], "range": where}
+    table |= {"threshold": np.where(where == "within", STRONGEST / 2**heights.value, np.nan)}
+    table |= heights.columns("sensitivity") | found[count : 2 * count].columns("relative_accuracy")
+    return Section(
+        finding=_finding(metrics, reason),
+        method=_METHOD + _outside(where, centres),
+        metrics=metrics,
+        headlines=[
+            Headline(metric="centre", label="Centre of the critical band (cycles)"),
+            Headline(metric="bandwidth", label="Width of the critical band (octaves)"),
+        ],
+        tables={"octaves": pd.DataFrame(table)},
+        figures=[_figure(info.score)],
+    )
+
+
+def _unidentified(where: Floats, fit: stats.Estimate, centres: Floats) -> str | None:
+    width, centre = fit.metric(0), fit.metric(1)
+    if (where == "below").any():
+        return "even the faintest noise is past an octave's threshold"
+    if (where == "within").sum() < 3:
+        return "fewer than three octaves have a threshold"
+    if not (centre.above(centres[0]) and centre.below(centres[-1])):
+        return "the peak may lie outside the octaves"
+    if not (width.above(1.01 * _FULL_WIDTH * NARROWEST) and width.below(0.99 * _FULL_WIDTH * WIDEST)):
+        return "the thresholds do not settle the width"
+    return None
+
+
+def _finding(metrics: dict[str, Metric], reason: str | None) -> str:
+    if reason:
+        return f"This sample does not identify a critical band, since {reason}."
+    centre, width = metrics["centre"], metrics["bandwidth"]
+    return (
+        f"Noise does most harm around {centre.value_text()} cycles per image, in a band that is {width.value_text()} "
+        f"octaves wide ({width.interval_text()})."
+    )
+
+
+def _outside(where: Floats, centres: Floats) -> str:
+    sides = {side: ", ".join(f"{c:.3g}" for c in centres[where == side]) for side in ("above", "below")}
+    return "".join(f" The threshold lies {side} that range at {at} cycles." for side, at in sides.items() if at)
+
+
+def _figure(score: str) -> Figure:
+    def chart(column: str, title: str, y_label: str) -> Chart:
+        return Chart(
+            table="octaves", x="octave", ticks="label", series=[Series.of(column)], title=title, y_label=y_label,
+            x_label="Centre of the noise (cycles per image)",
+        )  # fmt: skip
+
+    return Figure(
+        name="octaves",
+        caption=(
+            f"Left: how faint a noise in each octave takes {score} halfway to chance; 0 means that even the strongest "
+            "did not. Right: what is left at one faint strength. With 95% intervals."
+        ),
+        panels=[
+            chart("sensitivity", "Sensitivity to noise", "log2(0.32 / threshold)"),
+            chart("relative_accuracy", "At a deviation of 0.02", f"Relative {score}"),
+        ],
+        guide=(
+            "Noise masks the frequencies that a model reads, so the hump on the left is the band it relies on. One "
+            "step up means that half the noise is enough. On the authors' easier 16-class task, people's band is about "
+            "one octave wide, and networks' two to four times that."
+        ),
+    )

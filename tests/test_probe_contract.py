@@ -1,0 +1,82 @@
+"""The probe contract, as a plugin author meets it."""
+
+import numpy as np
+import pytest
+import torch
+from support import Logits, brightest_channel, cosine, textures
+from torch import nn
+
+from freqaudit import InputError, PerturbationProbe
+from freqaudit.testing import WaveDetector, audit_pixels, image_dataset
+
+
+def test_a_perturbation_gets_its_drops_in_the_order_of_its_levels():
+    class Adds(PerturbationProbe):
+        name = "adds"
+        level_name = "wave"
+
+        def perturb(self, batch):
+            yield "read", batch.images + 0.2 * batch.on_device(cosine(2, 3, batch.shape)[:, :, 0]).float()
+            yield "ignored", batch.images + 0.2 * batch.on_device(cosine(3, 2, batch.shape)[:, :, 0]).float()
+
+    model, images = WaveDetector(2, 3, 0.1), image_dataset(textures(11))
+    result = audit_pixels(model, images, probes=[Adds()], batch_size=4).results.probes["adds"]
+    assert [(row["level"], row["drop"]) for row in result.tables["levels"]] == [("read", 1), ("ignored", 0)]
+    assert [metric.value for metric in result.metrics.values()] == [1, 1, 0]
+    assert result.finding.endswith("most at wave read.")
+    assert audit_pixels(model, images, probes=[Adds()], dry_run=True).passes["adds"] == 22
+
+
+def test_a_probe_can_take_gradients_and_activations_while_the_weights_stay_frozen():
+    class Gradient(Logits):
+        def measure(self, batch, model):
+            images = batch.images.clone().requires_grad_()
+            with model.capture("0") as activations:
+                logits = model(images)
+            (gradient,) = torch.autograd.grad(batch.margin(logits).sum(), images)
+            assert not any(weight.requires_grad for weight in model.module.parameters())
+            assert not model(batch.images).requires_grad
+            yield {"length": gradient.flatten(1).norm(dim=1), "first": torch.cat(activations)[:, 0]}
+
+    module, pixels = nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, 2)), np.round(textures(5, (8, 8)) * 255) / 255
+    with torch.inference_mode():
+        rows = audit_pixels(module, image_dataset(pixels), probes=[Gradient()], batch_size=2).rows["logits"]
+    assert rows["length"].tolist() == pytest.approx([module[1].weight.diff(dim=0).norm().item()] * 5, rel=1e-5)
+    assert rows["first"].tolist() == pytest.approx(pixels[:, 0, 0, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize(("columns", "cause"), [({"wide": np.zeros((3, 2))}, "shape"), ({"label": 1}, "added by")])
+def test_bad_columns_are_explained(columns, cause):
+    class Faulty(Logits):
+        def measure(self, batch, model):
+            yield columns
+
+    report = audit_pixels(brightest_channel(), image_dataset(textures(3)), probes=[Faulty()])
+    assert cause in str(report.failures["logits"])
+
+
+def test_bad_settings_are_refused_before_any_probe_measures():
+    class MustNotRun(Logits):
+        def measure(self, batch, model):
+            pytest.fail("measured")
+
+    options = {"probes": [MustNotRun(), "band-importance"], "settings": {"band-importance": {"bands": 99}}}
+    with pytest.raises(InputError, match="only 32 radii"):
+        audit_pixels(brightest_channel(), image_dataset(textures(3)), **options)
+
+
+def test_an_audit_leaves_the_callers_module_and_process_as_they_were():
+    class Precision(Logits):
+        def measure(self, batch, model):
+            yield {"conv": torch.backends.cudnn.conv.fp32_precision, "dtype": str(model(batch.images).dtype)}
+
+    module = nn.Sequential(nn.Conv2d(3, 2, 3), nn.BatchNorm2d(2), *brightest_channel())
+    images, state = image_dataset(textures(3)), torch.get_rng_state()
+    with torch.autocast("cpu"):
+        rows = audit_pixels(module, images, probes=[Precision()]).rows["logits"]
+    assert rows[["conv", "dtype"]].iloc[0].tolist() == ["ieee", "torch.float32"]
+    assert torch.backends.cudnn.allow_tf32
+    assert module.training
+    assert module[0].weight.requires_grad
+    assert module[1].num_batches_tracked == 0
+    assert torch.equal(state, torch.get_rng_state())
