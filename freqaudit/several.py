@@ -11,7 +11,7 @@ from freqaudit.comparison.compare import compare
 from freqaudit.comparison.comparison import Comparison, check_count
 from freqaudit.comparison.folder import check_folder
 from freqaudit.engine import execute, start
-from freqaudit.errors import InputError
+from freqaudit.errors import AuditError, InputError
 from freqaudit.request import Request
 from freqaudit.results import Results
 
@@ -29,9 +29,12 @@ def audit_several(requests: Sequence[Request]) -> Comparison:
     _try_each(requests)
     reports = [start.perform(requests[0])]
     reports += [start.perform(_sharing(request, reports[0].results)) for request in requests[1:]]
-    if out is None or not start.here(requests[0]).is_main:
-        return compare(reports)
-    return compare(reports, out=True if out == "auto" else out, overwrite=overwrite)
+    writes = out is not None and start.here(requests[0]).is_main
+    folder: Any = (out == "auto" or out) if writes else None
+    try:
+        return compare(reports, out=folder, overwrite=overwrite, plugins=requests[0].plugins)
+    except InputError as error:  # By now it is a failure, and no refusal of the input.
+        raise AuditError(f"Each model was audited, but then: {error}") from error
 
 
 def folder_names(models: Sequence[Any]) -> list[str]:

@@ -16,6 +16,10 @@ settings.register_profile("quick", max_examples=25, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_configure():
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Else the workers' idle threads spin on each other's cores.
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "FREQAUDIT_DATA" not in os.environ:

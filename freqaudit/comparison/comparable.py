@@ -35,7 +35,7 @@ def comparable_probes(runs: Mapping[str, Results]) -> tuple[list[str], list[str]
     obstacles = {name: _obstacle(name, runs) for name in names}
     left_out = [f"{name} is left out: {obstacle}." for name, obstacle in obstacles.items() if obstacle]
     if len(left_out) == len(names):
-        raise InputError(f"These runs can't be compared. {' '.join(left_out)} {_TOGETHER}")
+        raise InputError(f"These runs can't be compared on any probe. {' '.join(left_out)}")
     return [name for name in names if not obstacles[name]], left_out
 
 

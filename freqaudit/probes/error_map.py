@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -55,8 +56,9 @@ def smooth_map(trials: Trials, chance: Floats) -> SmoothMap:
         rungs = range(int(places.min()), int(np.ceil(places.max())) + 1)
         return np.asarray(sum(np.maximum(1 - np.abs(places - rung), 0) * grid_for(ladder[rung]) for rung in rungs))
 
-    rate = np.clip(at_each_cells_width(lambda own: _smooth(whole, own)), 0, 1)
-    around = at_each_cells_width(lambda own: _smooth(whole, max(own, _NARROWEST_SURROUNDINGS), own_cell=0))
+    smooth = _smoother(whole)
+    rate = np.clip(at_each_cells_width(smooth), 0, 1)
+    around = at_each_cells_width(lambda own: smooth(max(own, _NARROWEST_SURROUNDINGS), without_own_cell=True))
     under_kernel = at_each_cells_width(lambda own: _blur(whole[1], own) ** 2 / _blur(whole[1] * weight, own / 2**0.5))
 
     spread = max(float(np.mean(rate[trials.u, trials.v] * (1 - rate[trials.u, trials.v]))), 1e-9)
@@ -71,8 +73,8 @@ def _cross_validate(folds: Floats, weight: Floats, radius: Floats, ladder: Float
         return float(ladder[-1]), 0
     tried = folds[:, 1] > 0
     totals, counts = (folds[:, part][tried] for part in (0, 1))
-    others = (folds.sum(axis=0) - folds) * weight
-    fits = np.array([np.stack([_smooth(sums, width) for sums in others])[tried] for width in ladder])
+    from_other_folds = _smoother(((folds.sum(axis=0) - folds) * weight).swapaxes(0, 1))
+    fits = np.array([from_other_folds(width, cells=tried) for width in ladder])
     radii, cells = np.broadcast_to(radius, tried.shape)[tried], np.arange(len(totals))
 
     def loss(choice: tuple[float, float]) -> float:
@@ -103,11 +105,16 @@ def _image_effects(trials: Trials) -> Floats:
     return np.asarray(reliability * (rates - rates.mean()))
 
 
-def _smooth(sums: Floats, width: float, own_cell: float = 1) -> Floats:
-    """A weighted mean of the nearby trials. Far from any, it falls back on a wide one."""
-    total, weight = _blur(sums, width) - (1 - own_cell) * sums
-    wide_total, wide_weight = _blur(sums, min(sums.shape[1:]) / 4)
-    return np.asarray((total + _PRIOR_WEIGHT * wide_total / wide_weight) / (weight + _PRIOR_WEIGHT))
+def _smoother(sums: Floats) -> Callable[..., Floats]:
+    """Gives a weighted mean of the nearby trials, for any width. Far from any, it falls back on a wide one."""
+    wide_total, wide_weight = _blur(sums, min(sums.shape[-2:]) / 4)
+    fallback = _PRIOR_WEIGHT * wide_total / wide_weight
+
+    def smooth(width: float, *, without_own_cell: bool = False, cells: Any = ...) -> Floats:
+        total, weight = _blur(sums, width) - sums if without_own_cell else _blur(sums, width)
+        return np.asarray((total[cells] + fallback[cells]) / (weight[cells] + _PRIOR_WEIGHT))
+
+    return smooth
 
 
 def _blur(grids: Floats, cycles: float) -> Floats:

@@ -141,7 +141,7 @@ def _draw_map(axes: Axes, spectrum: SpectrumMap, table: pd.DataFrame, marks: Tab
     )
     places = np.array([[mark["v"], mark["u"]] for mark in marks], dtype=float).reshape(-1, 2)
     x, y = np.concatenate([places, -places]).T
-    axes.scatter(x, y, s=60, facecolors="none", edgecolors="#ff5a36", linewidths=0.8)
+    axes.scatter(x, y, s=60, facecolors="none", edgecolors="#ff5a36", linewidths=1, clip_on=False, in_layout=False)
     axes.set(xlim=image.get_extent()[:2], ylim=image.get_extent()[2:])
     axes.set(xlabel="Horizontal cycles per image", ylabel="Vertical cycles per image")
     for axis in (axes.xaxis, axes.yaxis):

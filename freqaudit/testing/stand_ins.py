@@ -20,8 +20,8 @@ class SmallNetwork(nn.Module):
             torch.manual_seed(0)
             self.features = nn.Sequential(nn.Conv2d(3, 4, 4, stride=2), nn.Tanh())
             self.head = nn.Linear(4 * 15 * 15, _CLASSES)
-            self.head.weight *= 30
-            self.head.bias -= self(torch.full((1, 3, SIDE, SIDE), 0.5))[0]
+            self.head.weight.mul_(30)
+            self.head.bias.sub_(self(torch.full((1, 3, SIDE, SIDE), 0.5))[0])
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(4 * images - 2).flatten(1))

@@ -70,7 +70,7 @@ def _centres(shape: fourier.Shape) -> list[float]:
 
 
 def _stimuli(batch: Batch, trials: Trials) -> Iterator[Tensor]:
-    grey = (batch.images * batch.on_device(np.float32(_LUMA))[:, None, None]).sum(dim=1, keepdim=True)
+    grey = (batch.images * batch.on_device(np.array(_LUMA, np.float32))[:, None, None]).sum(dim=1, keepdim=True)
     faint = _CONTRAST * (grey - grey.mean(dim=(2, 3), keepdim=True)) + _BACKGROUND
     # An image keeps its noise at every strength, so that the search follows a smooth curve.
     white = np.stack([rng.standard_normal((1, *batch.shape), np.float32) for rng in batch.generators("noise")])

@@ -31,9 +31,9 @@ def summarize_search(rows: pd.DataFrame) -> Section:
     centres, chance = np.unique(centre)[1:], 1 / info.classes
     metrics = {"noise_free_accuracy": stats.rate(correct.iloc[:, 0]).metric()}
     if not metrics["noise_free_accuracy"].above(chance):
-        reason = f"{info.score} on faint grey images does not differ from chance"
-        metrics |= dict.fromkeys(_FITTED, Metric.undefined(reason, len(correct)))
-        return Section(finding=f"No threshold can be found, since {reason}.", method=_METHOD, metrics=metrics)
+        cause = f"{info.score} on faint grey images does not differ from chance"
+        metrics |= dict.fromkeys(_FITTED, Metric.undefined(cause, len(correct)))
+        return Section(finding=f"No threshold can be found, since {cause}.", method=_METHOD, metrics=metrics)
 
     def statistics(means: Floats) -> Floats:
         target = (means[:, 0] + chance) / 2

@@ -71,7 +71,7 @@ class FilterCurves(PerturbationProbe):
         metrics = {"low_frequency_bias": found.metric(-3), "high_frequency_bias": found.metric(-2)}
         curves = found[:9].columns("low_pass") | found[9:18].columns("high_pass")
         return Section(
-            finding=_finding(*metrics.values(), found.metric(-1), info.score),
+            finding=_finding(found.metric(-3), found.metric(-2), found.metric(-1), info.score),
             method=method,
             metrics=metrics,
             headlines=[
