@@ -237,3 +237,10 @@ def test_cached_inputs_work_with_no_network_and_in_offline_mode(served, hub, rep
         assert run("--dataset", loaded, client=offline).dataset.revision == commit
         assert "HF_HUB_OFFLINE" in run("--dataset", f"{loaded}@other", client=offline, refused=True)
         assert "HF_HUB_OFFLINE" in run(model="owner/never-seen", client=offline, refused=True)
+
+
+def test_a_datasets_card_cannot_name_local_files(hub, repo, run, tmp_path):
+    (tmp_path / "mine.parquet").write_bytes(parquet(7))
+    card = f"---\nconfigs:\n- config_name: default\n  data_files:\n  - {{split: test, path: {tmp_path}/mine.parquet}}\n---\n"
+    hub.publish(repo, {"README.md": card.encode()})
+    assert "outside its repository" in run("--dataset", repo, refused=True)

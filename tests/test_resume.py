@@ -31,6 +31,7 @@ from support import (
 import freqaudit
 from freqaudit import AuditError, InputError, Report
 from freqaudit.engine import jobs
+from freqaudit.report.report import SUMMARY_FILES
 from freqaudit.testing import WaveDetector, audit_pixels, image_dataset
 
 # Real processes that start at once, since the libraries are imported before the fork.
@@ -234,14 +235,14 @@ def test_an_edited_probe_is_measured_again_and_another_process_reuses_the_rest(c
     source = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text().split("```")[1].removeprefix("python")
     command += ["--probe", "blur", "--probe", "band-importance"]
     passes = []
-    for text in (source, source.replace("<= self.radius", "< self.radius / 4")):
+    for text in (source, source.replace("<= radius", "< radius / 4")):
         shutil.rmtree(tmp_path / "site", ignore_errors=True)
         (tmp_path / "site").mkdir()
         install_plugin(tmp_path / "site", "freqaudit-blur", text)
         done = run_module("freqaudit", *command, env={"PYTHONPATH": str(tmp_path / "site")})
         assert done.returncode == 0, done.stderr
         passes.append(Report.load(out).results.run.forward_passes)
-    assert passes == [23 * 7, 23]
+    assert passes == [23 * (1 + 4 + 5), 23 * 4]
 
 
 class TestTheFolder:
@@ -270,7 +271,7 @@ class TestTheFolder:
             audit(dataset=images)
         assert files_in(out) == before
         audit(dataset=images, overwrite=True)
-        assert files_in(out).keys() == {"results.json", "section.md", "rows/logits.parquet", "figures/mine.png"}
+        assert files_in(out).keys() == {*SUMMARY_FILES, "rows/logits.parquet", "figures/mine.png"}
         assert parts.isdisjoint(stored_parts(out))
 
     def test_takes_another_sample_of_the_same_dataset_with_a_warning(self, audit, caplog):

@@ -87,8 +87,9 @@ def test_a_pasted_and_reformatted_section_holds(verify, finished_run):
         (r"\| Clean accuracy", "| Robustness | 99.0% | 98.0% to 100.0% |\n| Clean accuracy"),
         (r"(\*\*Band importance.\*\* ).*", r"\1The model needs no frequencies."),
         (r"</details>\n", "</details>\n\n<p>Accuracy is 12%.</p>\n"),
+        (r"\n</details>\n", "a </DETAILS>\n\nAccuracy is 12%.\n"),
     ],
-    ids=["value", "interval", "finding", "sample", "model-index", "invented row", "invented finding", "html"],
+    ids=["value", "interval", "finding", "sample", "model-index", "invented row", "invented finding", "html", "fold"],
 )
 def test_an_altered_card_fails(verify, card, pattern, new):
     assert " 1 do not" in verify(replaced(card, pattern, new), status=1)

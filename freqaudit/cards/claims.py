@@ -1,6 +1,7 @@
 """Sets what a reader sees in a card's section against the results of a repeated audit."""
 
 import difflib
+import html
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from freqaudit.section import Metric
 TOLERANCE = {"fp32": 0.1, "bf16": 0.25, "fp16": 0.25}
 _FLOAT_NOISE = 1e-4
 _NUMBER = re.compile(r"[−-]?\d+(?:,\d{3})*(?:\.\d+)?(?:e[−+-]?\d{1,3})?")
+_CLOSES_THE_FOLD = re.compile("</details", re.IGNORECASE)
 _CELLS = " | "
 _LONGEST_CLAIM = 5000
 
@@ -38,13 +40,16 @@ def visible_claims(markdown: str) -> Iterator[str]:
     is_folded = False
     row: list[str] | None = None
     for token in MarkdownIt().enable("table").parse(markdown):
-        text = token.content
+        text, was_folded = token.content, is_folded
+        if token.type in ("inline", "html_block") and _CLOSES_THE_FOLD.search(text):
+            is_folded = was_folded = False
+        elif token.type == "html_block" and text.lstrip().startswith("<details>"):
+            is_folded = True  # From the next block on: this one holds the summary, which shows.
         if token.type == "inline":
             words = (part for part in token.children or [] if part.type not in ("image", "html_inline"))
             text = "".join(part.content or " " * part.type.endswith("break") for part in words)
         elif token.type == "html_block":
-            is_folded = "</details>" not in text and (is_folded or text.lstrip().startswith("<details>"))
-            text = re.sub(r"<[^<>]*>", " ", text.rpartition("</details>")[2])
+            text = html.unescape(re.sub(r"<[^<>]*>", " ", text))
         text = " ".join(text.split())[:_LONGEST_CLAIM]
         if token.type == "tr_open":
             row = []
@@ -52,7 +57,7 @@ def visible_claims(markdown: str) -> Iterator[str]:
             text, row = _CELLS.join(row), None
         if row is not None and token.type == "inline":
             row.append(text)
-        elif text and not is_folded:
+        elif text and not was_folded:
             yield text
 
 

@@ -115,7 +115,7 @@ def _figure(score: str) -> Figure:
         ],
         guide=(
             "Noise masks the frequencies that a model reads, so the hump on the left is the band it relies on. One "
-            "step up means that half the noise is enough. On the authors' easier 16-class task, people's band is about "
-            "one octave wide, and networks' two to four times that."
+            "step up means that half the noise is enough. The width is measured at half of the hump's height above "
+            "zero, so a model that any noise harms gets a wide band. Compare widths only on the same task."
         ),
     )
