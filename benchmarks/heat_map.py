@@ -1,9 +1,10 @@
 """The sampled heat map against the exhaustive one, and the peaks that it finds in a ViT. See docs/speed.md.
 
 Usage: FREQAUDIT_DATA=FOLDER python benchmarks/heat_map.py accuracy RUN_DIR
-       FREQAUDIT_DATA=FOLDER python benchmarks/heat_map.py peaks RUN_DIR [--norm L]
+       FREQAUDIT_DATA=FOLDER python benchmarks/heat_map.py peaks RUN_DIR
 
 `accuracy` keeps the exhaustive audit, of 635,000 passes, in RUN_DIR, and uses one that it finds there.
+`peaks` takes a finished audit of the photos.
 """
 
 import argparse
@@ -79,19 +80,19 @@ class Given(FourierSensitivity):
         return freqaudit.Section(finding="Measured.")
 
 
-def peaks(folder, norm):
-    """Each peak that the map shows is tried again, beside its neighbour, on images that the map did not see."""
-    model, photos = "google/vit-base-patch16-224", data_folder() / "photos"
-    options = {"precision": "bf16", "limit": 120}
-    report = freqaudit.audit(model, photos, probes=[FourierSensitivity(window=31, norm=norm)], out=folder, **options)
-    found = report.results.probes[NAME].tables["peaks"]
+def peaks(folder):
+    """Each isolated direction in a run's map is tried again, beside a neighbour, on photos that the run did not see."""
+    report = freqaudit.Report.load(folder)
+    found, norm = report.results.probes[NAME].tables["peaks"], report.results.probes[NAME].settings["norm"]
     if not found:
         print("No isolated direction was found.")
         return False
-    pairs = [((peak["u"], peak["v"]), (peak["u"] + 2, peak["v"] + 2)) for peak in found]
+    pairs = [((peak["u"], peak["v"]), (peak["u"] - 3, peak["v"] - 3)) for peak in found]
     probe = Given(norm=norm, cells=[cell for pair in pairs for cell in pair])
-    rows = freqaudit.audit(model, photos, probes=[probe], seed=1, **options).rows[NAME]
-    correct = rows[~rows["id"].isin(report.rows[NAME]["id"])].pivot(index="id", columns=["u", "v"], values="correct")
+    photos = datasets.load_dataset(str(data_folder() / "photos"), split="validation")
+    unseen = photos.select(sorted(set(range(len(photos))) - set(report.rows[NAME]["id"])))
+    rows = freqaudit.audit(report.results.model.id, unseen, probes=[probe], limit=120, precision="bf16").rows[NAME]
+    correct = rows.pivot(index="id", columns=["u", "v"], values="correct")
     print(f"{'u':>4}{'v':>4}{'in the map':>12}{'around it':>11}   on {len(correct)} other images: there, and beside it")
     holds = []
     for peak, (cell, neighbour) in zip(found, pairs, strict=True):
@@ -106,8 +107,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("check", choices=["accuracy", "peaks"])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--norm", type=float, help="of the waves, for peaks")
     arguments = parser.parse_args()
     tune_process()
-    holds = accuracy(arguments.folder) if arguments.check == "accuracy" else peaks(arguments.folder, arguments.norm)
+    holds = accuracy(arguments.folder) if arguments.check == "accuracy" else peaks(arguments.folder)
     sys.exit(0 if holds else 1)

@@ -19,6 +19,7 @@ from freqaudit.tuning import tune_process
 
 HERE = Path(__file__).parent
 IMAGES = 200
+SETTINGS = {"interpolation-spectrum": {"pairs": 30}}  # The default 100 would take far longer.
 R18, R50, TV, MOBILE, VIT = MODELS = (
     "timm/resnet18.a1_in1k",
     "timm/resnet50.a1_in1k",
@@ -44,8 +45,8 @@ THIRDS = np.eye(3)[[0, 0, 0, 1, 1, 1, 1, 2, 2, 2]]
 INDEX = """\
 # Model cards
 
-Real audits of five models, on the same {images} [reference photos](../docs/development.md#real-data). Each link is a
-section as `freqaudit run` writes it. [The comparison](comparison.md) has every table and curve, also as
+Real audits of five models, on the same {images} [reference photos](../docs/development.md#real-data), with 30 paths of
+each kind. Each link is a section as `freqaudit run` writes it. [The comparison](comparison.md) has every table and curve, also as
 [CSV](comparison.csv).
 
 {links}
@@ -153,4 +154,4 @@ def publish(comparison):
 if __name__ == "__main__":
     tune_process()
     photos = Path(os.environ["FREQAUDIT_DATA"], "photos")
-    publish(freqaudit.audit(MODELS, photos, limit=IMAGES, out="freqaudit-runs/gallery"))
+    publish(freqaudit.audit(MODELS, photos, limit=IMAGES, settings=SETTINGS, out="freqaudit-runs/gallery"))

@@ -241,6 +241,6 @@ def test_cached_inputs_work_with_no_network_and_in_offline_mode(served, hub, rep
 
 def test_a_datasets_card_cannot_name_local_files(hub, repo, run, tmp_path):
     (tmp_path / "mine.parquet").write_bytes(parquet(7))
-    card = f"---\nconfigs:\n- config_name: default\n  data_files:\n  - {{split: test, path: {tmp_path}/mine.parquet}}\n---\n"
+    card = f"---\nconfigs:\n- config_name: default\n  data_files: {tmp_path}/mine.parquet\n---\n"
     hub.publish(repo, {"README.md": card.encode()})
-    assert "outside its repository" in run("--dataset", repo, refused=True)
+    assert "don't belong to" in run("--dataset", repo, refused=True)

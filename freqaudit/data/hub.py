@@ -93,8 +93,6 @@ def _ask_the_hub(repo_id: str, revision: str | None, config: str | None) -> _Rep
         if not builder.config.data_files:  # On a failure it falls back on its latest cached revision, unasked.
             raise ConnectionError("the dataset's files could not be listed")
         layout = Layout.of(builder)
-        if outside := [f for files in layout.files.values() for f in files if not f.startswith(repository.url)]:
-            raise InputError(f"The dataset's card names files outside its repository, such as {listing(outside, 1)}.")
     return repository.model_copy(update={"layout": layout})
 
 

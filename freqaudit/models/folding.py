@@ -30,7 +30,7 @@ def folded(module: nn.Module, forward: Callable[[nn.Module], Tensor]) -> nn.Modu
             twin.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
             twin.set_submodule(norm_name, norm.act if isinstance(norm, BatchNormAct2d) else nn.Identity())
         speed_up_linears(twin)
-        is_same = (forward(twin) - expected).abs().max() <= _ROUNDING * expected.std()
+        is_same = (forward(twin) - expected).abs().max() <= _ROUNDING * expected.std(correction=0)
     except Exception:  # The module's own code may rely on the layers that were replaced.
         return module
     return twin if is_same else module
