@@ -14,7 +14,7 @@ import freqaudit
 from freqaudit import stats
 from freqaudit.comparison.folder import comparison_files
 from freqaudit.probes.bands import BandRows
-from freqaudit.report.report import EXAMPLES, PAGE, probe_files, summary_files
+from freqaudit.report.report import EXAMPLES, PAGE, RESULTS, probe_files, summary_files
 from freqaudit.tuning import tune_process
 
 HERE = Path(__file__).parent
@@ -46,8 +46,8 @@ INDEX = """\
 # Model cards
 
 Real audits of five models, on the same {images} [reference photos](../docs/development.md#real-data), with 30 paths of
-each kind. Each link is a section as `freqaudit run` writes it. [The comparison](comparison.md) has every table and curve, also as
-[CSV](comparison.csv).
+each kind. Each link is a section as `freqaudit run` writes it. [The comparison](comparison.md) has every
+table and curve, also as [CSV](comparison.csv).
 
 {links}
 
@@ -68,6 +68,8 @@ drop over its total mean squared error.
 | Model | Highest band, and those that could be | Rise | Fall | The intervals show |
 |:--|:--|--:|--:|:--|
 {peaks}
+
+So on this sample, the intervals show that peak for {peaked} of the five models.
 
 ![The drop per unit of distortion for each model](figures/robust-ratio_ratios.png)
 
@@ -130,18 +132,20 @@ def index(comparison):
         "\n".join([f"### {question}", "", context, "", *(answer(comparison, *pair) for pair in pairs)])
         for question, (pairs, context) in QUESTIONS.items()
     ]
+    peaks = [peak_row(name, report) for name, report in comparison.reports.items()]
     return INDEX.format(
         images=IMAGES,
         links="\n".join(f"- [{model}]({short(model)}/section.md)" for model in MODELS),
         answers="\n".join(answers),
-        peaks="\n".join(peak_row(name, report) for name, report in comparison.reports.items()),
+        peaks="\n".join(peaks),
+        peaked=sum(row.endswith("| a peak |") for row in peaks) or "none",
     )
 
 
 def publish(comparison):
     files = comparison_files(comparison) | {"README.md": index(comparison).encode()}
     for name, report in comparison.reports.items():
-        own = summary_files(report)
+        own = summary_files(report) | {RESULTS: report.results.model_dump_json().encode()}  # At half the size.
         for probe, rows in report.rows.items():
             own |= probe_files(probe, report.results.probes[probe], rows)
         files |= {f"{name}/{file}": content for file, content in own.items()}

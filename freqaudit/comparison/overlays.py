@@ -63,7 +63,7 @@ def _charts(chart: Chart, panels: _Panels, tables: dict[str, Table]) -> Iterator
             rows += pd.DataFrame(about | own).to_dict("records")
         name = f"table {len(tables)}"
         tables[name] = pd.DataFrame(rows).groupby("x", as_index=False).first().to_dict("records")
-        title = ": ".join(filter(None, [chart.title, series.label if len(every_series) > 1 else None]))
+        title = "\n".join(filter(None, [chart.title, series.label if len(every_series) > 1 else None]))
         yield chart.model_copy(
             update={"table": name, "x": "x", "ticks": chart.ticks and "ticks", "series": curves, "title": title}
             | {"style": "points" if chart.style == "bars" else chart.style}

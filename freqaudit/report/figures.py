@@ -70,7 +70,7 @@ def render_panels(
                 _draw_map(axes, panel, table, tables.get(panel.marks or "", []))
             axes.set_title(panel.title or "", loc="left")
         if key:
-            _share_legend(canvas, _LEGEND_COLUMNS if columns > 1 else 1)
+            _share_legend(canvas, _LEGEND_COLUMNS if inches >= _INCHES[0] else 1)
         image = io.BytesIO()
         canvas.savefig(image, format="png")
     return image.getvalue()
