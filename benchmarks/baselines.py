@@ -80,11 +80,11 @@ def _limit(module, transform, images, device):
     """The fastest of several forms of the model alone, on inputs that are ready, with the allocator tuned."""
     tune_process()
     module.to(memory_format=torch.channels_last)
-    speed_up_linears(module)
     example = transform(images[0])[None].to(device)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         frozen = torch.jit.freeze(torch.jit.trace(module, example, check_trace=False))
         optimised = torch.jit.optimize_for_inference(torch.jit.trace(module, example, check_trace=False))
+    speed_up_linears(module)  # Only for the eager form: TorchScript can't trace that kernel.
     middle = automatic_batch_size(example.shape[2:], torch.device(device))
 
     def loop(form, size):

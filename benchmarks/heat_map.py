@@ -1,4 +1,4 @@
-"""The sampled heat map against the exhaustive one, and the peaks that it finds in a ViT. See docs/speed.md.
+"""The sampled heat map against the exhaustive one, and a check of its isolated directions. See docs/speed.md.
 
 Usage: FREQAUDIT_DATA=FOLDER python benchmarks/heat_map.py accuracy RUN_DIR
        FREQAUDIT_DATA=FOLDER python benchmarks/heat_map.py peaks RUN_DIR
