@@ -97,18 +97,18 @@ def provided(
         try:
             named = [(name_of(item), item) for item in items_of(plugin)]
         except Exception as error:
-            _report(plugin, f"The plugin {plugin.package} was left out", error)
+            _report(plugin, f"The plugin {plugin.package}", error)
         for name, item in named:
             if (owner := found.setdefault(name, Provided(item, plugin))).item is not item:
                 taken = InputError(f"{owner.plugin.package} has that name")
-                _report(plugin, f"{name} from {plugin.package} was left out", taken)
+                _report(plugin, f"{name} from {plugin.package}", taken)
     return found
 
 
-def _report(plugin: Plugin, problem: str, error: Exception) -> None:
+def _report(plugin: Plugin, subject: str, error: Exception) -> None:
     if plugin.is_file:
-        raise InputError(f"{problem.replace('was left out', 'is refused')}: {describe(error)}.") from error
-    warn(f"{problem}: {describe(error)}.")
+        raise InputError(f"{subject} is refused: {describe(error)}.") from error
+    warn(f"{subject} was left out: {describe(error)}.")
 
 
 @cache

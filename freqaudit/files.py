@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from freqaudit.errors import FatalError
@@ -36,6 +36,12 @@ def replace_files(contents: Mapping[Path, bytes], drafts_in: Path) -> None:
         for draft in drafts.values():
             if draft.exists():
                 draft.unlink()
+
+
+def is_as_written(folder: Path, name: str, digests: Collection[str]) -> bool:
+    """Whether a file that a folder's record lists is still ours. The record may come from someone else."""
+    inside = (folder / name).resolve().is_relative_to(folder.resolve())
+    return inside and (folder / name).is_file() and file_digest(folder / name) in digests
 
 
 def file_digest(file: Path) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from freqaudit.cards.card import README, Card, Placed, dataset_key
+from freqaudit.cards.card import README, Card, Placed, audited_dataset
 from freqaudit.cards.claims import Check, Verdict, check_entries, check_text
 from freqaudit.cards.hub import read_hub_card
 from freqaudit.cards.model_index import stated_values
@@ -68,9 +68,8 @@ def read_recipe(placed: Placed) -> Recipe:
         ) from error
 
 
-def verify_section(card: Card, placed: Placed, owner: str | None, reader: Reader) -> Verification:
+def verify_section(card: Card, placed: Placed, recipe: Recipe, owner: str | None, reader: Reader) -> Verification:
     """`owner` is the model whose card this is. Raises `InputError` if the audit can't be repeated."""
-    recipe = read_recipe(placed)
     settings, remarks = _usable_probes(recipe, reader)
     if not settings:
         raise InputError(" ".join(remarks) or "Its recipe names no probe.")
@@ -90,7 +89,7 @@ def verify_section(card: Card, placed: Placed, owner: str | None, reader: Reader
             f"The card is from freqaudit {recipe.freqaudit[:40]}, and this is {ours}, whose words may differ."
         )
     unknown: Verdict = "not checked" if remarks else "differs"
-    entries = stated_values(card, dataset_key(recipe.dataset.id, recipe.dataset.config, recipe.dataset.split))
+    entries = stated_values(card, audited_dataset(fresh))
     checks = [*check_text(placed.body, fresh, unknown=unknown), *check_entries(entries, fresh, unknown=unknown)]
     if not checks:
         raise InputError("It shows no number to check.")

@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 
 from freqaudit.errors import InputError, refusing
 from freqaudit.limits import MOST_CARD_BYTES
+from freqaudit.results import Results
 
 README = "README.md"
 BOM = "\ufeff"
@@ -25,6 +26,10 @@ DatasetKey = tuple[str, str | None, str | None]
 
 def dataset_key(name: str, config: str | None, split: str | None) -> DatasetKey:
     return name, None if config == "default" else config, split
+
+
+def audited_dataset(results: Results) -> DatasetKey:
+    return dataset_key(results.dataset.id, results.dataset.config, results.dataset.split)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import difflib
 import re
 from dataclasses import dataclass
 
-from freqaudit.cards.card import BOM, Card, DatasetKey, dataset_key
+from freqaudit.cards.card import BOM, Card, DatasetKey, audited_dataset
 from freqaudit.cards.model_index import with_entries
 from freqaudit.errors import InputError
 from freqaudit.redaction import redact
@@ -41,19 +41,15 @@ def edit_card(card: Card, results: Results) -> Edit:
 
 
 def edited_text(card: Card, results: Results) -> str:
-    key = _key(results)
+    key = audited_dataset(results)
     section = redact(render_section(results, figures_folder(results))).rstrip("\n").replace("\n", card.newline)
     return with_entries(Card.parse(_with_section(card, key, section)), results)
 
 
 def figures_folder(results: Results) -> str:
-    name, config, split = key = _key(results)
+    name, config, split = key = audited_dataset(results)
     words = re.findall(r"[a-z0-9]+", " ".join(filter(None, [name.rpartition("/")[2], config, split])).lower())
     return f"freqaudit/{'-'.join([*words, ''])[:48]}{digest(*map(str, key)) % 16**6:06x}"
-
-
-def _key(results: Results) -> DatasetKey:
-    return dataset_key(results.dataset.id, results.dataset.config, results.dataset.split)
 
 
 def _with_section(card: Card, key: DatasetKey, section: str) -> str:

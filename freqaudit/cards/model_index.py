@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from freqaudit.cards.card import BOM, Card, DatasetKey, dataset_key
+from freqaudit.cards.card import BOM, Card, DatasetKey, audited_dataset
 from freqaudit.cards.yaml_text import Editor, child, compose, is_null, items, scalar
 from freqaudit.errors import InputError, describe
 from freqaudit.report.summary import measures
@@ -32,7 +32,7 @@ def with_entries(card: Card, results: Results) -> str:
     result = _result(results)
     if not result["metrics"] or results.dataset.origin == "built-in":  # A demonstration is no evaluation.
         return card.text
-    key = dataset_key(results.dataset.id, results.dataset.config, results.dataset.split)
+    key = audited_dataset(results)
     edited = None
     with suppress(yaml.YAMLError):
         edited = _put(Editor(text, card.newline), key, result, _one_line(results.model.id.rpartition("/")[2]))
@@ -74,7 +74,7 @@ def _front_matter(card: Card) -> tuple[str, Any]:
 
 def _result(results: Results) -> dict[str, Any]:
     dataset = results.dataset
-    _, config, split = dataset_key(dataset.id, dataset.config, dataset.split)
+    _, config, split = audited_dataset(results)
     about = {"type": _dataset_type(dataset.id), "name": dataset.id, "config": config, "split": split}
     about["revision"] = dataset.revision
     metrics = [

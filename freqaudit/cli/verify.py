@@ -66,7 +66,7 @@ def verify(
                 recipe = read_recipe(placed)
                 own = replace(reader, out=out and out / f"section-{number}")
                 own = replace(own, dataset=None) if len(chosen) > 1 and recipe.dataset.on_hub else own
-                verification = verify_section(card, placed, owner, own)
+                verification = verify_section(card, placed, recipe, owner, own)
             except InputError as error:
                 if len(chosen) == 1:
                     raise InputError(f"The section on line {placed.line} can't be checked. {error}") from error

@@ -29,7 +29,6 @@ class Comparison:
 
     @classmethod
     def of(cls, reports: Sequence[Report], installed: Mapping[str, type[Probe]]) -> Self:
-        check_count(len(reports))
         named = dict(zip(_names(reports), reports, strict=True))
         runs = {name: report.results for name, report in named.items()}
         refuse_other_samples(runs)

@@ -11,7 +11,7 @@ from freqaudit.comparison import tables
 from freqaudit.comparison.comparison import Comparison
 from freqaudit.comparison.overlays import overlay
 from freqaudit.errors import InputError, listing
-from freqaudit.files import file_digest, replace_files
+from freqaudit.files import is_as_written, replace_files
 from freqaudit.redaction import redact
 from freqaudit.report import summary
 from freqaudit.report.destination import DEFAULT_PARENT
@@ -93,6 +93,5 @@ def _as_text(cell: Any) -> Any:
 def _ours(folder: Path) -> set[str]:
     with suppress(OSError, ValueError, AttributeError):
         written = json.loads((folder / _WRITTEN).read_bytes())
-        inside = (name for name in written if (folder / name).resolve().is_relative_to(folder.resolve()))
-        return {name for name in inside if (folder / name).is_file() and file_digest(folder / name) == written[name]}
+        return {name for name, stored in written.items() if is_as_written(folder, name, [stored])}
     return set()

@@ -13,7 +13,7 @@ from typing import Literal
 from filelock import FileLock, Timeout
 
 from freqaudit.errors import AuditError, FatalError, InputError, listing, refusing
-from freqaudit.files import DRAFT_SUFFIX, file_digest, replace_files
+from freqaudit.files import DRAFT_SUFFIX, file_digest, is_as_written, replace_files
 from freqaudit.report.identity import Identity
 from freqaudit.report.report import SUMMARY_FILES, files_of, read_results, rows_path
 from freqaudit.results import Results
@@ -69,7 +69,9 @@ class Destination:
     def save(self, contents: dict[str, bytes], used_keys: Collection[str]) -> None:
         """Put these files in place of the earlier run's. With --overwrite, drop the rows that they don't rest on."""
         written = {name: [hashlib.sha256(content).hexdigest()] for name, content in contents.items()}
-        stale = [name for name in self._ours if name not in contents and _is_ours(self.folder, name, self._ours)]
+        stale = [
+            name for name in self._ours if name not in contents and is_as_written(self.folder, name, self._ours[name])
+        ]
         # A run that is killed among the renames leaves some files of each kind.
         either = {name: self._ours.get(name, []) + written.get(name, []) for name in self._ours | written}
         self._write_claim(_Claim(identity=self._identity, files=either))
@@ -115,7 +117,7 @@ class Destination:
         probes, ours = self._identity.probes, _our_files(folder)
         figures = (f"figures/{file.name}" for probe in probes for file in folder.glob(f"figures/{probe}_*.png"))
         present = [name for name in (*SUMMARY_FILES, *map(rows_path, probes), *figures) if (folder / name).exists()]
-        foreign = [name for name in present if not _is_ours(folder, name, ours)]
+        foreign = [name for name in present if not is_as_written(folder, name, ours.get(name, []))]
         return f"{listing(foreign)}, which freqaudit did not write or which changed since" if foreign else None
 
     def _write_claim(self, claim: _Claim) -> None:
@@ -171,8 +173,3 @@ def _our_files(folder: Path) -> dict[str, list[str]]:
         return claim.files
     results = _earlier_results(folder)  # A folder that was copied without its store.
     return {name: [file_digest(folder / name)] for name in files_of(results)} if results else {}
-
-
-def _is_ours(folder: Path, name: str, ours: dict[str, list[str]]) -> bool:
-    inside = (folder / name).resolve().is_relative_to(folder.resolve())  # The claim may come from someone else.
-    return inside and (folder / name).is_file() and file_digest(folder / name) in ours.get(name, [])
