@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from freqaudit.api import audit as audit
+    from freqaudit.cli.terminal import print_report as print_report
     from freqaudit.comparison.compare import compare as compare
     from freqaudit.comparison.comparison import Comparison as Comparison
     from freqaudit.engine.batch import Batch as Batch
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
     from freqaudit.engine.run import Run as Run
     from freqaudit.errors import AuditError as AuditError
     from freqaudit.errors import InputError as InputError
+    from freqaudit.experiments.conduct import conduct as conduct
+    from freqaudit.experiments.data import Images as Images
+    from freqaudit.experiments.data import TrainingData as TrainingData
+    from freqaudit.experiments.experiment import Experiment as Experiment
+    from freqaudit.experiments.workspace import Workspace as Workspace
     from freqaudit.hookspecs import hookimpl as hookimpl
     from freqaudit.models.classifier import Classifier as Classifier
     from freqaudit.models.loaded import LoadedModel as LoadedModel
@@ -38,12 +44,17 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api": ["audit"],
+    "cli.terminal": ["print_report"],
     "comparison.compare": ["compare"],
     "comparison.comparison": ["Comparison"],
     "engine.batch": ["Batch"],
     "engine.plan": ["Plan"],
     "engine.run": ["Run"],
     "errors": ["AuditError", "InputError"],
+    "experiments.conduct": ["conduct"],
+    "experiments.data": ["Images", "TrainingData"],
+    "experiments.experiment": ["Experiment"],
+    "experiments.workspace": ["Workspace"],
     "hookspecs": ["hookimpl"],
     "models.classifier": ["Classifier"],
     "models.loaded": ["LoadedModel"],

@@ -12,5 +12,7 @@ MOST_LABEL_MAP_BYTES = 5_000_000
 MOST_LABEL_MAP_ENTRIES = 100_000
 MOST_CARD_BYTES = 10_000_000
 MOST_MODELS = 24  # Every two of them are compared.
+MOST_CHECKPOINTS = 200
+MOST_TRAINING_BYTES = 8_000_000_000  # An experiment holds its images in memory.
 MOST_PROMPTS = 50_000
 MOST_CPU_PROCESSES = max(8, os.cpu_count() or 1)

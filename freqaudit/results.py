@@ -11,6 +11,17 @@ Precision = Literal["fp32", "bf16", "fp16"]
 LOCAL_PROCESSOR = "PROCESSOR_FOLDER"
 
 
+class Checkpoint(Record):
+    """A model's place in a training run."""
+
+    training: str
+    """The name of the Trainer's output folder, or the Hub id."""
+    key: str
+    """Tells trainings of the same name apart."""
+    name: str
+    step: int | None
+
+
 class ModelRecord(Record):
     id: str
     """The Hub id. Of a folder only the name is kept, since results get published."""
@@ -28,6 +39,7 @@ class ModelRecord(Record):
     """The model beneath an adapter."""
     template: str | None
     """The prompt of a zero-shot model."""
+    checkpoint: Checkpoint | None = None
 
 
 class DatasetRecord(Record):
@@ -99,6 +111,13 @@ class ProbeRecord(Section):
     """Two audits are comparable if these are equal."""
 
 
+class ExperimentRecord(Record):
+    """Of a run that trained networks of its own. The run's model is their architecture, and has no weights."""
+
+    name: str
+    training: DatasetRecord
+
+
 class Results(Record):
     format: Literal[1] = 1
     model: ModelRecord
@@ -108,3 +127,4 @@ class Results(Record):
     notes: list[str]
     """Assumptions and caveats that a reader of the numbers should see."""
     probes: dict[Annotated[str, Field(pattern=NAME_PATTERN)], ProbeRecord]
+    experiment: ExperimentRecord | None = None

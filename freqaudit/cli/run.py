@@ -87,7 +87,7 @@ def run(
         quieten_transformers(debug=debug)
 
         from freqaudit.api import audit
-        from freqaudit.cli.terminal import print_comparison, print_plan, print_summary
+        from freqaudit.cli.terminal import print_comparison, print_plan, print_report
         from freqaudit.engine import ranks
 
         options: dict[str, Any] = dict(  # noqa: C408
@@ -131,5 +131,5 @@ def run(
                 {f"{probe} on {name}": error for name, own in reports for probe, error in own.failures.items()}
             )
         else:
-            print_summary(outcome.results, outcome.folder)
+            print_report(outcome)
             fail_for_probes(outcome.failures)

@@ -2,7 +2,6 @@
 
 import shlex
 from datetime import timedelta
-from pathlib import Path
 
 from rich import box
 from rich.table import Column, Table
@@ -14,8 +13,7 @@ from freqaudit.comparison.comparison import Comparison
 from freqaudit.comparison.folder import CSV, MARKDOWN
 from freqaudit.engine.plan import Plan
 from freqaudit.report import summary
-from freqaudit.report.report import PAGE, SECTION
-from freqaudit.results import Results
+from freqaudit.report.report import PAGE, SECTION, Report
 
 
 def print_plan(model: str, plan: Plan) -> None:
@@ -35,10 +33,12 @@ def print_plan(model: str, plan: Plan) -> None:
     console.print("Times are estimates, from timing the model on these images. Nothing was written.")
 
 
-def print_summary(results: Results, folder: Path) -> None:
-    console = plain_console()
-    console.print(f"Frequency bias of {results.model.id}", style="bold")
-    console.print(f"Measured on {summary.sample_text(results)}.\n")
+def print_report(report: Report) -> None:
+    """The findings, the summary table, and where the files are."""
+    results, folder, console = report.results, report.folder, plain_console()
+    console.print(summary.title(results), style="bold")
+    trained = f" {summary.training_text(results)}" if results.experiment else ""
+    console.print(f"Measured on {summary.sample_text(results)}.{trained}\n")
     findings = Table.grid(padding=(0, 1))
     for name, probe in results.probes.items():
         findings.add_row("-", f"{name} failed: {probe.error}." if probe.error else probe.finding)
@@ -49,8 +49,12 @@ def print_summary(results: Results, folder: Path) -> None:
     console.print(table)
     for note in results.notes:
         console.print(f"Note: {note}")
+    if folder is None:
+        return
     console.print(f"The model-card section is in {folder / SECTION}", soft_wrap=True)
-    console.print(f"The full report, with example images, is {folder / PAGE}", soft_wrap=True)
+    console.print(
+        f"The full report{', with example images,' * bool(report.examples)} is {folder / PAGE}", soft_wrap=True
+    )
     if results.dataset.origin != "built-in":
         console.print(
             f"To add it to a card: freqaudit card {shlex.quote(str(folder))} --into README.md", soft_wrap=True

@@ -27,6 +27,16 @@ def open_dataset(request: DataRequest, seed: int = 0) -> tuple[Split, DataSource
         return _choose_split(source.splits, request), source
 
 
+def open_training_split(source: DataSource, request: DataRequest, asked: str | None, validation: Split) -> Split:
+    """`validation` itself, if there is no other split to train on."""
+    names = [name for name in source.splits if name is not None]
+    if asked is not None and asked not in names:
+        raise unknown("split", asked, names)
+    name = asked or next((name for name in names if name.lower() in _TRAINING), validation.name)
+    with refusing(f"The split {name} can't be loaded"):
+        return validation if name == validation.name else read_split(name, source.splits[name].rows(), request)
+
+
 def _find(request: DataRequest, seed: int) -> DataSource:
     dataset = request.dataset
     if dataset is None:

@@ -1,6 +1,5 @@
 """One audit from start to end, as each rank runs it."""
 
-import platform
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
@@ -17,7 +16,7 @@ from freqaudit.engine.cache import PixelCache
 from freqaudit.engine.failures import Failures
 from freqaudit.engine.outcomes import Outcome, summarize
 from freqaudit.engine.plan import Plan, plan
-from freqaudit.engine.prepare import Prepared, package_versions, prepare
+from freqaudit.engine.prepare import Prepared, prepare, recorded_versions
 from freqaudit.engine.progress import Bar, progress_bar
 from freqaudit.engine.ranks import Ranks
 from freqaudit.engine.run import Run
@@ -157,15 +156,14 @@ def _bar(name: str, total: int, request: Request, prepared: Prepared, ranks: Ran
 
 
 def _run_record(request: Request, prepared: Prepared, selection: Selection, ranks: Ranks) -> RunRecord:
-    gpu = ranks.device.type == "cuda"
     return RunRecord(
         seed=request.seed,
         precision=request.precision,
-        device=f"cuda ({torch.cuda.get_device_name(ranks.device)})" if gpu else "cpu",
+        device=ranks.device_name,
         processes=ranks.count,
         forward_passes=sum(ranks.gather([prepared.run.model.passes])),
         seconds=time.perf_counter() - prepared.started,
-        versions={"python": platform.python_version()} | package_versions(),
+        versions=recorded_versions(),
         options=recipe.recorded_options(request, prepared),
         command=recipe.command(request, prepared, selection),
     )

@@ -9,22 +9,24 @@ import pickle
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import cloudpickle
 import torch
 
+from freqaudit.engine.ranks import Ranks
 from freqaudit.errors import AuditError, refusing
 from freqaudit.report.report import Report
-from freqaudit.request import Request
 
 
-def launch(request: Request, processes: int) -> Report:
+def launch(work: Callable[[Ranks], Report], device: str | None, processes: int) -> Report:
+    """Every rank does `work`. Returns the main rank's report."""
     with TemporaryDirectory(prefix="freqaudit-") as name:
         exchange = Path(name)
         with refusing("The model, dataset or probes can't be sent to other processes", "Use processes=1."):
-            (exchange / "request").write_bytes(cloudpickle.dumps(request))  # It carries a notebook's classes.
+            (exchange / "request").write_bytes(cloudpickle.dumps((work, device)))  # It carries a notebook's classes.
         workers: list[subprocess.Popen[bytes]] = []
         try:
             workers.extend(_start(exchange, rank, processes) for rank in range(processes))

@@ -1,6 +1,7 @@
 """Loads and matches a request's inputs, and describes them for the record."""
 
 import hashlib
+import platform
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -50,8 +51,8 @@ class Prepared:
     """When the first image was read."""
 
 
-def package_versions() -> dict[str, str]:
-    return {name: version(name) for name in _RECORDED_PACKAGES}
+def recorded_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _RECORDED_PACKAGES}
 
 
 def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, cache: PixelCache) -> Prepared:
@@ -105,7 +106,7 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, 
     inputs_key = key_of(
         (weights, structure, loaded.preprocessing, pipeline.fingerprint, prompts, classes.groups),
         (scanned.content_hash, pixels.shape, native is None),
-        (_OUR_SOURCE, package_versions()),
+        (_OUR_SOURCE, recorded_versions()),
     )
     jobs = Jobs(store, ranks, model)
     run = Run(model, pixels, classes.labels(scanned.sample), selection, jobs, inputs_key, request.seed)

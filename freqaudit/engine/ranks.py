@@ -35,6 +35,10 @@ class Ranks:
     def is_main(self) -> bool:
         return self.index == 0
 
+    @property
+    def device_name(self) -> str:
+        return f"cuda ({torch.cuda.get_device_name(self.device)})" if self.device.type == "cuda" else "cpu"
+
     def share(self, total: int) -> range:
         """This rank's items. They are not padded to equal length, so none is counted twice."""
         return range(self.index, total, self.count)

@@ -31,7 +31,7 @@ def command(request: Request, prepared: Prepared, selection: Selection) -> list[
     options = {
         "--processor": recorded_options(request, prepared).processor,
         "--template": prepared.model.template,
-        "--dataset": None if demo else _pinned(dataset, "DATASET_FOLDER"),
+        "--dataset": None if demo else pinned(dataset, "DATASET_FOLDER"),
         "--config": None if dataset.config == "default" else dataset.config,
         "--split": dataset.split,
         "--image-column": data.image_column,
@@ -49,7 +49,7 @@ def command(request: Request, prepared: Prepared, selection: Selection) -> list[
         "--restrict-classes": request.restrict_classes,
         "--allow-chance": request.allow_chance,
     }
-    words = ["freqaudit", "run", _pinned(prepared.model, "MODEL_FOLDER")]
+    words = ["freqaudit", "run", pinned(prepared.model, "MODEL_FOLDER")]
     words += [word for option, value in options.items() if value is not None for word in (option, str(value))]
     words += ["--plugin", "PLUGIN_FILE"] * len(request.plugins)
     words += [flag for flag, given in flags.items() if given]
@@ -64,5 +64,5 @@ def command(request: Request, prepared: Prepared, selection: Selection) -> list[
     return words
 
 
-def _pinned(record: ModelRecord | DatasetRecord, placeholder: str) -> str:
+def pinned(record: ModelRecord | DatasetRecord, placeholder: str) -> str:
     return f"{record.id}@{record.revision}" if record.origin == "hub" else placeholder

@@ -1,5 +1,7 @@
 """Carries out a request, in this process or in new ones."""
 
+from functools import partial
+
 from torch import nn
 
 from freqaudit.engine import execute, ranks
@@ -11,7 +13,7 @@ from freqaudit.request import Request
 
 def perform(request: Request) -> Report:
     if (count := _processes(request)) > ranks.launched_processes():
-        return launch(request, count)
+        return launch(partial(execute.execute, request), request.device, count)
     return execute.execute(request, here(request))
 
 

@@ -28,12 +28,11 @@ def main(exchange: Path) -> None:
 
 def _work(exchange: Path) -> None:
     from freqaudit.engine import ranks
-    from freqaudit.engine.execute import execute
 
     with refusing("Other processes can't import your classes", "Define them in a module, or use processes=1."):
-        request = pickle.loads((exchange / "request").read_bytes())
-    place = ranks.join(ranks.choose_device(request.device), (exchange / "rendezvous").as_uri())
-    report = execute(request, place)
+        work, device = pickle.loads((exchange / "request").read_bytes())
+    place = ranks.join(ranks.choose_device(device), (exchange / "rendezvous").as_uri())
+    report = work(place)
     if place.is_main:
         (exchange / "report").write_bytes(pickle.dumps(report))
     ranks.leave()

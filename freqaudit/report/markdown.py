@@ -24,7 +24,8 @@ def figure_path(probe: str, figure: Figure, folder: str = FIGURES) -> str:
 
 def render_section(results: Results, figures_in: str = FIGURES) -> str:
     """With its markers, the first of which holds the recipe."""
-    body = render_markdown("section", results=results, summary=summary, path=partial(figure_path, folder=figures_in))
+    template = "experiment" if results.experiment else "section"
+    body = render_markdown(template, results=results, summary=summary, path=partial(figure_path, folder=figures_in))
     return f"{Recipe.of(results).start_marker()}\n\n{body}\n{END_MARKER}\n"
 
 

@@ -58,6 +58,7 @@ class Recipe(Record):
     precision: Precision
     options: Options
     probes: dict[Annotated[str, Field(pattern=NAME_PATTERN)], _Probe]
+    experiment: str | None = None
 
     @model_validator(mode="after")
     def _check_processor(self) -> Self:
@@ -78,9 +79,10 @@ class Recipe(Record):
             precision=results.run.precision,
             options=results.run.options,
             probes={name: _Probe.model_validate(probe, from_attributes=True) for name, probe in probes.items()},
+            experiment=results.experiment.name if results.experiment else None,
         )
 
     def start_marker(self) -> str:
-        text = json.dumps(self.model_dump(mode="json"), separators=(",", ":"))
+        text = json.dumps(self.model_dump(mode="json", exclude_defaults=True), separators=(",", ":"))
         text = _ENDS_A_COMMENT.sub(lambda match: f"\\u{ord(match.group()):04x}", text)
         return f"<!-- freqaudit:start {text} -->"

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from freqaudit.results import Results
+from freqaudit.results import DatasetRecord, Results
 from freqaudit.section import Metric, Unit
 
 BASELINE = ""
 """Stands for the probe's name where a metric is of the clean images."""
 _LONGEST_LABEL_MAP = 1000
+ABOUT_FREQUENCIES = "Low frequencies carry broad shapes and colour; high frequencies carry fine detail and texture."
+ABOUT_SEEDS = "Intervals are 95%, and reflect both the seeds of the trainings and the choice of validation images."
 DEMONSTRATION = (
     "This is a demonstration on a few unlabelled views of 8 photographs, with lighter settings. The views overlap, "
     "so the intervals are too narrow. For numbers to publish, name a dataset:"
@@ -22,16 +24,28 @@ def real_audit_command(results: Results) -> list[str]:
     return ["freqaudit", "run", model, "--dataset", "HUB_ID_OR_FOLDER"]
 
 
+def title(results: Results) -> str:
+    return f"{probe_title(results.experiment.name) if results.experiment else 'Frequency bias'} of {results.model.id}"
+
+
 def sample_text(results: Results) -> str:
-    dataset = results.dataset
+    height, width = results.dataset.shape
+    return f"{_images_text(results.dataset)}, at {height}×{width} pixels"
+
+
+def training_text(results: Results) -> str:
+    assert results.experiment is not None
+    return f"The {results.model.id} networks were trained from scratch on {_images_text(results.experiment.training)}."
+
+
+def _images_text(dataset: DatasetRecord) -> str:
     count = f"{dataset.images:,} image{'s' * (dataset.images != 1)}"
     if dataset.images + len(dataset.unreadable) < dataset.available:
         count = f"a random {dataset.images:,} of the {dataset.available:,} images"
     name = dataset.id if dataset.origin in ("hub", "local") else f"the {dataset.id}"
     parts = [part for part in (dataset.config, dataset.split) if part not in (None, "default")]
     where = f" ({', '.join(map(str, parts))})" if parts else ""
-    height, width = dataset.shape
-    return f"{count} {'read from' if dataset.partial else 'of'} {name}{where}, at {height}×{width} pixels"
+    return f"{count} {'read from' if dataset.partial else 'of'} {name}{where}"
 
 
 def label_map_text(label_map: dict[str, list[str]]) -> str:

@@ -1,0 +1,181 @@
+"""A dataset's training and validation images, decoded into memory."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from freqaudit import limits
+from freqaudit.data.decode import UnreadableImage
+from freqaudit.data.sample import Sample, draw_sample, usable_rows
+from freqaudit.data.sources import open_dataset, open_training_split
+from freqaudit.data.split import UNLABELLED, DataSource, Split
+from freqaudit.engine.progress import progress_bar
+from freqaudit.engine.ranks import Ranks
+from freqaudit.engine.scan import scan
+from freqaudit.errors import InputError, listing
+from freqaudit.request import DataRequest
+from freqaudit.results import DatasetRecord
+
+Limit = int | Literal["all"]
+
+_LARGEST_DEFAULT_SIDE = 224
+_IMAGES_TO_TELL_THE_SIZE = 64
+_MOST_HELD_OUT = 0.2
+
+
+@dataclass(frozen=True)
+class Images:
+    pixels: Tensor
+    """uint8, NCHW, RGB and square."""
+    labels: Tensor
+    ids: list[int | str]
+    record: DatasetRecord
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    training: Images
+    validation: Images
+    class_names: list[str]
+    resolution: int
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class TrainingRequest:
+    validation: DataRequest
+    train_split: str | None
+    train_limit: Limit
+    resolution: int | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        if self.validation.dataset is None:
+            raise InputError("Training needs a labelled --dataset.")
+        if self.train_limit != "all" and not (isinstance(self.train_limit, int) and self.train_limit >= 2):
+            raise InputError(f"--train-limit takes a number of images above 1, or 'all', not {self.train_limit!r}.")
+        if self.resolution is not None and self.resolution < limits.SMALLEST_RESOLUTION:
+            raise InputError(f"--resolution must be at least {limits.SMALLEST_RESOLUTION}, not {self.resolution}.")
+
+
+def read_training_data(request: TrainingRequest, *, progress: bool) -> TrainingData:
+    validation, source = open_dataset(request.validation, request.seed)
+    training = open_training_split(source, request.validation, request.train_split, validation)
+    for split in (validation, training):
+        if not split.has_labels:
+            raise InputError(f"Training needs labels, and {_name(split)} has none. Name them with --label-column.")
+    is_shared = training is validation
+    held_out = draw_sample(validation, _validation_limit(validation, request, is_shared=is_shared), request.seed)
+    pool = _without(training, held_out.rows) if is_shared else training
+    side = request.resolution or _usual_side(held_out)
+    _check_size(len(held_out) + _capped(len(usable_rows(pool)), request.train_limit), side)
+    names = _class_names(training, validation)
+    read = partial(_read, source=source, names=names, side=side, progress=progress)
+    checked = read(held_out, validation)
+    trained = read(draw_sample(pool, request.train_limit, request.seed), training)
+
+    notes = [f"{reason}." for reason in dict.fromkeys([training.partial, validation.partial]) if reason]
+    if is_shared:
+        notes.append(f"The validation images were held out of {_name(training)}, and the networks never saw them.")
+    if skipped := trained.record.skipped + (len(checked.record.unreadable) if is_shared else checked.record.skipped):
+        notes.append(f"Images skipped, for having no label or being unreadable: {skipped:,}.")
+    return TrainingData(trained, checked, names, side, notes)
+
+
+def _name(split: Split) -> str:
+    return f"the split {listing([split.name])}" if split.name else "the dataset"
+
+
+def _capped(count: int, limit: Limit) -> int:
+    return count if limit == "all" else min(count, limit)
+
+
+def _validation_limit(split: Split, request: TrainingRequest, *, is_shared: bool) -> int:
+    available = len(usable_rows(split))
+    if not (most := int(_MOST_HELD_OUT * available) if is_shared else available):
+        raise InputError(f"The dataset has {available} labelled images, too few to hold some out for validation.")
+    return _capped(most, request.validation.limit)
+
+
+def _without(split: Split, rows: list[int]) -> Split:
+    assert split.classes is not None
+    classes = split.classes.copy()
+    classes[rows] = UNLABELLED
+    return replace(split, classes=classes)
+
+
+def _usual_side(sample: Sample) -> int:
+    sides = []
+    for position in range(0, len(sample), -(-len(sample) // _IMAGES_TO_TELL_THE_SIZE)):
+        with suppress(UnreadableImage):
+            sides.append(min(sample.image(position).size))
+    median = round(float(np.median(sides))) if sides else 0  # If none can be read, the scan will say why.
+    return min(max(median, limits.SMALLEST_RESOLUTION), _LARGEST_DEFAULT_SIDE)
+
+
+def _check_size(images: int, side: int) -> None:
+    if (size := 3 * images * side**2) > limits.MOST_TRAINING_BYTES:
+        raise InputError(
+            f"{images:,} images of {side}×{side} pixels take {size / 1e9:,.1f} GB, and the limit is "
+            f"{limits.MOST_TRAINING_BYTES / 1e9:g} GB. Lower --train-limit or --resolution."
+        )
+
+
+def _class_names(training: Split, validation: Split) -> list[str]:
+    """By name, since each split of a folder numbers only the classes that it has."""
+    names, asked = ([split.class_names[index] for index in split.used_classes] for split in (training, validation))
+    if len(set(names)) < len(names):
+        raise InputError("Two of the dataset's classes have the same name. Rename one.")
+    if len(names) < 2:
+        raise InputError(f"Training needs two or more classes, and {_name(training)} has {listing(names)} alone.")
+    if unseen := sorted(set(asked) - set(names)):
+        raise InputError(f"The validation classes {listing(unseen)} are not in {_name(training)}.")
+    return names
+
+
+def _read(sample: Sample, split: Split, source: DataSource, names: list[str], side: int, *, progress: bool) -> Images:
+    pixels = np.empty((len(sample), side, side, 3), np.uint8)
+    places = {row: position for position, row in enumerate(sample.rows)}
+
+    def keep(row: int, image: Image.Image) -> None:
+        pixels[places[row]] = ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC)
+
+    with progress_bar("reading images", len(sample), show=progress) as bar:
+        scanned = scan(sample, Ranks(torch.device("cpu")), keep, bar.advance)
+    rows = scanned.sample.rows
+    for position, row in enumerate(rows):  # In place, since a second copy might not fit.
+        pixels[position] = pixels[places[row]]
+    assert split.classes is not None
+    numbers = {name: number for number, name in enumerate(names)}
+    labels = torch.tensor([numbers[split.class_names[index]] for index in split.classes[rows]])
+    available = len(usable_rows(split))
+    record = DatasetRecord(
+        id=source.id,
+        origin=source.origin,
+        revision=source.revision,
+        config=source.config,
+        split=split.name,
+        content_hash=scanned.content_hash,
+        rows=len(split.ids),
+        partial=split.partial is not None,
+        available=available,
+        images=len(rows),
+        skipped=len(split.ids) - available + split.strays + len(scanned.unreadable),
+        unreadable=scanned.unreadable,
+        labelled=True,
+        label_matching="name",
+        label_map=None,
+        resolution=side,
+        shape=(side, side),
+    )
+    planes = torch.from_numpy(pixels[: len(rows)]).permute(0, 3, 1, 2)
+    return Images(planes, labels, [split.ids[row] for row in rows], record)

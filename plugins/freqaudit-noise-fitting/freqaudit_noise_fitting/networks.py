@@ -1,0 +1,50 @@
+"""The architectures."""
+
+from difflib import get_close_matches
+from typing import Any
+
+import timm
+import torch
+from timm.models import register_model
+from timm.models.byobnet import ByoBlockCfg, ByobNet, ByoModelCfg
+from torch import nn
+
+from freqaudit import InputError
+
+_SMALL_IMAGES = 64
+
+
+@register_model  # type: ignore[untyped-decorator]
+def small_resnet8(num_classes: int = 1000, **_: Any) -> nn.Module:
+    """Three residual blocks, and no pooling in the stem, which would leave little of a 32-pixel image."""
+    blocks = tuple(ByoBlockCfg(type="basic", d=1, c=width, s=2) for width in (32, 64, 128))
+    return ByobNet(ByoModelCfg(blocks, stem_type="3x3", stem_pool=None, stem_chs=16), num_classes=num_classes)
+
+
+def default_architecture(resolution: int) -> str:
+    return "small_resnet8" if resolution <= _SMALL_IMAGES else "resnet10t"
+
+
+def build(architecture: str, classes: int, resolution: int) -> nn.Module:
+    """With random weights."""
+    config = timm.get_pretrained_cfg(architecture)
+    size = {"img_size": resolution} if config and config.fixed_input_size else {}
+    return timm.create_model(architecture, num_classes=classes, **size)
+
+
+def check_name(architecture: str) -> None:
+    if architecture not in (known := timm.list_models()):
+        nearest = get_close_matches(architecture.rpartition("/")[2].partition(".")[0], known)
+        hint = f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
+        raise InputError(f"--model takes a timm architecture to train from scratch, not {architecture!r}.{hint}")
+
+
+def check_fits(architecture: str, classes: int, resolution: int) -> None:
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            build(architecture, classes, resolution)(torch.zeros(2, 3, resolution, resolution))
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+        raise InputError(
+            f"{architecture} can't take {resolution}×{resolution} images: {cause}. Change --model or --resolution."
+        ) from error

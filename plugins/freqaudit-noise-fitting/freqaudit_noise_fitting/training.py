@@ -1,0 +1,118 @@
+"""Trains one network with Accelerate."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from accelerate import Accelerator
+from torch import Tensor, nn
+
+from freqaudit import AuditError, Images, TrainingData, Workspace
+from freqaudit_noise_fitting.networks import build
+from freqaudit_noise_fitting.waves import Standardiser, Wave
+
+_WARM_UP = 0.05
+
+
+@dataclass(frozen=True)
+class Schedule:
+    architecture: str
+    epochs: int
+    weight_decay: float
+    learning_rate: float
+    batch_size: int
+    seed: int
+    repeat: int
+    """With the seed, it fixes the first weights and the order of the images, which all waves share."""
+
+
+class Learner:
+    """SGD with Nesterov momentum, a short warm-up and a cosine schedule."""
+
+    def __init__(self, schedule: Schedule, data: TrainingData, workspace: Workspace) -> None:
+        self.schedule, self.data, self.workspace = schedule, data, workspace
+        self.standardise = Standardiser.of(data.training.pixels)
+        self.seed_for(0)
+        network = build(schedule.architecture, len(data.class_names), data.resolution)
+        network.to(workspace.device, memory_format=torch.channels_last)
+        optimiser = torch.optim.SGD(
+            network.parameters(), momentum=0.9, nesterov=True, weight_decay=schedule.weight_decay, fused=True
+        )
+        self.accelerator = Accelerator(cpu=workspace.device.type == "cpu", device_placement=False, mixed_precision="no")
+        # Each rank trains networks of its own, so nothing may wrap this one to share its gradients.
+        self.network: nn.Module = self.accelerator.prepare_model(network, evaluation_mode=True)
+        self.optimiser = self.accelerator.prepare_optimizer(optimiser)
+
+    def seed_for(self, epoch: int) -> None:
+        """Each epoch has its own seed, so that a resumed training draws what an unbroken one does."""
+        key = np.random.SeedSequence([self.schedule.seed % 2**64, self.schedule.repeat, epoch])
+        torch.manual_seed(int(key.generate_state(1)[0]))
+
+    def train(self, epoch: int, smoothing: Tensor, augment: Callable[[Tensor], Tensor] = lambda x: x) -> None:
+        """One epoch, counted from 1, with this smoothing of each image's label."""
+        self.seed_for(epoch)
+        self.network.train()
+        images, device = self.data.training, self.workspace.device
+        # Batches of nearly one size, and never of one image, which batch norm can't take.
+        count = min(math.ceil(len(images) / self.schedule.batch_size), len(images) // 2)
+        for step, chosen in enumerate(torch.randperm(len(images)).tensor_split(count)):
+            progress = (epoch - 1 + (step + 0.5) / count) / self.schedule.epochs
+            share = min(1, progress / _WARM_UP) * (1 + math.cos(math.pi * progress)) / 2
+            self.optimiser.param_groups[0]["lr"] = share * self.schedule.learning_rate
+            logits = self.network(augment(self.standardise(images.pixels[chosen].to(device))))
+            clean, uniform = losses(logits, images.labels[chosen].to(device))
+            self.optimiser.zero_grad()
+            self.accelerator.backward(torch.lerp(clean, uniform, smoothing[chosen].to(device)).mean())
+            self.optimiser.step()
+            self.workspace.advance(len(chosen))
+
+    @torch.no_grad()
+    def validate(self) -> dict[str, Tensor]:
+        self.network.eval()
+        images: Images = self.data.validation
+        batches = images.pixels.split(self.schedule.batch_size)
+        logits = torch.cat([self.network(self.standardise(batch.to(self.workspace.device))) for batch in batches]).cpu()
+        self.workspace.advance(len(images))
+        if not logits.isfinite().all():
+            raise AuditError(f"{self.schedule.architecture} diverged in training. Lower --learning-rate.")
+        clean, uniform = losses(logits, images.labels)
+        chance = 1 / logits.shape[1]
+        return {
+            "correct": logits.argmax(dim=1) == images.labels,
+            "clean_loss": clean,
+            "uniform_loss": uniform,
+            "confidence": (logits.softmax(dim=1).amax(dim=1) - chance) / (1 - chance),
+        }
+
+
+def losses(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Each image's cross-entropy with its label, and with the uniform target. A smoothed target's lies between."""
+    logs = logits.log_softmax(dim=1)
+    return -logs.gather(1, labels[:, None])[:, 0], -logs.mean(dim=1)
+
+
+@dataclass(frozen=True)
+class WaveTraining:
+    """Gives a row for each epoch and validation image."""
+
+    schedule: Schedule
+    wave: Wave
+
+    def __call__(self, data: TrainingData, workspace: Workspace) -> pd.DataFrame:
+        learner = Learner(self.schedule, data, workspace)
+        smoothing, _ = self.wave.smoothing(data, learner.standardise)
+        parts: dict[str, Any] = {"network": learner.network, "optimiser": learner.optimiser}
+        history: list[dict[str, Tensor]] = []
+        if saved := workspace.load():
+            history = saved["history"]
+            for name, part in parts.items():
+                part.load_state_dict(saved[name])
+        for epoch in range(len(history) + 1, self.schedule.epochs + 1):
+            learner.train(epoch, smoothing)
+            history.append(learner.validate())
+            workspace.save({name: part.state_dict() for name, part in parts.items()} | {"history": history})
+        return pd.DataFrame({column: torch.cat([own[column] for own in history]).numpy() for column in history[0]})
