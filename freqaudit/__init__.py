@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from freqaudit.api import audit as audit
+    from freqaudit.callback import FrequencyAuditCallback as FrequencyAuditCallback
     from freqaudit.cli.terminal import print_report as print_report
     from freqaudit.comparison.compare import compare as compare
     from freqaudit.comparison.comparison import Comparison as Comparison
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api": ["audit"],
+    "callback": ["FrequencyAuditCallback"],
     "cli.terminal": ["print_report"],
     "comparison.compare": ["compare"],
     "comparison.comparison": ["Comparison"],

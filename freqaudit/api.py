@@ -11,12 +11,14 @@ from torch import nn
 from freqaudit.comparison.comparison import Comparison
 from freqaudit.engine import start
 from freqaudit.engine.plan import Plan
+from freqaudit.errors import InputError
 from freqaudit.models.preprocessing import Preprocessing
 from freqaudit.probe import Probe
 from freqaudit.report.report import Report
 from freqaudit.request import DEFAULT_LIMIT, DataRequest, ModelRequest, Request
-from freqaudit.results import Precision
+from freqaudit.results import Checkpoint, Precision
 from freqaudit.several import audit_several
+from freqaudit.trainings import expanded
 
 Model = str | os.PathLike[str] | nn.Module
 Models = list[Any] | tuple[Any, ...]
@@ -39,6 +41,9 @@ def audit(  # type: ignore[misc]
     class_names: Sequence[str] | None = None,
     template: str | None = None,
     trust_remote_code: bool = False,
+    checkpoints: bool = False,
+    step: int | None = None,
+    training: str = "training",
     config: str | None = None,
     split: str | None = None,
     streaming: bool = False,
@@ -65,9 +70,9 @@ def audit(  # type: ignore[misc]
 ) -> Report | Plan | Comparison | list[Plan]:
     """Audit a classifier. The options are those of `freqaudit run`; docs/python.md has the differences.
 
-    `model` is a Hub id, a folder or a live module; a list of them gives a `Comparison`. `dataset` is a Hub id, a
-    folder or a `datasets.Dataset`; None is the built-in demonstration sample. `settings` maps a probe's name to its
-    settings.
+    `model` is a Hub id, a folder or a live module; a list of them, or a folder of checkpoints, gives a
+    `Comparison`. `dataset` is a Hub id, a folder or a `datasets.Dataset`; None is the built-in demonstration sample.
+    `settings` maps a probe's name to its settings. `step` and `training` place a live module in a trajectory.
     Files are written, and an interrupted audit resumed, only with `out`: a folder, or True for the default one.
 
     Raises `InputError` if the input is refused, and `AuditError` if the audit fails. A probe that
@@ -90,8 +95,14 @@ def audit(  # type: ignore[misc]
         overwrite=overwrite,
         progress=progress,
         plugins=[Path(file).expanduser() for file in ([plugins] if isinstance(plugins, str) else plugins)],
+        checkpoint=None if step is None else Checkpoint.of(os.fspath(training), f"step-{step}", step),
     )
-    if not isinstance(model, list | tuple):
-        return start.estimate(request) if dry_run else start.perform(request)
-    requests = [replace(request, model=replace(request.model, model=each)) for each in model]
+    is_list = isinstance(model, list | tuple)
+    models = model if isinstance(model, list | tuple) else [model]
+    named = [replace(request, model=replace(request.model, model=each)) for each in models]
+    requests = [each for own in named for each in expanded(own, checkpoints=checkpoints)]
+    if len(requests) == 1 and not is_list:
+        return start.estimate(requests[0]) if dry_run else start.perform(requests[0])
+    if step is not None:
+        raise InputError("step= is the step of one model. Audit them one at a time, and then compare them.")
     return list(map(start.estimate, requests)) if dry_run else audit_several(requests)

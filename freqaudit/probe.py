@@ -87,6 +87,10 @@ class Probe(BaseModel):
         """The settings under which another model gets the same test. Fill in any that the rows decided."""
         return self.model_dump(mode="json")
 
+    def checkpoint_settings(self, rows: "DataFrame") -> dict[str, Any]:
+        """From the rows of a training's last checkpoint: settings for the earlier ones, beyond the shared ones."""
+        return {}
+
     def illustrate(self, batch: "Batch", rows: "DataFrame") -> Iterator[tuple[str, "Tensor"]]:
         """For report.html: captioned CHW pictures of what the probe does to a batch of one image, given its rows."""
         return iter(())

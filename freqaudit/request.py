@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 from freqaudit.errors import InputError
 from freqaudit.limits import SMALLEST_RESOLUTION
 from freqaudit.probe import Probe
-from freqaudit.results import Precision
+from freqaudit.results import Checkpoint, Precision
 
 DEFAULT_LIMIT = 1000
 
@@ -69,6 +69,8 @@ class Request:
     overwrite: bool
     progress: bool
     plugins: Sequence[Path] = ()
+    checkpoint: Checkpoint | None = None
+    """Where the model's name does not tell."""
     expected_weights: str | None = None
     expected_content: str | None = None
     """Hashes that the model and the sample must have, when an audit is repeated."""

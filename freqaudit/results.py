@@ -1,10 +1,12 @@
 """The schema of `results.json`. Released formats must stay readable: see docs/results.md."""
 
-from typing import Annotated, Any, Literal
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
 from freqaudit.section import NAME_PATTERN, Metric, Record, Section
+from freqaudit.seeding import digest
 
 Origin = Literal["hub", "local", "memory", "built-in"]
 Precision = Literal["fp32", "bf16", "fp16"]
@@ -15,11 +17,16 @@ class Checkpoint(Record):
     """A model's place in a training run."""
 
     training: str
-    """The name of the Trainer's output folder, or the Hub id."""
+    """The name of the Trainer's output folder, or of the Hub repository."""
     key: str
     """Tells trainings of the same name apart."""
     name: str
     step: int | None
+
+    @classmethod
+    def of(cls, training: str, name: str, step: int | None) -> Self:
+        """`training` is a name, an id or a path. Only its last part is kept, since results get published."""
+        return cls(training=PurePath(training).name, key=f"{digest(training) % 16**8:08x}", name=name, step=step)
 
 
 class ModelRecord(Record):

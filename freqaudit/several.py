@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,29 +13,43 @@ from freqaudit.comparison.comparison import Comparison, check_count
 from freqaudit.comparison.folder import check_folder
 from freqaudit.engine import execute, start
 from freqaudit.errors import AuditError, InputError
+from freqaudit.report.report import Report
 from freqaudit.request import Request
-from freqaudit.results import Results
+from freqaudit.trainings import last_checkpoints, with_checkpoints
 
 _TRIAL_IMAGES = 50
 
 
 def audit_several(requests: Sequence[Request]) -> Comparison:
     """The requests differ only in their model."""
-    check_count(len(requests))
+    check_count(len(requests), are_checkpoints=True)
+    requests = with_checkpoints(requests)
+    check_count(len(requests), are_checkpoints=requests[0].checkpoint is not None)
     out, overwrite = requests[0].out, requests[0].overwrite
     if isinstance(out, Path):
         check_folder(out, overwrite=overwrite)
         names = folder_names([request.model.model for request in requests])
         requests = [replace(request, out=out / name) for request, name in zip(requests, names, strict=True)]
     _try_each(requests)
-    reports = [start.perform(requests[0])]
-    reports += [start.perform(_sharing(request, reports[0].results)) for request in requests[1:]]
+    reports = _audit_each(requests)
     writes = out is not None and start.here(requests[0]).is_main
     folder: Any = (out == "auto" or out) if writes else None
     try:
         return compare(reports, out=folder, overwrite=overwrite, plugins=requests[0].plugins)
     except InputError as error:  # By now it is a failure, and no refusal of the input.
         raise AuditError(f"Each model was audited, but then: {error}") from error
+
+
+def _audit_each(requests: Sequence[Request]) -> list[Report]:
+    """A training's last checkpoint goes first. It shows that the labels match, so the others may be at chance."""
+    leading = last_checkpoints(requests) or list(range(len(requests)))
+    reports: dict[int, Report] = {}
+    for index in dict.fromkeys([*leading, *range(len(requests))]):
+        request = requests[index] if index in leading else replace(requests[index], allow_chance=True)
+        if request.progress and request.checkpoint and start.here(request).is_main:
+            print(f"Checkpoint {len(reports) + 1} of {len(requests)}: {request.checkpoint.name}", file=sys.stderr)
+        reports[index] = start.perform(_sharing(request, reports[leading[0]]) if reports else request)
+    return [reports[index] for index in range(len(requests))]
 
 
 def folder_names(models: Sequence[Any]) -> list[str]:
@@ -62,10 +77,12 @@ def _try_each(requests: Sequence[Request]) -> None:
         )
 
 
-def _sharing(request: Request, first: Results) -> Request:
+def _sharing(request: Request, first: Report) -> Request:
     """With the settings that the first model's rows decided."""
     settings = {name: dict(own) for name, own in request.settings.items()}
-    for name, probe in first.probes.items():
+    for name, probe in first.results.probes.items():
         decided = {key: value for key, value in probe.shared_settings.items() if probe.settings.get(key) != value}
+        if request.checkpoint and not probe.error:
+            decided |= execute.select_probes(request).configured[name].checkpoint_settings(first.rows[name])
         settings[name] = settings.get(name, {}) | decided
     return replace(request, settings=settings)

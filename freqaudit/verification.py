@@ -14,7 +14,7 @@ from freqaudit.cards.hub import read_hub_card
 from freqaudit.cards.model_index import stated_values
 from freqaudit.engine.start import perform
 from freqaudit.errors import AuditError, InputError, OtherWeightsError, listing
-from freqaudit.models.load import loaders
+from freqaudit.models.load import holds_a_model
 from freqaudit.probe import Probe
 from freqaudit.registry import discover
 from freqaudit.report.recipe import Recipe
@@ -48,7 +48,7 @@ def open_card(source: str) -> tuple[Card, str | None]:
     """The card, and the model that it stands for: the repository or the folder that was named."""
     path = Path(source).expanduser()
     if path.is_dir():
-        return Card.read(path / README), os.path.abspath(path) if _holds_a_model(path) else None
+        return Card.read(path / README), os.path.abspath(path) if holds_a_model(path) else None
     if path.exists() or source.startswith((".", "/", "~")) or path.suffix.lower() == ".md":
         return Card.read(path), None
     held = read_hub_card(source)
@@ -70,6 +70,8 @@ def read_recipe(placed: Placed) -> Recipe:
 
 def verify_section(card: Card, placed: Placed, recipe: Recipe, owner: str | None, reader: Reader) -> Verification:
     """`owner` is the model whose card this is. Raises `InputError` if the audit can't be repeated."""
+    if recipe.experiment:
+        raise InputError("It is from an experiment that trains networks. Repeat it with the command that it shows.")
     settings, remarks = _usable_probes(recipe, reader)
     if not settings:
         raise InputError(" ".join(remarks) or "Its recipe names no probe.")
@@ -183,7 +185,3 @@ def _from_hub(pinned: str | None, kind: str) -> str:
     if os.path.lexists(pinned):
         raise InputError(f"The card's {kind}, {pinned}, is also a path here. Verify from another folder.")
     return pinned
-
-
-def _holds_a_model(folder: Path) -> bool:
-    return any((folder / file).is_file() for loader in loaders().values() for file in loader.item.files)

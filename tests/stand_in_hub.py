@@ -21,6 +21,7 @@ class Hub:
         self.endpoint = None
         self.refs = {}
         self.commits = {}
+        self.titles = {}
         self.downloads = []
         self.tokens = set()
         self.pull_requests = []
@@ -70,6 +71,9 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send_json({"files": [_upload_mode(file["path"], files) for file in json.loads(body)["files"]]})
         if match["route"] == "commit":
             return self.commit(match["repo"], commit, parse_qs(url.query), list(map(json.loads, body.splitlines())))
+        if match["route"] == "commits":
+            about = {"title": self.hub.titles.get(commit, "Upload"), "message": "", "authors": []}
+            return self.send_json([{"id": commit, "date": "2026-01-01T00:00:00.000Z", **about}])
         if match["route"] == "paths-info":
             return self.send_json([entry for entry in _entries(files) if entry["path"] in parse_qs(body)["paths"]])
         if match["route"] == "tree":

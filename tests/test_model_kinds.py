@@ -191,8 +191,6 @@ def test_a_trainers_checkpoints_are_audited_and_told_apart(tmp_path):
     first, last = (freqaudit.audit(tmp_path / f"checkpoint-{step}", images, probes=[Logits()]) for step in (1, 2))
     np.testing.assert_allclose(recorded_logits(last), own_logits(model, processor, images), atol=1e-4)
     assert first.results.model.weights_hash != last.results.model.weights_hash
-    with pytest.raises(InputError, match=r"Name one of them: '.*checkpoint-2'"):
-        freqaudit.audit(tmp_path)
 
 
 CUSTOM = """

@@ -51,6 +51,11 @@ class Placed:
             dataset = json.loads(self.recipe)["dataset"]
             return dataset_key(dataset["id"], dataset["config"], dataset["split"])
 
+    @property
+    def experiment(self) -> str | None:
+        """The name of one that trained networks of its own. Its section stands beside the audit of the same dataset."""
+        return json.loads(self.recipe).get("experiment") if self.dataset else None
+
 
 @dataclass(frozen=True)
 class Card:

@@ -4,7 +4,7 @@ import difflib
 import re
 from dataclasses import dataclass
 
-from freqaudit.cards.card import BOM, Card, DatasetKey, audited_dataset
+from freqaudit.cards.card import BOM, Card, audited_dataset
 from freqaudit.cards.model_index import with_entries
 from freqaudit.errors import InputError
 from freqaudit.redaction import redact
@@ -41,22 +41,23 @@ def edit_card(card: Card, results: Results) -> Edit:
 
 
 def edited_text(card: Card, results: Results) -> str:
-    key = audited_dataset(results)
     section = redact(render_section(results, figures_folder(results))).rstrip("\n").replace("\n", card.newline)
-    return with_entries(Card.parse(_with_section(card, key, section)), results)
+    return with_entries(Card.parse(_with_section(card, results, section)), results)
 
 
 def figures_folder(results: Results) -> str:
-    name, config, split = key = audited_dataset(results)
-    words = re.findall(r"[a-z0-9]+", " ".join(filter(None, [name.rpartition("/")[2], config, split])).lower())
+    name, config, split = audited_dataset(results)
+    kind = [results.experiment.name] if results.experiment else []
+    key = [name, config, split, *kind]
+    words = re.findall(r"[a-z0-9]+", " ".join(filter(None, [*kind, name.rpartition("/")[2], config, split])).lower())
     return f"freqaudit/{'-'.join([*words, ''])[:48]}{digest(*map(str, key)) % 16**6:06x}"
 
 
-def _with_section(card: Card, key: DatasetKey, section: str) -> str:
+def _with_section(card: Card, results: Results, section: str) -> str:
     text, newline = card.text, card.newline
-    for wanted in (key, None):
+    for wanted in ((audited_dataset(results), results.experiment and results.experiment.name), (None, None)):
         for placed in card.sections:
-            if placed.dataset == wanted:
+            if (placed.dataset, placed.experiment) == wanted:
                 return text[: placed.start] + section + text[placed.end :]
     if card.sections:
         end = card.sections[-1].end

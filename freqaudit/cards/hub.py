@@ -12,15 +12,15 @@ from freqaudit.cards.edit import Edit, edit_card
 from freqaudit.causes import hub_is_unreachable, known_cause
 from freqaudit.errors import AuditError, InputError, describe, listing, refusing
 from freqaudit.report.report import RESULTS, results_file
-from freqaudit.report.summary import sample_text
+from freqaudit.report.summary import sample_text, training_text
 from freqaudit.results import Results
 
 _ATTEMPTS = 3
 _BRANCH_MOVED = (409, 412)
 _SECONDS_TO_ANSWER = 30
 
-WeightsHash = Callable[[str], str]
-"""Loads the model `ID@COMMIT`, and gives the hash of its weights."""
+IsAudited = Callable[[str], bool]
+"""Loads the model `ID@COMMIT`, and tells whether it has the weights that were audited."""
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,11 @@ def choose_repo(results: Results, repo: str | None) -> str:
     return repo or results.model.id
 
 
-def plan_pull_request(repo: str, results: Results, weights_hash: WeightsHash) -> tuple[HubCard, Edit]:
+def plan_pull_request(repo: str, results: Results, is_audited: IsAudited) -> tuple[HubCard, Edit]:
     held = read_hub_card(repo)
     edit = edit_card(held.card, results)
     is_audited_commit = (held.repo, held.commit) == (results.model.id, results.model.revision)
-    if not is_audited_commit and weights_hash(f"{held.repo}@{held.commit}") != results.model.weights_hash:
+    if not (is_audited_commit or results.experiment) and not is_audited(f"{held.repo}@{held.commit}"):
         raise InputError(
             f"{held.repo} holds other weights than this run audited, so its card would be wrong. Audit what it "
             "holds now, or name the right repository with --repo."
@@ -71,10 +71,10 @@ def require_token() -> None:
         raise InputError("A pull request needs a Hub token that may write. Run `hf auth login`, or set HF_TOKEN.")
 
 
-def open_pull_request(repo: str, results: Results, weights_hash: WeightsHash) -> str | None:
+def open_pull_request(repo: str, results: Results, is_audited: IsAudited) -> str | None:
     """Its address, or None if the repository has all of this already."""
     for _ in range(_ATTEMPTS):
-        held, edit = plan_pull_request(repo, results, weights_hash)
+        held, edit = plan_pull_request(repo, results, is_audited)
         try:
             return _commit(held, edit, results)
         except Exception as error:
@@ -91,12 +91,18 @@ def _commit(held: HubCard, edit: Edit, results: Results) -> str | None:
         "This adds a section on the image frequencies that the model depends on, with its figures, its results and "
         "entries in `model-index`. The rest of the card is unchanged. `freqaudit verify` repeats the audit."
     )
+    subject = "a frequency-bias audit"
+    if results.experiment:
+        subject = f"a {results.experiment.name} experiment"
+        description = (
+            f"This adds a section with its figures and results. {training_text(results)} No weights were audited."
+        )
     return (
         HfApi()
         .create_commit(
             held.repo,
             [*additions, *deletions],
-            commit_message=f"Add a frequency-bias audit on {' '.join(sample_text(results).split())}"[:200],
+            commit_message=f"Add {subject} on {' '.join(sample_text(results).split())}"[:200],
             commit_description=description,
             create_pr=True,
             parent_commit=held.commit,

@@ -30,7 +30,8 @@ def with_entries(card: Card, results: Results) -> str:
     """The card's text, with the headline metrics in place of our earlier ones for that dataset."""
     text, _ = _front_matter(card)
     result = _result(results)
-    if not result["metrics"] or results.dataset.origin == "built-in":  # A demonstration is no evaluation.
+    # Neither a demonstration nor an experiment is an evaluation of the card's model.
+    if not result["metrics"] or results.dataset.origin == "built-in" or results.experiment:
         return card.text
     key = audited_dataset(results)
     edited = None

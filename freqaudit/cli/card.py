@@ -65,22 +65,20 @@ def _push(
     from freqaudit.cards.card import README
     from freqaudit.results import LOCAL_PROCESSOR
 
-    def weights_hash(model: str) -> str:
+    def is_audited(model: str) -> bool:
         from freqaudit.models import load
         from freqaudit.request import ModelRequest
 
         recorded = None if results.run.options.processor == LOCAL_PROCESSOR else results.run.options.processor
         loaded, _ = load.load_model(ModelRequest(model, processor or recorded, trust_remote_code=trust_remote_code))
-        return load.weights_hash(loaded.module.float())
+        return load.has_weights(loaded.module.float(), results.model.weights_hash)
 
     repo = hub.choose_repo(results, repo)
     if dry_run:
-        _show(hub.plan_pull_request(repo, results, weights_hash)[1], README)
+        _show(hub.plan_pull_request(repo, results, is_audited)[1], README)
         return
     hub.require_token()
-    typer.echo(
-        hub.open_pull_request(repo, results, weights_hash) or f"{repo} has all of this already. Nothing changed."
-    )
+    typer.echo(hub.open_pull_request(repo, results, is_audited) or f"{repo} has all of this already. Nothing changed.")
 
 
 def _show(edit: "Edit", name: str) -> None:

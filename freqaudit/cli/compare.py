@@ -10,7 +10,9 @@ from freqaudit.cli.options import Debug, Plugins, option
 
 
 def compare(
-    run_dirs: Annotated[list[Path], typer.Argument(help="Runs on one sample. The others are set against the first.")],
+    run_dirs: Annotated[
+        list[Path], typer.Argument(help="Runs on one sample, or folders of them. The others are set against the first.")
+    ],
     out: Annotated[Path | None, option("Output", "By default, a folder under freqaudit-runs/.", "DIR")] = None,
     overwrite: Annotated[
         bool, option("Output", "Replace files in that folder that freqaudit did not write.", name="--overwrite")
@@ -18,7 +20,7 @@ def compare(
     plugins: Plugins = None,
     debug: Debug = False,
 ) -> None:
-    """Set finished runs side by side, with paired intervals on their differences, as Markdown, CSV and HTML."""
+    """Set finished runs side by side, with paired intervals on their differences. Checkpoints are plotted by step."""
     with reporting_errors(debug=debug):
         from freqaudit.cli.terminal import print_comparison
         from freqaudit.comparison import compare

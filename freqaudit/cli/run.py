@@ -26,8 +26,14 @@ from freqaudit.errors import InputError
 def run(
     models: Annotated[
         list[str],
-        typer.Argument(metavar="MODEL...", help="A classifier: Hub id, ID@REVISION or folder. Several are compared."),
+        typer.Argument(
+            metavar="MODEL...",
+            help="A Hub id, ID@REVISION, a folder, or a Trainer's output folder. Several are compared.",
+        ),
     ],
+    checkpoints: Annotated[
+        bool, option("Model", "Audit a Trainer folder's checkpoints, and not its final model.", name="--checkpoints")
+    ] = False,
     processor: Processor = None,
     template: Annotated[
         str | None, option("Model", "The prompt for CLIP or SigLIP, with {} for the class's name.", "TEXT")
@@ -89,8 +95,11 @@ def run(
         from freqaudit.api import audit
         from freqaudit.cli.terminal import print_comparison, print_plan, print_report
         from freqaudit.engine import ranks
+        from freqaudit.report.report import Report
+        from freqaudit.trainings import models_in
 
         options: dict[str, Any] = dict(  # noqa: C408
+            checkpoints=checkpoints,
             processor=processor,
             template=template,
             trust_remote_code=trust_remote_code,
@@ -122,9 +131,10 @@ def run(
         if os.environ.get("RANK", "0") != "0" and ranks.launched_processes() > 1:
             return
         if dry_run:
-            for name, plan in zip(models, outcome if models[1:] else [outcome], strict=True):
-                print_plan(name, plan)
-        elif models[1:]:
+            names = [own for name in models for own in models_in(name, plugins or (), checkpoints=checkpoints)]
+            for name, plan in zip(names, outcome if names[1:] else [outcome], strict=True):
+                print_plan(str(name), plan)
+        elif not isinstance(outcome, Report):
             print_comparison(outcome)
             reports = outcome.reports.items()
             fail_for_probes(

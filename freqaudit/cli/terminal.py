@@ -67,16 +67,20 @@ def print_report(report: Report) -> None:
 def print_comparison(comparison: Comparison) -> None:
     console = plain_console()
     values, differences = tables.values(comparison), tables.differences(comparison)
-    console.print(f"Frequency bias of {len(values.columns)} models", style="bold")
+    console.print(comparison.title, style="bold")
     console.print(f"Measured on {summary.sample_text(comparison.first.results)}, with 95% intervals.")
+    if len(comparison.shown) < len(comparison.reports):
+        console.print(comparison.about_shown)
     console.print(_table(values))
     console.print(f"Differences from {values.columns[0]}", style="bold")
-    console.print(tables.about(differences))
+    console.print(tables.about(comparison, differences))
     console.print(_table(differences))
     for note in comparison.notes:
         console.print(f"Note: {note}")
-    for name, report in comparison.reports.items():
-        console.print(f"The run of {name} is in {report.folder}", soft_wrap=True)
+    for name in comparison.shown:
+        console.print(f"The run of {name} is in {comparison.reports[name].folder}", soft_wrap=True)
+    if comparison.trajectory:
+        console.print(f"{MARKDOWN} and {PAGE} plot every metric over training.")
     console.print(f"{MARKDOWN}, {CSV} and {PAGE} are in {comparison.folder}", soft_wrap=True)
 
 

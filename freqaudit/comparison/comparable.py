@@ -24,9 +24,16 @@ _TOGETHER = "Audit the models in one command: freqaudit run A B."
 
 
 def refuse_other_samples(runs: Mapping[str, Results]) -> None:
+    if len({_kind(results) for results in runs.values()}) > 1:
+        raise InputError(f"These runs can't be compared: they are of different kinds ({_each(runs, _kind)}).")
+    advice = "Give them the same data options and seed." if next(iter(runs.values())).experiment else _TOGETHER
     for what, read in _MUST_MATCH.items():
         if len({read(results) for results in runs.values()}) > 1:
-            raise InputError(f"These runs can't be compared: they differ in {what} ({_each(runs, read)}). {_TOGETHER}")
+            raise InputError(f"These runs can't be compared: they differ in {what} ({_each(runs, read)}). {advice}")
+
+
+def _kind(results: Results) -> str:
+    return results.experiment.name if results.experiment else "an audit"
 
 
 def comparable_probes(runs: Mapping[str, Results]) -> tuple[list[str], list[str]]:
@@ -75,11 +82,26 @@ def caveats(runs: Mapping[str, Results]) -> Iterator[str]:
             yield f"The models {what} ({_each(runs, read)})."
     if len({json.dumps(results.dataset.label_map) for results in runs.values()}) > 1:
         yield "The runs used different label maps."
+    if next(iter(runs.values())).experiment:
+        yield from _how_trained(runs)
     for note in dict.fromkeys(note for results in runs.values() for note in results.notes):
         owners = [model for model, results in runs.items() if note in results.notes]
         yield note if len(owners) == len(runs) else f"{', '.join(owners)}: {note}"
     if next(iter(runs.values())).dataset.origin == "built-in":
         yield "This is a demonstration on a few overlapping views, so the intervals are too narrow."
+
+
+def _how_trained(runs: Mapping[str, Results]) -> Iterator[str]:
+    terms = {}
+    for run, results in runs.items():
+        assert results.experiment is not None
+        images = results.experiment.training
+        own = {"training images": f"{images.images:,}, content {images.content_hash[:15]}"}
+        terms[run] = results.probes[results.experiment.name].settings | own
+    for term in next(iter(terms.values())):
+        values = {run: str(own.get(term)) for run, own in terms.items()}
+        if len(set(values.values())) > 1:
+            yield f"The runs differ in {term.replace('_', ' ')} ({_each(values, str)})."
 
 
 def _resizing(results: Results) -> str:

@@ -1,6 +1,7 @@
 """`freqaudit.compare`."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Literal
 from freqaudit.comparison.comparison import Comparison, check_count
 from freqaudit.comparison.folder import check_folder, default_folder, save
 from freqaudit.registry import discover
-from freqaudit.report.report import Report
+from freqaudit.report.report import RESULTS, Report
 
 
 def compare(
@@ -19,12 +20,13 @@ def compare(
     overwrite: bool = False,
     plugins: Sequence[str | os.PathLike[str]] = (),
 ) -> Comparison:
-    """Set audits of one sample side by side. Each run is a `Report` or a run's folder.
+    """Set audits of one sample side by side. Each run is a `Report`, a run's folder or a folder of those.
 
     Files are written only with `out`: a folder, or True for the default one. Raises `InputError` if the runs
     can't be compared.
     """
-    check_count(len(runs))
+    runs = [each for run in runs for each in ([run] if isinstance(run, Report) else _runs_in(Path(run)))]
+    check_count(len(runs), are_checkpoints=True)
     chosen = None if out is None or out is True else Path(out).expanduser()
     if chosen:
         check_folder(chosen, overwrite=overwrite)
@@ -36,3 +38,9 @@ def compare(
     folder = chosen or default_folder(comparison)
     save(comparison, folder, overwrite=overwrite)
     return replace(comparison, folder=folder)
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    """With step-20 before step-100."""
+    inner = [] if (folder / RESULTS).exists() else [file.parent for file in folder.glob(f"*/{RESULTS}")]
+    return sorted(inner, key=lambda run: re.sub(r"\d+", lambda number: number[0].zfill(20), run.name)) or [folder]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,11 +10,14 @@ import pandas as pd
 
 from freqaudit.comparison.comparable import caveats, comparable_probes, refuse_other_samples
 from freqaudit.comparison.pairing import Difference, Measured, measured
+from freqaudit.comparison.trajectory import Trajectory
 from freqaudit.errors import InputError
-from freqaudit.limits import MOST_MODELS
+from freqaudit.limits import MOST_CHECKPOINTS, MOST_MODELS
 from freqaudit.probe import Probe
 from freqaudit.report.report import Report
-from freqaudit.report.summary import BASELINE, Measure, measures
+from freqaudit.report.summary import BASELINE, Measure, measures, probe_title
+
+_MOST_CHECKPOINTS_SHOWN = 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,16 +29,20 @@ class Comparison:
     notes: list[str]
     _measured: dict[tuple[str, str], Measured]
     folder: Path | None = None
+    trajectory: Trajectory | None = None
+    """If the runs are checkpoints."""
 
     @classmethod
     def of(cls, reports: Sequence[Report], installed: Mapping[str, type[Probe]]) -> Self:
         named = dict(zip(_names(reports), reports, strict=True))
         runs = {name: report.results for name, report in named.items()}
+        trajectory = Trajectory.of(runs)
+        check_count(len(runs), are_checkpoints=trajectory is not None)
         refuse_other_samples(runs)
         probes, left_out = comparable_probes(runs)
         parts = [BASELINE, *probes] if reports[0].results.dataset.labelled else probes
         found = {(name, part): measured(report, part, installed) for name, report in named.items() for part in parts}
-        return cls(named, probes, [*left_out, *caveats(runs)], found)
+        return cls(named, probes, [*left_out, *caveats(runs)], found, trajectory=trajectory)
 
     def __repr__(self) -> str:
         return f"<Comparison of {', '.join(self.reports)}>"
@@ -43,6 +50,28 @@ class Comparison:
     @property
     def first(self) -> Report:
         return next(iter(self.reports.values()))
+
+    @property
+    def title(self) -> str:
+        count, experiment = len(self.reports), self.first.results.experiment
+        if self.trajectory:
+            kind = "checkpoints" if self.trajectory.by_step else "revisions"
+            return f"Frequency bias at {count} {kind} of {', '.join(self.trajectory.trainings)}"
+        return f"{probe_title(experiment.name)} in {count} runs" if experiment else f"Frequency bias of {count} models"
+
+    @property
+    def shown(self) -> list[str]:
+        """The runs that get a column and curves of their own. Of many checkpoints, a few that are evenly spread."""
+        if self.trajectory is None or len(self.reports) <= _MOST_CHECKPOINTS_SHOWN:
+            return list(self.reports)
+        trainings = self.trajectory.trainings.values()
+        gaps = max(1, _MOST_CHECKPOINTS_SHOWN // len(trainings) - 1)
+        spread = {runs[round(gap * (len(runs) - 1) / gaps)] for runs in trainings for gap in range(gaps + 1)}
+        return [name for index, name in enumerate(self.reports) if name in spread or index == 0]
+
+    @property
+    def about_shown(self) -> str:
+        return f"The tables show {len(self.shown)} of the {len(self.reports)}; the CSV and the plots by step hold all."
 
     def difference(self, model: str, other: str, probe: str, metric: str) -> Difference:
         """`model` minus `other`. The clean accuracy is the metric "accuracy" of the probe ""."""
@@ -57,16 +86,24 @@ class Comparison:
 
     def to_frame(self) -> pd.DataFrame:
         """Every metric of every model, and its difference between every two."""
-        return pd.DataFrame(self._records(), columns=_COLUMNS)
+        frame = pd.DataFrame(self._records(), columns=_COLUMNS)
+        if self.trajectory is None:
+            return frame
+        steps = {name: place.step for name, place in self.trajectory.places.items()}
+        return frame.assign(step=frame["model"].map(steps).astype("Int64"))
 
     def _records(self) -> Iterator[dict[str, Any]]:
         keys = dict.fromkeys((probe, name) for (_, probe), own in self._measured.items() for name in own.metrics)
+        first, *others = self.reports
+        pairs = list(combinations(self.reports, 2))
+        if len(self.reports) > MOST_MODELS:  # Too many for every two.
+            pairs = [*((first, other) for other in others), *pairwise(others)]
         for probe, name in keys:
             about = {"probe": probe, "metric": name}
             for model in self.reports:
                 if metric := self._measured[model, probe].metrics.get(name):
                     yield about | {"model": model} | dict(metric)
-            for other, model in combinations(self.reports, 2):
+            for other, model in pairs:
                 gap = self.difference(model, other, probe, name)
                 yield about | {"model": model, "minus": other, "paired": gap.paired} | dict(gap.metric)
 
@@ -74,9 +111,11 @@ class Comparison:
 _COLUMNS = ["probe", "metric", "model", "minus", "value", "low", "high", "n", "paired", "reason"]
 
 
-def check_count(models: int) -> None:
-    if not 2 <= models <= MOST_MODELS:
-        raise InputError(f"A comparison takes 2 to {MOST_MODELS} models, not {models}.")
+def check_count(models: int, *, are_checkpoints: bool) -> None:
+    if not 2 <= models <= (MOST_CHECKPOINTS if are_checkpoints else MOST_MODELS):
+        raise InputError(
+            f"A comparison takes 2 to {MOST_MODELS} models or {MOST_CHECKPOINTS} checkpoints, not {models}."
+        )
 
 
 def _names(reports: Sequence[Report]) -> list[str]:
@@ -87,6 +126,8 @@ def _names(reports: Sequence[Report]) -> list[str]:
         [model.id for model in models],
         [f"{model.id}@{model.revision[:7]}" if model.revision else model.id for model in models],
         [report.folder.resolve().name if report.folder else "" for report in reports],
+        [model.checkpoint.name if model.checkpoint else "" for model in models],
+        [f"{model.checkpoint.training}/{model.checkpoint.name}" if model.checkpoint else "" for model in models],
         [f"{model.id} ({number})" for number, model in enumerate(models, 1)],
     ]
     return next(names for names in kinds if len(set(names) - {""}) == len(names))

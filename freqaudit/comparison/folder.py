@@ -9,7 +9,7 @@ from typing import Any
 
 from freqaudit.comparison import tables
 from freqaudit.comparison.comparison import Comparison
-from freqaudit.comparison.overlays import overlay
+from freqaudit.comparison.overlays import Overlay, overlay
 from freqaudit.errors import InputError, listing
 from freqaudit.files import is_as_written, replace_files
 from freqaudit.redaction import redact
@@ -24,6 +24,7 @@ from freqaudit.section import Figure, SpectrumMap, Table
 from freqaudit.seeding import digest
 
 MARKDOWN, CSV = "comparison.md", "comparison.csv"
+_CLEAN = "clean_images"  # No probe can have this name.
 _WRITTEN = ".freqaudit-comparison.json"
 _STARTS_A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -60,14 +61,21 @@ def save(comparison: Comparison, folder: Path, *, overwrite: bool) -> None:
 
 
 def comparison_files(comparison: Comparison) -> dict[str, bytes]:
-    reports = comparison.reports
+    reports = {name: comparison.reports[name] for name in comparison.shown}
     overlays = {
         probe: overlay({model: report.results.probes[probe] for model, report in reports.items()})
         for probe in comparison.probes
     }
+    if comparison.trajectory:
+        runs = {name: report.results for name, report in comparison.reports.items()}
+        for probe in comparison.probes:
+            steps = comparison.trajectory.charts(runs, probe)
+            overlays[probe] = Overlay(steps.figures + overlays[probe].figures, steps.tables | overlays[probe].tables)
+        if comparison.first.results.dataset.labelled:
+            overlays[_CLEAN] = comparison.trajectory.charts(runs, summary.BASELINE)
     differences = tables.differences(comparison)
     shown: dict[str, Any] = {"comparison": comparison, "overlays": overlays, "values": tables.values(comparison)}
-    shown |= {"differences": differences, "about_differences": tables.about(differences)}
+    shown |= {"differences": differences, "about_differences": tables.about(comparison, differences), "clean": _CLEAN}
     pictures = {model: galleries(report.rows, report.examples) for model, report in reports.items()}
     return {
         figure_path(probe, figure): _png(figure, drawn.tables)

@@ -30,13 +30,13 @@ def values(comparison: Comparison) -> Grid:
         metric = metrics.get(measure.name) or Metric.undefined("not reported", 0)
         return Cell(metric.value_text(measure.unit), metric.interval_text(measure.unit))
 
-    models = list(comparison.reports)
+    models = comparison.shown
     return Grid(models, [(row.label, [cell(model, row) for model in models]) for row in comparison.headlines()])
 
 
 def differences(comparison: Comparison) -> Grid:
     """Each model minus the first."""
-    first, *others = comparison.reports
+    first, *others = comparison.shown
 
     def cell(model: str, measure: Measure) -> Cell:
         gap = comparison.difference(model, first, measure.probe, measure.name)
@@ -48,11 +48,14 @@ def differences(comparison: Comparison) -> Grid:
     return Grid(others, [(row.label, [cell(model, row) for model in others]) for row in comparison.headlines()])
 
 
-def about(grid: Grid) -> str:
+def about(comparison: Comparison, grid: Grid) -> str:
     text = (
-        "Each model minus the first, paired image by image; percentages differ by points. Bold marks an interval "
-        "that leaves out zero. Each is 95% alone, so among many, a few may do that by chance."
+        "percentages differ by points. Bold marks an interval that leaves out zero. Each is 95% alone, so among many, "
+        "a few may do that by chance."
     )
+    if comparison.first.results.experiment:
+        return f"Each run minus the first; {text} {_UNPAIRED} Treated as independent, and so likely too wide."
+    text = f"Each {'checkpoint' if comparison.trajectory else 'model'} minus the first, paired image by image; {text}"
     if any(cell.interval.endswith(_UNPAIRED) for _, cells in grid.rows for cell in cells):
         text += (
             f" {_UNPAIRED} Not paired, and so likely too wide: the models had other pairs of images, or the probe is "

@@ -34,7 +34,7 @@ from freqaudit.section import Section
 
 
 def execute(request: Request, ranks: Ranks) -> Report:
-    selection = _select(request)
+    selection = select_probes(request)
     if isinstance(request.out, Path) and ranks.is_main:
         refuse_if_in_use(request.out)
     failures = Failures(ranks)
@@ -79,7 +79,7 @@ def execute(request: Request, ranks: Ranks) -> Report:
 
 
 def dry_run(request: Request, ranks: Ranks, processes: int) -> Plan:
-    selection = _select(request)
+    selection = select_probes(request)
     failures = Failures(ranks)
     with _prepared(request, selection, ranks) as prepared:
         probes, estimates = _resolve(selection, prepared, failures)
@@ -90,12 +90,12 @@ def dry_run(request: Request, ranks: Ranks, processes: int) -> Plan:
 
 def working_shape(request: Request, ranks: Ranks) -> tuple[int, int]:
     """Loads and matches the inputs, and so refuses whatever can be refused without a pass."""
-    selection = _select(request)
+    selection = select_probes(request)
     with _prepared(request, selection, ranks) as prepared:
         return prepared.run.shape
 
 
-def _select(request: Request) -> Selection:
+def select_probes(request: Request) -> Selection:
     return select(request.probes, request.settings, demo=request.data.dataset is None, files=request.plugins)
 
 

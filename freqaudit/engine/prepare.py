@@ -24,7 +24,7 @@ from freqaudit.engine.scan import Scan, scan
 from freqaudit.engine.store import Store
 from freqaudit.errors import AuditError, InputError, OtherWeightsError
 from freqaudit.models.classifier import Classifier
-from freqaudit.models.load import ModelSource, load_model, weights_hash
+from freqaudit.models.load import ModelSource, has_weights, load_model, weights_hash
 from freqaudit.models.pipeline import Pipeline
 from freqaudit.registry import Selection
 from freqaudit.request import Request
@@ -60,7 +60,7 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, 
     loaded, model_source = load_model(request.model, request.plugins)
     pipeline = Pipeline(loaded.transform, loaded.geometry)
     weights, structure = weights_hash(loaded.module.float().eval()), module_key(loaded.module)
-    if request.expected_weights not in (None, weights):
+    if request.expected_weights and not has_weights(loaded.module, request.expected_weights):
         raise OtherWeightsError(f"{model_source.id} holds other weights than were audited: its hash is {weights[:23]}.")
     split, data_source = open_dataset(request.data, request.seed)
     classes, prompts = None, None
@@ -100,6 +100,7 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, 
         resizing_hash=_resizing_hash(pixels),
         base=loaded.base,
         template=loaded.template,
+        checkpoint=request.checkpoint or model_source.checkpoint,
     )
     skipped = _skipped(split, scanned)
     dataset_record = _dataset_record(data_source, scanned, classes, pixels, sum(skipped.values()))

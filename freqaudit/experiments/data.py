@@ -147,7 +147,7 @@ def _read(sample: Sample, split: Split, source: DataSource, names: list[str], si
     places = {row: position for position, row in enumerate(sample.rows)}
 
     def keep(row: int, image: Image.Image) -> None:
-        pixels[places[row]] = ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC)
+        pixels[places[row]] = np.asarray(ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC))
 
     with progress_bar("reading images", len(sample), show=progress) as bar:
         scanned = scan(sample, Ranks(torch.device("cpu")), keep, bar.advance)

@@ -17,7 +17,7 @@ def model(experiment: Experiment, data: TrainingData) -> ModelRecord:
         id=experiment.architecture,
         origin="memory",
         revision=None,
-        weights_hash=f"none:{experiment.architecture}",
+        weights_hash=f"trained:{experiment.architecture}:{data.training.record.content_hash}",
         library="torch",
         classes=len(data.class_names),
         preprocessing={"size": data.resolution, "interpolation": "bicubic", "crop": "centre"},

@@ -16,11 +16,12 @@ from torch import nn
 from freqaudit.discovery import Provided, all_plugins, provided
 from freqaudit.errors import InputError, listing, refusing, unknown
 from freqaudit.models import timm_loader
+from freqaudit.models.checkpoints import named_checkpoint
 from freqaudit.models.loaded import LoadedModel
 from freqaudit.models.loader import ModelLoader
 from freqaudit.models.location import Location, locate
 from freqaudit.request import ModelRequest
-from freqaudit.results import Origin
+from freqaudit.results import Checkpoint, Origin
 from freqaudit.section import NAME_PATTERN
 
 _LOADER_FIRST = re.compile(r"(?P<loader>[a-z0-9-]{2,}):(?!//)(?P<rest>.+)")
@@ -34,6 +35,7 @@ class ModelSource:
     revision: str | None
     processor: Location | None
     loader: str | None = None
+    checkpoint: Checkpoint | None = None
 
 
 def load_model(request: ModelRequest, plugins: Sequence[Path] = ()) -> tuple[LoadedModel, ModelSource]:
@@ -44,6 +46,10 @@ def load_model(request: ModelRequest, plugins: Sequence[Path] = ()) -> tuple[Loa
         # A copy, so that the caller's module keeps its mode, device and gradients.
         with refusing("The model can't be copied"):
             module = copy.deepcopy(request.model)
+        # Accelerate's mixed precision wraps `forward`, and would round an audit that says fp32.
+        for layer in module.modules():
+            if "_original_forward" in vars(layer):
+                layer.forward = vars(layer).pop("_original_forward")
         loaded = _wrap_live(module, request)
         source = ModelSource(type(request.model).__name__, "memory", None, stored_processor)
     elif isinstance(request.model, str | os.PathLike):
@@ -66,6 +72,14 @@ def loaders(plugins: Sequence[Path] = ()) -> dict[str, Provided[type[ModelLoader
     return provided(all_plugins(plugins), lambda plugin: plugin.call("freqaudit_model_loaders"), _checked_name)
 
 
+def model_files(plugins: Sequence[Path] = ()) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(file for loader in loaders(plugins).values() for file in loader.item.files))
+
+
+def holds_a_model(folder: Path, plugins: Sequence[Path] = ()) -> bool:
+    return any((folder / file).is_file() for file in model_files(plugins))
+
+
 def _checked_name(loader: Any) -> str:
     if not (isinstance(loader, type) and issubclass(loader, ModelLoader)):
         raise InputError(f"{loader!r} is not a subclass of freqaudit.ModelLoader.")
@@ -79,10 +93,9 @@ def _load_stored(name: str, request: ModelRequest, plugins: Sequence[Path]) -> t
     if (named := _LOADER_FIRST.fullmatch(name)) and not os.path.exists(name):
         if named["loader"] not in known:
             raise unknown("model loader", named["loader"], known)
-        location, offered = Location(named["rest"]), [known[named["loader"]]]
+        location, offered, checkpoint = Location(named["rest"]), [known[named["loader"]]], None
     else:
-        files = dict.fromkeys(file for loader in known.values() for file in loader.item.files)
-        location = locate(name, "model", tuple(files))
+        location, checkpoint = locate(name, "model", model_files(plugins)), named_checkpoint(name)
         offered = list(itertools.islice((own for own in known.values() if own.item().accepts(location)), 1))
     if not offered:
         raise InputError(
@@ -90,7 +103,7 @@ def _load_stored(name: str, request: ModelRequest, plugins: Sequence[Path]) -> t
         )
     shown = location.name if location.commit else str(location)
     source = ModelSource(
-        shown, "hub" if location.commit else "local", location.commit, processor, str(offered[0].plugin)
+        shown, "hub" if location.commit else "local", location.commit, processor, str(offered[0].plugin), checkpoint
     )
     return offered[0].item().load(location, request), source
 
@@ -110,10 +123,16 @@ def _wrap_live(module: nn.Module, request: ModelRequest) -> LoadedModel:
     )
 
 
-def weights_hash(module: nn.Module) -> str:
+def has_weights(module: nn.Module, recorded: str) -> bool:
+    """Records from 0.1 hashed the layers that an adapter replaces too."""
+    return any(weights_hash(module, with_replaced=choice) == recorded for choice in (False, True))
+
+
+def weights_hash(module: nn.Module, *, with_replaced: bool = False) -> str:
+    """Without the head that a PEFT adapter replaces: it is never run, and often drawn at random on loading."""
     digest = hashlib.sha256()
     for name, tensor in sorted(module.state_dict().items()):
-        if isinstance(tensor, torch.Tensor):
+        if isinstance(tensor, torch.Tensor) and (with_replaced or ".original_module." not in name):
             digest.update(f"{name}{tuple(tensor.shape)}".encode())
             digest.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
     return f"sha256:{digest.hexdigest()}"

@@ -2,19 +2,24 @@
 
 import math
 from collections.abc import Iterator
-from typing import Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
-from freqaudit import Batch, Classifier, Columns, InputError, Probe, Run, Section
+from freqaudit import Batch, Classifier, Columns, InputError, Probe, Run, SampleInfo, Section
 from freqaudit.probes.path_summary import summarize_paths
 from freqaudit.probes.paths import Pairs, between_class_pairs, path_spectrum, within_class_pairs
 
 _FLAT_CHANNEL = 1e-6
 _MOST_POINTS = 10_000
+_KINDS = ("within_class", "between_class")
+
+FixedPairs = Annotated[
+    tuple[tuple[NonNegativeInt, NonNegativeInt], ...] | None, Field(exclude_if=lambda own: own is None)
+]
 
 
 class InterpolationSpectrum(Probe):
@@ -34,6 +39,10 @@ class InterpolationSpectrum(Probe):
     """Frequencies above this, in cycles a sample, count as high."""
     step: float | None = Field(None, gt=0)
     """The distance between points, in standardised pixels. By default sqrt(H * W) / 32: 7 at 224 pixels."""
+    within_class: FixedPairs = None
+    """These pairs of places in the sample, in place of drawn ones. A trajectory without labels sets them."""
+    between_class: FixedPairs = None
+    """The same, between classes."""
 
     def resolve(self, run: Run) -> Self:
         step = self.step or math.sqrt(math.prod(run.shape)) / 32
@@ -41,6 +50,9 @@ class InterpolationSpectrum(Probe):
             raise InputError(
                 f"{self.name}.step={step:g} gives paths over the limit of {_MOST_POINTS:,} points. Raise it."
             )
+        for pairs in filter(None, [self.within_class, self.between_class]):
+            if np.max(pairs) >= len(run) or len(np.unique(pairs)) < np.size(pairs):
+                raise InputError(f"{self.name}: fixed pairs take places from 0 to {len(run) - 1}, none of them twice.")
         return self.model_copy(update={"step": step})
 
     def passes(self, run: Run) -> int:
@@ -86,6 +98,8 @@ class InterpolationSpectrum(Probe):
                 frequency, share = path_spectrum(path)
                 yield {
                     "batch_index": np.full(len(share), index),
+                    "position": batch.positions[index],
+                    "partner_position": batch.partner.positions[index],
                     "kind": kind,
                     "points": points,
                     "mirrored": mirrored,
@@ -96,11 +110,25 @@ class InterpolationSpectrum(Probe):
     def summarize(self, rows: pd.DataFrame) -> Section:
         return summarize_paths(rows, self.threshold)
 
-    def _draw_pairs(self, run: Run) -> dict[str, Pairs]:
+    def shared_settings(self, rows: pd.DataFrame) -> dict[str, Any]:
+        """Other pairs are another sample of the same test, which a comparison then does not pair."""
+        return self.model_dump(mode="json", exclude=set(_KINDS))
+
+    def checkpoint_settings(self, rows: pd.DataFrame) -> dict[str, Any]:
+        """Without labels, each checkpoint would draw other pairs, by its own predictions."""
+        if SampleInfo.of(rows).labelled or rows.empty:
+            return {}
+        pairs = rows.drop_duplicates(["kind", "position"])
         return {
+            kind: pairs[pairs["kind"] == kind][["position", "partner_position"]].to_numpy().tolist() for kind in _KINDS
+        }
+
+    def _draw_pairs(self, run: Run) -> dict[str, Pairs]:
+        drawn = {
             "within_class": within_class_pairs(run.labels, self.pairs, run.generator("within-class pairs")),
             "between_class": between_class_pairs(run.labels, self.pairs, run.generator("between-class pairs")),
         }
+        return drawn | {kind: list(fixed) for kind in _KINDS if (fixed := getattr(self, kind)) is not None}
 
 
 def _typical_distance(run: Run) -> float:

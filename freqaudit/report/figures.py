@@ -101,6 +101,8 @@ def _draw_chart(axes: Axes, chart: Chart, table: pd.DataFrame) -> None:
     if chart.ticks:
         shown = table.iloc[:: -(-len(table) // _MOST_TICKS)]
         axes.set_xticks(shown[chart.x], shown[chart.ticks], rotation=45, ha="right", rotation_mode="anchor")
+    elif (table[chart.x] % 1 == 0).all():  # Steps and epochs.
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 2.5, 5, 10], min_n_ticks=1))
     _format_ticks(axes.yaxis, chart.y_unit)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     axes.grid(axis="y")

@@ -38,7 +38,7 @@ class Learner:
         self.standardise = Standardiser.of(data.training.pixels)
         self.seed_for(0)
         network = build(schedule.architecture, len(data.class_names), data.resolution)
-        network.to(workspace.device, memory_format=torch.channels_last)
+        network.to(workspace.device).to(memory_format=torch.channels_last)
         optimiser = torch.optim.SGD(
             network.parameters(), momentum=0.9, nesterov=True, weight_decay=schedule.weight_decay, fused=True
         )

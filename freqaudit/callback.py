@@ -1,0 +1,203 @@
+"""`FrequencyAuditCallback`, for transformers' Trainer."""
+
+import copy
+import functools
+import itertools
+import logging
+import os
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import datasets
+import numpy as np
+import torch
+from torch import nn
+from transformers import Trainer, TrainerCallback
+
+from freqaudit.api import audit
+from freqaudit.cards.local import plan_edit
+from freqaudit.comparison.compare import compare
+from freqaudit.engine import ranks
+from freqaudit.errors import InputError, describe, listing
+from freqaudit.models.load import weights_hash
+from freqaudit.report.report import RESULTS, Report
+
+_SMALL: dict[str, Any] = {"limit": 128, "progress": False}
+_LIGHT = {"interpolation-spectrum": {"pairs": 16}, "fourier-sensitivity": {"directions": 6}}
+_OURS_TO_SET = {"model", "out", "overwrite", "dry_run", "processes", "device", "checkpoints", "step", "training"}
+_FOLDER = "_freqaudit"  # The Trainer uploads nothing that begins with "_", and run folders hold dataset images.
+
+log = logging.getLogger(__name__)
+
+
+class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
+    """A small audit at each evaluation, and one at the end for the model card.
+
+        trainer.add_callback(FrequencyAuditCallback(trainer))
+
+    It takes the Trainer because callbacks are not given one, and only the Trainer reaches all of its loggers.
+    `dataset` is by default its `eval_dataset`. `options` are those of `freqaudit.audit`, and `final` changes them
+    for the last audit.
+    """
+
+    def __init__(
+        self, trainer: Trainer, dataset: Any = None, *, final: Mapping[str, Any] | None = None, **options: Any
+    ) -> None:
+        if not isinstance(trainer, Trainer):
+            raise InputError("Make the Trainer first, then: trainer.add_callback(FrequencyAuditCallback(trainer)).")
+        if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled or trainer.accelerator.parallelism_config:
+            raise InputError("The callback needs the whole model on each rank. Audit the saved checkpoints instead.")
+        if taken := sorted(_OURS_TO_SET & {*options, *(final or {})}):
+            raise InputError(f"The callback sets {listing(taken)} itself. Leave that out.")
+        self._trainer = trainer
+        self._dataset = _evaluation_images(trainer) if dataset is None else dataset
+        self._options = _SMALL | options
+        self._final_options = self._options | dict(final or {})
+        self._last_audited: tuple[int, str] | None = None
+        self._final_weights: str | None = None
+        self.folder: Path | None = None
+        """Holds `steps/`, with a run for each evaluation, and `final/`."""
+        self.report: Report | None = None
+        """The audit at the end of training."""
+
+        write_card = trainer.create_model_card
+
+        @functools.wraps(write_card)
+        def write_card_with_section(*args: Any, **kwargs: Any) -> None:
+            write_card(*args, **kwargs)
+            self._add_section()
+
+        # It writes README.md anew, also within push_to_hub, and no event comes between that and the upload.
+        trainer.create_model_card = write_card_with_section
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Bad input is refused now, while no training can be lost."""
+        self.report, self._last_audited = None, None
+        with _undisturbed(self._trainer.args.device):
+            self.folder = self._choose_folder(resumed=state.global_step > 0)
+            for options in [self._options] + [self._final_options] * (self._final_options != self._options):
+                self._audit(self._snapshot(), options, dry_run=True)
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        step, report = state.global_step, None
+        with self._sparing_the_training(f"The audit at step {step}"):
+            model = self._snapshot()
+            if self._last_audited != (audited := (step, weights_hash(model))):  # Each evaluation set calls this.
+                self._last_audited = audited
+                # Outside training, the weights may be those of another step, such as the best one.
+                stored = self._place(step) if self._trainer.is_in_train else {}
+                report = self._audit(model, self._options | {"allow_chance": True}, **stored)
+        if report:
+            self._trainer.log(dict(_log_entries(report)))
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        assert self.folder is not None
+        with self._sparing_the_training("The final audit"):
+            model = self._snapshot()
+            self.report = self._audit(model, self._final_options, out=self.folder / "final", overwrite=True)
+            self._final_weights = weights_hash(model)
+        self._add_section()
+        steps = self.folder / "steps"
+        with self._sparing_the_training("Plotting the audits"):
+            if self._trainer.is_world_process_zero() and len(list(steps.glob(f"*/{RESULTS}"))) > 1:
+                compare([steps], out=steps, plugins=self._options.get("plugins", ()))
+
+    def _add_section(self) -> None:
+        if self.report is None or not self._trainer.is_world_process_zero():
+            return
+        try:
+            if weights_hash(self._model) != self._final_weights:
+                raise InputError("the weights have changed since they were audited")
+            plan_edit(Path(self._trainer.args.output_dir), self.report.results).apply()
+        except Exception as error:
+            log.warning("The section was not added to the card: %s. It is in %s.", describe(error), self.report.folder)
+
+    def _audit(self, model: nn.Module, options: dict[str, Any], **ours: Any) -> Any:
+        asked = options.get("settings") or {}
+        objects = {probe.name for probe in options.get("probes") or () if not isinstance(probe, str)}
+        settings = {name: light | dict(asked.get(name, {})) for name, light in _LIGHT.items() if name not in objects}
+        processor = {} if "preprocessing" in options else {"processor": self._trainer.processing_class}
+        options = processor | options | {"settings": dict(asked) | settings}
+        return audit(model, self._dataset, **options, **ours, device=str(self._device))
+
+    @property
+    def _device(self) -> torch.device:
+        device: torch.device = self._trainer.args.device
+        if device.type != "cuda":
+            return torch.device("cpu")
+        return torch.device("cuda") if ranks.launched_processes() > 1 else device
+
+    @property
+    def _model(self) -> nn.Module:
+        """Without the wrappers of DDP, torch.compile and PEFT, which rename its weights."""
+        model = self._trainer.accelerator.unwrap_model(self._trainer.model, keep_torch_compile=False)
+        return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+    def _snapshot(self) -> nn.Module:
+        """The model as the main rank would save it: each rank's batch norms keep statistics of their own."""
+        twin = copy.deepcopy(self._model, {id(weight): weight for weight in self._model.parameters()})
+        theirs = ranks.join(self._device).from_main([buffer.cpu() for buffer in twin.buffers()])
+        with torch.no_grad():
+            for buffer, value in zip(twin.buffers(), theirs, strict=True):
+                buffer.copy_(value)
+        return twin
+
+    def _place(self, step: int) -> dict[str, Any]:
+        assert self.folder is not None
+        training = f"{self.folder.parent}{self.folder.name.removeprefix(_FOLDER)}"
+        return {"step": step, "training": training, "out": self.folder / "steps" / f"step-{step}", "overwrite": True}
+
+    def _choose_folder(self, *, resumed: bool) -> Path:
+        """A new training gets a new one, so that its steps are never plotted among another's."""
+        latest = free = Path(os.path.abspath(self._trainer.args.output_dir), _FOLDER)
+        numbers = itertools.count(2)
+        while free.exists():
+            latest, free = free, free.with_name(f"{_FOLDER}-{next(numbers)}")
+        return ranks.join(self._device).from_main(latest if resumed else free)
+
+    @contextmanager
+    def _sparing_the_training(self, work: str) -> Iterator[None]:
+        try:
+            with _undisturbed(self._trainer.args.device), ranks.join(self._device).together():
+                yield
+        except Exception as error:
+            if self._trainer.is_world_process_zero():
+                log.warning("%s failed, and the Trainer goes on: %s.", work, describe(error))
+
+
+@contextmanager
+def _undisturbed(device: torch.device) -> Iterator[None]:
+    """Puts back every random state that training may draw from."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _evaluation_images(trainer: Trainer) -> datasets.DatasetDict:
+    held_out = trainer.eval_dataset
+    if not isinstance(held_out, datasets.Dataset):
+        raise InputError(
+            "The Trainer's eval_dataset is not a single datasets.Dataset. Give the callback a dataset of images: a Hub "
+            "id, a folder or a datasets.Dataset."
+        )
+    # Both parts of a train_test_split keep the name "train", which the card would take for images seen in training.
+    name = str(held_out.split or "train")
+    return datasets.DatasetDict({name if name.isalnum() and not name.startswith("train") else "evaluation": held_out})
+
+
+def _log_entries(report: Report) -> Iterator[tuple[str, float]]:
+    """Loggers file what begins with "eval_" beside the evaluation's own metrics."""
+    results = report.results
+    metrics = {"accuracy": results.baseline.accuracy} if results.dataset.labelled else {}
+    metrics |= {f"{name}/{key}": own for name, probe in results.probes.items() for key, own in probe.metrics.items()}
+    for name, metric in metrics.items():
+        for suffix, number in (("", metric.value), ("_low", metric.low), ("_high", metric.high)):
+            if number is not None:
+                yield f"eval_freqaudit/{name}{suffix}", float(number)
