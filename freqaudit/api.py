@@ -96,6 +96,7 @@ def audit(  # type: ignore[misc]
         progress=progress,
         plugins=[Path(file).expanduser() for file in ([plugins] if isinstance(plugins, str) else plugins)],
         checkpoint=None if step is None else Checkpoint.of(os.fspath(training), f"step-{step}", step),
+        half_trained=step is not None and allow_chance,
     )
     is_list = isinstance(model, list | tuple)
     models = model if isinstance(model, list | tuple) else [model]

@@ -71,6 +71,8 @@ class Request:
     plugins: Sequence[Path] = ()
     checkpoint: Checkpoint | None = None
     """Where the model's name does not tell."""
+    half_trained: bool = False
+    """An early checkpoint may take one class for another, as if the labels were in the wrong order."""
     expected_weights: str | None = None
     expected_content: str | None = None
     """Hashes that the model and the sample must have, when an audit is repeated."""

@@ -45,7 +45,9 @@ def _audit_each(requests: Sequence[Request]) -> list[Report]:
     leading = last_checkpoints(requests) or list(range(len(requests)))
     reports: dict[int, Report] = {}
     for index in dict.fromkeys([*leading, *range(len(requests))]):
-        request = requests[index] if index in leading else replace(requests[index], allow_chance=True)
+        request = (
+            requests[index] if index in leading else replace(requests[index], allow_chance=True, half_trained=True)
+        )
         if request.progress and request.checkpoint and start.here(request).is_main:
             print(f"Checkpoint {len(reports) + 1} of {len(requests)}: {request.checkpoint.name}", file=sys.stderr)
         reports[index] = start.perform(_sharing(request, reports[leading[0]]) if reports else request)

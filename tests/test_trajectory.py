@@ -5,10 +5,11 @@ import shutil
 
 import pandas as pd
 import pytest
+import transformers
 from fine_tuning import PROCESSOR, STEPS, colours, make_trainer
 from hub_client import client_of, run_command
 from stand_in_hub import serve
-from support import Logits, files_in, invoke, small_vit
+from support import CLASSES, Logits, files_in, invoke, small_vit
 
 import freqaudit
 from freqaudit import InputError, Report
@@ -87,6 +88,21 @@ def test_only_the_last_checkpoint_must_beat_chance(tmp_path, trained):
                 freqaudit.audit(folder, images, probes=[Logits()])
         else:
             assert freqaudit.audit(folder, images, probes=[Logits()]).first.results.baseline.accuracy.value == 1 / 3
+
+
+def test_an_early_checkpoint_may_confuse_classes_that_are_matched_by_index(trained, tmp_path):
+    model = transformers.AutoModelForImageClassification.from_pretrained(trained[0] / "checkpoint-24")
+    model.config.id2label = {index: f"LABEL_{index}" for index in range(3)}
+    for step in (2, 1):
+        model.save_pretrained(tmp_path / f"checkpoint-{step}")
+        for weight in model.classifier.parameters():
+            weight.data = weight.data.roll(1, 0)
+    images = colours(60, seed=3).map(lambda name: {"label": str(CLASSES.index(name))}, input_columns="label")
+    options = {"probes": [Logits()], "processor": PROCESSOR}
+    with pytest.raises(InputError, match="wrong order"):
+        freqaudit.audit(tmp_path / "checkpoint-1", images, allow_chance=True, **options)
+    early, last = freqaudit.audit(tmp_path, images, **options).reports.values()
+    assert early.results.baseline.accuracy.value < 0.1 < 0.9 < last.results.baseline.accuracy.value
 
 
 def test_a_folder_with_the_final_model_gives_that_unless_checkpoints_are_asked_for(trained, copied, caplog):

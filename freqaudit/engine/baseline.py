@@ -15,7 +15,7 @@ from freqaudit.section import Metric
 _AGREEMENT_IMAGES = 200
 
 
-def measure_baseline(prepared: Prepared, *, allow_chance: bool) -> Baseline:
+def measure_baseline(prepared: Prepared, *, allow_chance: bool, half_trained: bool) -> Baseline:
     run, match, sample = prepared.run, prepared.classes.match, prepared.pixels.sample
     try:
         correct = run.predictions == run.labels
@@ -23,7 +23,7 @@ def measure_baseline(prepared: Prepared, *, allow_chance: bool) -> Baseline:
         raise
     except Exception as error:
         raise AuditError(f"On the clean images, {describe(error)}.") from error
-    if match and match.by_index:
+    if match and match.by_index and not half_trained:
         assert sample.split.classes is not None
         outputs = np.array([group[0] for group in prepared.classes.groups])
         classes = sample.split.classes[sample.rows]

@@ -49,7 +49,9 @@ def execute(request: Request, ranks: Ranks) -> Report:
                 ranks.together(),
                 _bar("clean predictions", len(prepared.run), request, prepared, ranks),
             ):
-                baseline = measure_baseline(prepared, allow_chance=request.allow_chance)
+                baseline = measure_baseline(
+                    prepared, allow_chance=request.allow_chance, half_trained=request.half_trained
+                )
             rows = {}
             with _bar("", sum(estimates.values()), request, prepared, ranks) as bar:
                 for index, name in enumerate(estimates):
