@@ -8,7 +8,6 @@ from design import EPOCHS, Plain
 from freqaudit_noise_fitting.experiment import NoiseFitting
 from freqaudit_noise_fitting.measures import Measure, WaveMeasures, means
 
-WAVE_MEASURES = {"min_noise_fitting": ("Lowest noise fitting", "number"), "mean_fit": ("Mean fit", "points")}
 PATHS = ("periodic", "mirrored")
 
 
@@ -17,6 +16,7 @@ class Test:
     label: str
     difference: Measure
     unit: str
+    in_controls: Measure | None = None
 
     @property
     def metric(self):
@@ -24,6 +24,8 @@ class Test:
 
     @property
     def verdict(self):
+        if self.metric.above(0) and self.in_controls and (self.difference - self.in_controls).estimate().low <= 0:
+            return "No more than in the controls"
         return "Holds" if self.metric.above(0) else "Reversed" if self.metric.below(0) else "Can't be told from noise"
 
 
@@ -53,11 +55,21 @@ class Audits:
 
 
 def _wave_tests(pairs):
+    def gap(first, second, name):
+        return first.overall()[name] - second.overall()[name]
+
     return [
-        Test(f"{title}: {label}", first.overall()[name] - second.overall()[name], unit)
-        for name, (title, unit) in WAVE_MEASURES.items()
-        for label, first, second in pairs
+        *(
+            Test(f"Lowest noise fitting: {label}", gap(a, b, "min_noise_fitting"), "number", control(a) - control(b))
+            for label, a, b in pairs
+        ),
+        *(Test(f"Mean fit: {label}", gap(a, b, "mean_fit"), "points") for label, a, b in pairs),
     ]
+
+
+def control(wave):
+    """The lowest noise fitting, on the wave's targets, of a network that never saw it."""
+    return Measure(wave.by_epoch["control_noise_fitting"].values.min(axis=2))
 
 
 def _neighbours(report):

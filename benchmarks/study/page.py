@@ -6,7 +6,7 @@ import design
 import jinja2
 import numpy as np
 import pandas as pd
-from claims import PATHS, Audits, claims, waves_of
+from claims import PATHS, Audits, claims, control, waves_of
 from freqaudit_noise_fitting.experiment import NoiseFitting
 from freqaudit_noise_fitting.measures import Measure
 
@@ -23,9 +23,9 @@ PLAIN_RUNS = {
 
 def write_page(reports, docs):
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"cell": _cell, "first_clear": _first_clear}
-    environment.globals |= {"waves_of": waves_of, "last": lambda measure: Measure(measure.values[:, :, -1])}
-    environment.globals |= {"lowest": lambda measure: Measure(measure.values.min(axis=2))}
+    environment.filters |= {"cell": _cell, "first_clear": _first_clear, "upturn": _upturn}
+    environment.globals |= {"waves_of": waves_of}
+    environment.globals |= {"control": control}
     page = environment.from_string(Path(__file__).with_name("page.md.jinja").read_text(encoding="utf-8")).render(
         design=design,
         reports=reports,
@@ -49,6 +49,11 @@ def _first_clear(measure):
     unclear = np.flatnonzero(~(measure.estimate().low > 0))
     epoch = unclear.max(initial=-1) + 2
     return epoch if epoch <= design.EPOCHS else "Never"
+
+
+def _upturn(wave):
+    curve = wave.by_epoch["noise_fitting"].estimate().value
+    return curve[-1] - curve.min()
 
 
 def _processor():
