@@ -156,6 +156,14 @@ def test_a_failed_audit_costs_no_training_and_changed_weights_get_no_section(tmp
     assert "the weights have changed" in caplog.text
 
 
+def test_a_resumed_training_goes_on_in_the_same_trajectory(tmp_path):
+    for steps, resumed in [(8, False), (16, True)]:
+        trainer = make_trainer(tmp_path, max_steps=steps)
+        trainer.add_callback(FrequencyAuditCallback(trainer, probes=[Logits()], allow_chance=True))
+        trainer.train(resume_from_checkpoint=resumed)
+    assert pd.read_csv(tmp_path / "_freqaudit" / "steps" / "comparison.csv")["step"].unique().tolist() == [8, 16]
+
+
 def test_bad_input_is_refused_before_the_first_step(tmp_path):
     trainer = make_trainer(tmp_path)
     with pytest.raises(InputError, match="Make the Trainer first"):

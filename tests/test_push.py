@@ -4,6 +4,7 @@ import io
 import itertools
 import json
 import re
+from pathlib import Path
 
 import datasets
 import pytest
@@ -144,3 +145,12 @@ def test_from_audit_to_a_verified_card_on_the_hub(hub, repo, command, images_fol
 
     hub.publish(repo, merged | files_in(cropping_folder))  # The card no longer describes what the repository holds.
     assert "Weights" in command("verify", repo, "--processes", 1, status=1)
+
+
+def test_an_experiments_section_is_pushed_without_metrics_and_is_not_verified(hub, repo, command):
+    run = Path(__file__).parent / "formats" / "1-experiment"
+    command("card", run, "--push", "--repo", repo)
+    ((_, _, files),) = hub.pull_requests
+    assert files["README.md"].startswith(CARD)
+    assert b"about no published weights" in files["README.md"]
+    assert "Repeat it with the command that it shows" in command("verify", run / "README.md", status=2)

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -117,6 +118,18 @@ def test_users_text_stays_text(report):
     tags, text = rendered(section_with(hostile + "\n# h"))
     assert tags == rendered(section_with("plain"))[0]
     assert text.count(hostile) == rendered(section_with("PLAIN"))[1].count("PLAIN")
+
+
+@pytest.mark.parametrize("kind", ["checkpoint", "experiment"])
+def test_the_other_kinds_of_format_1_open_whole(kind, tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "formats" / f"1-{kind}", tmp_path / kind)
+    stored = Report.load(folder)
+    written = dict(leaves(json.loads((folder / "results.json").read_text())))
+    assert written.items() <= dict(leaves(stored.results.model_dump(mode="json"))).items()
+    assert stored.results.experiment or stored.results.model.checkpoint
+    assert all(len(rows) for rows in stored.rows.values())
+    assert invoke("card", folder, "--into", folder).exit_code == 0
+    assert (folder / "README.md").read_text().count("freqaudit:start") == 1
 
 
 def test_a_folder_of_format_1_opens_whole():

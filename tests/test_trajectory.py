@@ -125,6 +125,14 @@ def at(report, training, step):
     return Report(report.results.model_copy(update={"model": model}), report.rows)
 
 
+def test_notes_that_differ_only_in_a_share_become_one(finished_run):
+    def noting(share):
+        return Report(finished_run.results.model_copy(update={"notes": [f"On {share} of 9."]}), finished_run.rows)
+
+    notes = freqaudit.compare([noting(share) for share in ("98.4%", "100.0%", "96.9%")]).notes
+    assert notes == ["On 96.9% to 100.0% of 9."]
+
+
 def test_each_training_is_a_curve_of_its_own_and_many_checkpoints_stay_readable():
     report = freqaudit.audit(
         small_vit(),
@@ -140,7 +148,7 @@ def test_each_training_is_a_curve_of_its_own_and_many_checkpoints_stay_readable(
     assert [len(runs) for runs in two.trajectory.trainings.values()] == [2, 2]
     assert [two.trajectory.position(run) for run in two.trajectory.trainings["out (2)"]] == [10, 20]
     many = freqaudit.compare([at(report, "out", step) for step in range(41)])
-    assert many.shown == [f"step-{step}" for step in (0, 10, 20, 30, 40)]
+    assert many.shown(5) == [f"step-{step}" for step in (0, 10, 20, 30, 40)]
     with pytest.raises(InputError, match="2 to 24 models or 200 checkpoints, not 41"):
         freqaudit.compare([at(report, f"out-{number}", 1) for number in range(41)])
 

@@ -15,6 +15,8 @@ from freqaudit.engine.plan import Plan
 from freqaudit.report import summary
 from freqaudit.report.report import PAGE, SECTION, Report
 
+_CHECKPOINTS_SHOWN = 3
+
 
 def print_plan(model: str, plan: Plan) -> None:
     console = plain_console()
@@ -66,18 +68,18 @@ def print_report(report: Report) -> None:
 
 def print_comparison(comparison: Comparison) -> None:
     console = plain_console()
-    values, differences = tables.values(comparison), tables.differences(comparison)
+    shown = comparison.shown(_CHECKPOINTS_SHOWN)
+    values, differences = tables.values(comparison, shown), tables.differences(comparison, shown)
     console.print(comparison.title, style="bold")
-    console.print(f"Measured on {summary.sample_text(comparison.first.results)}, with 95% intervals.")
-    if len(comparison.shown) < len(comparison.reports):
-        console.print(comparison.about_shown)
+    sample = summary.sample_text(comparison.first.results)
+    console.print(f"Measured on {sample}, with 95% intervals.{tables.about_left_out(comparison, values)}")
     console.print(_table(values))
     console.print(f"Differences from {values.columns[0]}", style="bold")
     console.print(tables.about(comparison, differences))
     console.print(_table(differences))
     for note in comparison.notes:
         console.print(f"Note: {note}")
-    for name in comparison.shown:
+    for name in shown:
         console.print(f"The run of {name} is in {comparison.reports[name].folder}", soft_wrap=True)
     if comparison.trajectory:
         console.print(f"{MARKDOWN} and {PAGE} plot every metric over training.")

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from freqaudit.errors import InputError, listing
-from freqaudit.report.summary import settings_text
+from freqaudit.report.summary import setting_text, settings_text
 from freqaudit.results import ProbeRecord, Results
 
 _RESIZING = re.compile("size|crop|interpolation|resample")
+_PERCENTAGE = re.compile(r"\d+\.\d%")
 _MUST_MATCH: dict[str, Callable[[Results], Any]] = {
     "resolution": lambda results: "×".join(map(str, results.dataset.shape)),
     "seed": lambda results: results.run.seed,
@@ -84,11 +85,25 @@ def caveats(runs: Mapping[str, Results]) -> Iterator[str]:
         yield "The runs used different label maps."
     if next(iter(runs.values())).experiment:
         yield from _how_trained(runs)
-    for note in dict.fromkeys(note for results in runs.values() for note in results.notes):
-        owners = [model for model, results in runs.items() if note in results.notes]
-        yield note if len(owners) == len(runs) else f"{', '.join(owners)}: {note}"
+    yield from _notes(runs)
     if next(iter(runs.values())).dataset.origin == "built-in":
         yield "This is a demonstration on a few overlapping views, so the intervals are too narrow."
+
+
+def _notes(runs: Mapping[str, Results]) -> Iterator[str]:
+    """Those that differ only in a percentage become one, with its range."""
+    alike: dict[str, dict[str, str]] = {}
+    for model, results in runs.items():
+        for note in results.notes:
+            alike.setdefault(_PERCENTAGE.sub("%", note, count=1), {})[model] = note
+    for owners in alike.values():
+        shares = sorted({found[0] for own in owners.values() if (found := _PERCENTAGE.search(own))}, key=_share)
+        note = _PERCENTAGE.sub(" to ".join(shares[:1] + shares[1:][-1:]), next(iter(owners.values())), count=1)
+        yield note if len(owners) == len(runs) else f"{', '.join(owners)}: {note}"
+
+
+def _share(text: str) -> float:
+    return float(text.removesuffix("%"))
 
 
 def _how_trained(runs: Mapping[str, Results]) -> Iterator[str]:
@@ -99,9 +114,9 @@ def _how_trained(runs: Mapping[str, Results]) -> Iterator[str]:
         own = {"training images": f"{images.images:,}, content {images.content_hash[:15]}"}
         terms[run] = results.probes[results.experiment.name].settings | own
     for term in next(iter(terms.values())):
-        values = {run: str(own.get(term)) for run, own in terms.items()}
-        if len(set(values.values())) > 1:
-            yield f"The runs differ in {term.replace('_', ' ')} ({_each(values, str)})."
+        values = {run: own.get(term) for run, own in terms.items()}
+        if len(set(map(str, values.values()))) > 1:
+            yield f"The runs differ in {term.replace('_', ' ')} ({_each(values, setting_text)})."
 
 
 def _resizing(results: Results) -> str:

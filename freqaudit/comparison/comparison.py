@@ -17,8 +17,6 @@ from freqaudit.probe import Probe
 from freqaudit.report.report import Report
 from freqaudit.report.summary import BASELINE, Measure, measures, probe_title
 
-_MOST_CHECKPOINTS_SHOWN = 5
-
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
@@ -59,19 +57,14 @@ class Comparison:
             return f"Frequency bias at {count} {kind} of {', '.join(self.trajectory.trainings)}"
         return f"{probe_title(experiment.name)} in {count} runs" if experiment else f"Frequency bias of {count} models"
 
-    @property
-    def shown(self) -> list[str]:
+    def shown(self, most: int) -> list[str]:
         """The runs that get a column and curves of their own. Of many checkpoints, a few that are evenly spread."""
-        if self.trajectory is None or len(self.reports) <= _MOST_CHECKPOINTS_SHOWN:
+        if self.trajectory is None or len(self.reports) <= most:
             return list(self.reports)
         trainings = self.trajectory.trainings.values()
-        gaps = max(1, _MOST_CHECKPOINTS_SHOWN // len(trainings) - 1)
+        gaps = max(1, most // len(trainings) - 1)
         spread = {runs[round(gap * (len(runs) - 1) / gaps)] for runs in trainings for gap in range(gaps + 1)}
         return [name for index, name in enumerate(self.reports) if name in spread or index == 0]
-
-    @property
-    def about_shown(self) -> str:
-        return f"The tables show {len(self.shown)} of the {len(self.reports)}; the CSV and the plots by step hold all."
 
     def difference(self, model: str, other: str, probe: str, metric: str) -> Difference:
         """`model` minus `other`. The clean accuracy is the metric "accuracy" of the probe ""."""

@@ -24,6 +24,7 @@ from freqaudit.section import Figure, SpectrumMap, Table
 from freqaudit.seeding import digest
 
 MARKDOWN, CSV = "comparison.md", "comparison.csv"
+_CHECKPOINTS_SHOWN = 5
 _CLEAN = "clean_images"  # No probe can have this name.
 _WRITTEN = ".freqaudit-comparison.json"
 _STARTS_A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -61,7 +62,7 @@ def save(comparison: Comparison, folder: Path, *, overwrite: bool) -> None:
 
 
 def comparison_files(comparison: Comparison) -> dict[str, bytes]:
-    reports = {name: comparison.reports[name] for name in comparison.shown}
+    reports = {name: comparison.reports[name] for name in comparison.shown(_CHECKPOINTS_SHOWN)}
     overlays = {
         probe: overlay({model: report.results.probes[probe] for model, report in reports.items()})
         for probe in comparison.probes
@@ -73,8 +74,9 @@ def comparison_files(comparison: Comparison) -> dict[str, bytes]:
             overlays[probe] = Overlay(steps.figures + overlays[probe].figures, steps.tables | overlays[probe].tables)
         if comparison.first.results.dataset.labelled:
             overlays[_CLEAN] = comparison.trajectory.charts(runs, summary.BASELINE)
-    differences = tables.differences(comparison)
-    shown: dict[str, Any] = {"comparison": comparison, "overlays": overlays, "values": tables.values(comparison)}
+    values, differences = tables.values(comparison, [*reports]), tables.differences(comparison, [*reports])
+    shown: dict[str, Any] = {"comparison": comparison, "overlays": overlays, "values": values}
+    shown |= {"about_left_out": tables.about_left_out(comparison, values)}
     shown |= {"differences": differences, "about_differences": tables.about(comparison, differences), "clean": _CLEAN}
     pictures = {model: galleries(report.rows, report.examples) for model, report in reports.items()}
     return {

@@ -22,7 +22,7 @@ class Grid:
     rows: list[tuple[str, list[Cell]]]
 
 
-def values(comparison: Comparison) -> Grid:
+def values(comparison: Comparison, models: list[str]) -> Grid:
     def cell(model: str, measure: Measure) -> Cell:
         results = comparison.reports[model].results
         own = {"accuracy": results.baseline.accuracy}
@@ -30,13 +30,12 @@ def values(comparison: Comparison) -> Grid:
         metric = metrics.get(measure.name) or Metric.undefined("not reported", 0)
         return Cell(metric.value_text(measure.unit), metric.interval_text(measure.unit))
 
-    models = comparison.shown
     return Grid(models, [(row.label, [cell(model, row) for model in models]) for row in comparison.headlines()])
 
 
-def differences(comparison: Comparison) -> Grid:
+def differences(comparison: Comparison, models: list[str]) -> Grid:
     """Each model minus the first."""
-    first, *others = comparison.shown
+    first, *others = models
 
     def cell(model: str, measure: Measure) -> Cell:
         gap = comparison.difference(model, first, measure.probe, measure.name)
@@ -62,3 +61,9 @@ def about(comparison: Comparison, grid: Grid) -> str:
             "not installed in this version, or makes its own intervals."
         )
     return text
+
+
+def about_left_out(comparison: Comparison, grid: Grid) -> str:
+    """With a space before it, if there is anything to say."""
+    shown, count = len(grid.columns), len(comparison.reports)
+    return f" The tables show {shown} of the {count}; the CSV and the plots by step hold all." * (shown < count)

@@ -81,11 +81,12 @@ def probe_title(name: str) -> str:
 
 
 def settings_text(settings: dict[str, Any]) -> str:
-    def text(value: Any) -> str:
-        if isinstance(value, dict):
-            return f"({settings_text(value)})"
-        if isinstance(value, list | tuple):
-            return f"({', '.join(map(text, value))})"
-        return f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
+    return ", ".join(f"{name} = {setting_text(value)}" for name, value in settings.items() if value is not None)
 
-    return ", ".join(f"{name} = {text(value)}" for name, value in settings.items() if value is not None)
+
+def setting_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"({settings_text(value)})"
+    if isinstance(value, list | tuple):
+        return f"({', '.join(map(setting_text, value))})"
+    return f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_serializer, field_validator
 
 from freqaudit import Experiment, InputError, Section, TrainingData
 from freqaudit_noise_fitting import networks
@@ -29,7 +29,7 @@ class NoiseFitting(Experiment):
     frequencies: tuple[Annotated[float, Field(gt=0)], ...] = Field(min_length=1)
     """In cycles per unit of distance between standardised images."""
     directions: tuple[Direction, ...] = Field((None,), min_length=1)
-    """Each frequency runs along each of these: a Fourier image's (u, v), or None for radial."""
+    """Each frequency runs along each of these: a Fourier image's (u, v), or "radial"."""
     amplitude: float = Field(0.5, gt=0, le=0.5)
     epochs: int = Field(20, ge=1)
     weight_decay: float = Field(5e-4, ge=0)
@@ -49,6 +49,15 @@ class NoiseFitting(Experiment):
     def _slowest_first(cls, frequencies: tuple[float, ...]) -> tuple[float, ...]:
         return tuple(sorted(set(frequencies)))
 
+    @field_validator("directions", mode="before")
+    @classmethod
+    def _read_texts(cls, directions: Any) -> Any:
+        return [_read_direction(own) if isinstance(own, str) else own for own in directions]
+
+    @field_serializer("directions")
+    def _as_texts(self, directions: tuple[Direction, ...]) -> list[str]:
+        return ["{},{}".format(*own) if own else "radial" for own in directions]
+
     @field_validator("directions")
     @classmethod
     def _coarsest_first(cls, directions: tuple[Direction, ...]) -> tuple[Direction, ...]:
@@ -57,9 +66,9 @@ class NoiseFitting(Experiment):
         return tuple(sorted(distinct, key=lambda own: (own[0] ** 2 + own[1] ** 2, own) if own else (-1, (0, 0))))
 
     @classmethod
-    def of_options(cls, directions: list[str], **options: Any) -> Self:
+    def of_options(cls, **options: Any) -> Self:
         try:
-            return cls(directions=tuple(map(_read_direction, directions)), **options)
+            return cls(**options)
         except ValidationError as error:
             problem = error.errors()[0]
             option = _option_for(str(problem["loc"][0]))
@@ -116,13 +125,12 @@ class NoiseFitting(Experiment):
         return summarize_waves(rows, self.waves)
 
     def shared_settings(self) -> dict[str, Any]:
-        """How the networks were trained is what a comparison is for."""
-        return self.model_dump(mode="json", include={"frequencies", "directions", "amplitude"})
+        """How the networks were trained is what a comparison is for, and each wave's metrics bear its name."""
+        return {"amplitude": self.amplitude}
 
     def command(self) -> list[str]:
-        values = self.model_dump() | {"directions": ["{},{}".format(*d) if d else "radial" for d in self.directions]}
         words = ["freqaudit", "fit-noise"]
-        for name, value in values.items():
+        for name, value in self.model_dump().items():
             for each in value if isinstance(value, tuple | list) else [value]:
                 words += [_option_for(name), str(each)]
         return words

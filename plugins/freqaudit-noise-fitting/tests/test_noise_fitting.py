@@ -20,6 +20,7 @@ from typer.testing import CliRunner
 
 import freqaudit
 from freqaudit import AuditError, InputError, Report
+from freqaudit.cli import app
 from freqaudit.testing import image_dataset
 
 NAME, SIDE = "noise-fitting", 8
@@ -54,9 +55,9 @@ def conduct(dataset, settings=QUICK, **options):
 
 
 def command(*arguments):
-    app = typer.Typer()
-    app.command()(fit_noise)
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    alone = typer.Typer()
+    alone.command()(fit_noise)
+    return CliRunner().invoke(alone, list(map(str, arguments)), catch_exceptions=False)
 
 
 def test_a_small_network_fits_a_slow_wave_and_not_a_fast_one():
@@ -148,14 +149,10 @@ def test_an_interrupted_run_goes_on_within_a_training_and_a_new_wave_trains_alon
 
 
 def test_the_command_on_two_processes_gives_a_folder_for_card_and_compare(folder, tmp_path):
-    def freqaudit_command(*arguments, status=0):
-        words = [sys.executable, "-m", "freqaudit", *map(str, arguments)]
-        done = subprocess.run(words, capture_output=True, text=True, cwd=tmp_path)
-        assert done.returncode == status, done.stderr
-        return done.stdout
-
     options = "--frequency 0.05 --epochs 3 --repeats 2 --batch-size 16 --device cpu --processes 2 --out light"
-    assert freqaudit_command("fit-noise", "--dataset", folder, *options.split()).count("Noise fitting of") == 1
+    words = [sys.executable, "-m", "freqaudit", "fit-noise", "--dataset", folder, *options.split()]
+    done = subprocess.run(words, capture_output=True, text=True, cwd=tmp_path)
+    assert (done.returncode, done.stdout.count("Noise fitting of")) == (0, 1), done.stderr
     light = Report.load(tmp_path / "light")
     results = json.loads((tmp_path / "light" / "results.json").read_text())
     epochs = pd.DataFrame(results["probes"][NAME]["tables"]["epochs"])
@@ -181,7 +178,7 @@ def test_the_command_on_two_processes_gives_a_folder_for_card_and_compare(folder
     with pytest.raises(InputError, match="different kinds"):
         freqaudit.compare([light, audit])
     for run in ("audit", "heavy", "light"):
-        freqaudit_command("card", run, "--into", "README.md")
+        assert CliRunner().invoke(app, ["card", str(tmp_path / run), "--into", str(tmp_path)]).exit_code == 0
     card = (tmp_path / "README.md").read_text()
     assert [card.count(text) for text in ("## Frequency bias", "## Noise fitting", "type: freqaudit.accuracy")] == [
         1
