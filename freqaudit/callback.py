@@ -117,7 +117,7 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
 
     def _audit(self, model: nn.Module, options: dict[str, Any], **ours: Any) -> Any:
         asked = options.get("settings") or {}
-        objects = {probe.name for probe in options.get("probes") or () if not isinstance(probe, str)}
+        objects = {getattr(probe, "name", None) for probe in options.get("probes") or ()}  # They bring their settings.
         settings = {name: light | dict(asked.get(name, {})) for name, light in _LIGHT.items() if name not in objects}
         processor = {} if "preprocessing" in options else {"processor": self._trainer.processing_class}
         options = processor | options | {"settings": dict(asked) | settings}

@@ -1,6 +1,7 @@
 """Turns a request for a training's checkpoints into one for each, and says which of them comes last."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -49,12 +50,12 @@ def _has_processor(folder: Path) -> bool:
 
 
 def with_checkpoints(requests: Sequence[Request]) -> list[Request]:
-    """Each with its place in a training, if they are all checkpoints, and some of them of the same one."""
+    """Each with its place in a training, if they are all checkpoints, and none is the only one of its training."""
     names = [request.model.model for request in requests]
     if not all(isinstance(name, str | os.PathLike) for name in names):
         return list(requests)
     places = [_place(os.fspath(name)) for name in names]
-    if len({place.key for place in places if place}) == len(places) or None in places:
+    if None in places or 1 in Counter(place.key for place in places if place).values():
         return list(requests)
     placed = []
     for request, name, place in zip(requests, names, filter(None, places), strict=True):
