@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -63,8 +64,9 @@ def run(timm_folder, images_folder, tmp_path):
 
 
 def test_the_built_in_probes_and_loaders_come_through_the_hooks(finished_run):
-    assert {probe.package for probe in finished_run.results.probes.values()} == {"freqaudit 0.1.0"}
-    assert finished_run.results.model.loader == "freqaudit 0.1.0"
+    ours = f"freqaudit {version('freqaudit')}"
+    assert {probe.package for probe in finished_run.results.probes.values()} == {ours}
+    assert finished_run.results.model.loader == ours
 
 
 def test_the_manuals_first_probe_is_short_and_is_found_when_installed(site, run):

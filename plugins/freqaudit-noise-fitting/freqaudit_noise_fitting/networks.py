@@ -44,7 +44,7 @@ def check_fits(architecture: str, classes: int, resolution: int) -> None:
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             build(architecture, classes, resolution)(torch.zeros(2, 3, resolution, resolution))
     except Exception as error:
-        cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+        cause = " ".join(str(error).split())[:200].rstrip(".") or repr(error)
         raise InputError(
             f"{architecture} can't take {resolution}×{resolution} images: {cause}. Change --model or --resolution."
         ) from error
