@@ -10,9 +10,10 @@ from importlib.metadata import version
 from freqaudit.data.label_map import check_label_map_file
 from freqaudit.data.sample import draw_sample, usable_rows
 from freqaudit.data.sources import open_dataset
-from freqaudit.data.split import DataSource, Split
+from freqaudit.data.split import Split
 from freqaudit.engine.cache import PixelCache
 from freqaudit.engine.classes import Classes, match_classes, prompt_classes
+from freqaudit.engine.dataset_record import dataset_record
 from freqaudit.engine.jobs import Jobs
 from freqaudit.engine.keys import key_of, module_key
 from freqaudit.engine.notes import notes
@@ -103,7 +104,16 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, 
         checkpoint=request.checkpoint or model_source.checkpoint,
     )
     skipped = _skipped(split, scanned)
-    dataset_record = _dataset_record(data_source, scanned, classes, pixels, sum(skipped.values()))
+    match = classes.match
+    dataset = dataset_record(
+        data_source,
+        kept,
+        scanned,
+        pixels.shape,
+        skipped=sum(skipped.values()),
+        label_matching=None if match is None else "map" if classes.label_map else "index" if match.by_index else "name",
+        label_map=classes.label_map,
+    )
     inputs_key = key_of(
         (weights, structure, loaded.preprocessing, pipeline.fingerprint, prompts, classes.groups),
         (scanned.content_hash, pixels.shape, native is None),
@@ -112,9 +122,7 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, 
     jobs = Jobs(store, ranks, model)
     run = Run(model, pixels, classes.labels(scanned.sample), selection, jobs, inputs_key, request.seed)
     remarks = notes(request, scanned.sample, classes, loaded.template, skipped)
-    return Prepared(
-        run, jobs, inputs_key, pixels, classes, model_source, model_record, dataset_record, remarks, started
-    )
+    return Prepared(run, jobs, inputs_key, pixels, classes, model_source, model_record, dataset, remarks, started)
 
 
 def _resizing_hash(pixels: Pixels) -> str:
@@ -129,26 +137,3 @@ def _skipped(split: Split, scanned: Scan) -> dict[str, int]:
         "of classes left out": labelled - len(usable_rows(scanned.sample.split)),
         "unreadable": len(scanned.unreadable),
     }
-
-
-def _dataset_record(source: DataSource, scanned: Scan, classes: Classes, pixels: Pixels, skipped: int) -> DatasetRecord:
-    split, match = scanned.sample.split, classes.match
-    return DatasetRecord(
-        id=source.id,
-        origin=source.origin,
-        revision=source.revision,
-        config=source.config,
-        split=split.name,
-        content_hash=scanned.content_hash,
-        rows=len(split.ids),
-        partial=split.partial is not None,
-        available=len(usable_rows(split)),
-        images=len(scanned.sample),
-        skipped=skipped,
-        unreadable=scanned.unreadable,
-        labelled=match is not None,
-        label_matching=None if match is None else "map" if classes.label_map else "index" if match.by_index else "name",
-        label_map=classes.label_map,
-        resolution=min(pixels.shape),
-        shape=pixels.shape,
-    )

@@ -15,6 +15,7 @@ from freqaudit.data.decode import UnreadableImage
 from freqaudit.data.sample import Sample, draw_sample, usable_rows
 from freqaudit.data.sources import open_dataset, open_training_split
 from freqaudit.data.split import UNLABELLED, DataSource, Split
+from freqaudit.engine.dataset_record import dataset_record
 from freqaudit.engine.progress import progress_bar
 from freqaudit.engine.ranks import Ranks
 from freqaudit.engine.scan import scan
@@ -157,25 +158,7 @@ def _read(sample: Sample, split: Split, source: DataSource, names: list[str], si
     assert split.classes is not None
     numbers = {name: number for number, name in enumerate(names)}
     labels = torch.tensor([numbers[split.class_names[index]] for index in split.classes[rows]])
-    available = len(usable_rows(split))
-    record = DatasetRecord(
-        id=source.id,
-        origin=source.origin,
-        revision=source.revision,
-        config=source.config,
-        split=split.name,
-        content_hash=scanned.content_hash,
-        rows=len(split.ids),
-        partial=split.partial is not None,
-        available=available,
-        images=len(rows),
-        skipped=len(split.ids) - available + split.strays + len(scanned.unreadable),
-        unreadable=scanned.unreadable,
-        labelled=True,
-        label_matching="name",
-        label_map=None,
-        resolution=side,
-        shape=(side, side),
-    )
+    skipped = len(split.ids) - len(usable_rows(split)) + split.strays + len(scanned.unreadable)
+    record = dataset_record(source, split, scanned, (side, side), skipped=skipped, label_matching="name")
     planes = torch.from_numpy(pixels[: len(rows)]).permute(0, 3, 1, 2)
     return Images(planes, labels, [split.ids[row] for row in rows], record)

@@ -55,14 +55,14 @@ class Wave:
 
     def smoothing(self, data: TrainingData, standardise: Standardiser) -> tuple[Tensor, Tensor]:
         """S, for the training and for the validation images."""
-        training, validation = (self._places(part.pixels, standardise) for part in (data.training, data.validation))
+        training, validation = (self.places(part.pixels, standardise) for part in (data.training, data.validation))
         origin = training.mean() if self.direction is None else 0
-        return self._at(training - origin), self._at(validation - origin)
+        return self.at(training - origin), self.at(validation - origin)
 
-    def _at(self, places: Tensor) -> Tensor:
+    def at(self, places: Tensor) -> Tensor:
         return (self.amplitude * (1 + torch.sin(2 * math.pi * self.frequency * places))).float()
 
-    def _places(self, pixels: Tensor, standardise: Standardiser) -> Tensor:
+    def places(self, pixels: Tensor, standardise: Standardiser) -> Tensor:
         images = (standardise(chunk).double() for chunk in _chunks(pixels))
         if self.direction is None:
             return torch.cat([chunk.square().sum(dim=(1, 2, 3)).sqrt() for chunk in images])
