@@ -14,11 +14,11 @@ def dataset_record(
     scanned: Scan,
     shape: tuple[int, int],
     *,
-    skipped: int,
     label_matching: Literal["name", "index", "map"] | None,
     label_map: dict[str, list[str]] | None = None,
 ) -> DatasetRecord:
-    """The labelled rows of `split` count as available."""
+    """The labelled rows of `split` count as available, and its other rows as skipped."""
+    available = len(usable_rows(split))
     return DatasetRecord(
         id=source.id,
         origin=source.origin,
@@ -28,9 +28,9 @@ def dataset_record(
         content_hash=scanned.content_hash,
         rows=len(split.ids),
         partial=split.partial is not None,
-        available=len(usable_rows(split)),
+        available=available,
         images=len(scanned.sample),
-        skipped=skipped,
+        skipped=len(split.ids) - available + split.strays + len(scanned.unreadable),
         unreadable=scanned.unreadable,
         labelled=label_matching is not None,
         label_matching=label_matching,

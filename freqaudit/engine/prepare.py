@@ -103,14 +103,12 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, 
         template=loaded.template,
         checkpoint=request.checkpoint or model_source.checkpoint,
     )
-    skipped = _skipped(split, scanned)
     match = classes.match
     dataset = dataset_record(
         data_source,
         kept,
         scanned,
         pixels.shape,
-        skipped=sum(skipped.values()),
         label_matching=None if match is None else "map" if classes.label_map else "index" if match.by_index else "name",
         label_map=classes.label_map,
     )
@@ -121,7 +119,7 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, 
     )
     jobs = Jobs(store, ranks, model)
     run = Run(model, pixels, classes.labels(scanned.sample), selection, jobs, inputs_key, request.seed)
-    remarks = notes(request, scanned.sample, classes, loaded.template, skipped)
+    remarks = notes(request, scanned.sample, classes, loaded.template, _skipped(split, scanned))
     return Prepared(run, jobs, inputs_key, pixels, classes, model_source, model_record, dataset, remarks, started)
 
 

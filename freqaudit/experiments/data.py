@@ -158,7 +158,6 @@ def _read(sample: Sample, split: Split, source: DataSource, names: list[str], si
     assert split.classes is not None
     numbers = {name: number for number, name in enumerate(names)}
     labels = torch.tensor([numbers[split.class_names[index]] for index in split.classes[rows]])
-    skipped = len(split.ids) - len(usable_rows(split)) + split.strays + len(scanned.unreadable)
-    record = dataset_record(source, split, scanned, (side, side), skipped=skipped, label_matching="name")
+    record = dataset_record(source, split, scanned, (side, side), label_matching="name")
     planes = torch.from_numpy(pixels[: len(rows)]).permute(0, 3, 1, 2)
     return Images(planes, labels, [split.ids[row] for row in rows], record)
