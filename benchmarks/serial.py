@@ -36,8 +36,8 @@ MOST_SUMMARY_SECONDS = 30
 LOADING = """
 import sys, freqaudit.api, freqaudit.request as request
 from freqaudit.data import sample, sources
-from freqaudit.models import load
-load.weights_hash(load.load_model(request.ModelRequest("timm/resnet50.a1_in1k"))[0].module)
+from freqaudit.models import load, weights
+weights.weights_hash(load.load_model(request.ModelRequest("timm/resnet50.a1_in1k"))[0].module)
 sample.draw_sample(sources.open_dataset(request.DataRequest(sys.argv[1], split="train"))[0], "all", 0)
 """
 

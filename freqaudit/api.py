@@ -9,7 +9,7 @@ from typing import Any, Literal, cast, overload
 from torch import nn
 
 from freqaudit.comparison.comparison import Comparison
-from freqaudit.engine import start
+from freqaudit.engine import ranks, start
 from freqaudit.engine.plan import Plan
 from freqaudit.errors import InputError
 from freqaudit.models.preprocessing import Preprocessing
@@ -50,6 +50,9 @@ def audit(  # type: ignore[misc]
     limit: int | Literal["all"] = DEFAULT_LIMIT,
     seed: int = 0,
     image_column: str | None = None,
+    group_column: str | None = None,
+    pixel_range: tuple[float, float] | str | None = None,
+    background: str | None = None,
     resolution: int | None = None,
     label_column: str | None = None,
     label_map: str | os.PathLike[str] | Mapping[Any, Any] | None = None,
@@ -80,7 +83,10 @@ def audit(  # type: ignore[misc]
     """
     request = Request(
         ModelRequest(model, processor, preprocessing, class_names, template, trust_remote_code),
-        DataRequest(dataset, config, split, image_column, label_column, no_labels, limit, streaming, label_map),
+        DataRequest(
+            *(dataset, config, split, image_column, label_column, no_labels, limit, streaming, label_map),
+            *(group_column, pixel_range, background),
+        ),
         probes=[probes] if isinstance(probes, str | Probe) else probes,
         settings=settings or {},
         seed=seed,
@@ -101,9 +107,10 @@ def audit(  # type: ignore[misc]
     is_list = isinstance(model, list | tuple)
     models = model if isinstance(model, list | tuple) else [model]
     named = [replace(request, model=replace(request.model, model=each)) for each in models]
-    requests = [each for own in named for each in expanded(own, checkpoints=checkpoints)]
-    if len(requests) == 1 and not is_list:
-        return start.estimate(requests[0]) if dry_run else start.perform(requests[0])
-    if step is not None:
-        raise InputError("step= is the step of one model. Audit them one at a time, and then compare them.")
-    return list(map(start.estimate, requests)) if dry_run else audit_several(requests)
+    with ranks.joined(request.device):
+        requests = [each for own in named for each in expanded(own, checkpoints=checkpoints)]
+        if len(requests) == 1 and not is_list:
+            return start.estimate(requests[0]) if dry_run else start.perform(requests[0])
+        if step is not None:
+            raise InputError("step= is the step of one model. Audit them one at a time, and then compare them.")
+        return list(map(start.estimate, requests)) if dry_run else audit_several(requests)

@@ -22,7 +22,7 @@ from freqaudit.cards.local import plan_edit
 from freqaudit.comparison.compare import compare
 from freqaudit.engine import ranks
 from freqaudit.errors import InputError, describe, listing
-from freqaudit.models.load import weights_hash
+from freqaudit.models.weights import weights_hash
 from freqaudit.report.report import RESULTS, Report
 
 _SMALL: dict[str, Any] = {"limit": 128, "progress": False}
@@ -76,15 +76,15 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         """Bad input is refused now, while no training can be lost."""
         self.report, self._last_audited = None, None
-        with _undisturbed(self._trainer.args.device):
-            self.folder = self._choose_folder(resumed=state.global_step > 0)
+        with self._joined() as place:
+            self.folder = place.from_main(self._choose_folder(resumed=state.global_step > 0))
             for options in [self._options] + [self._final_options] * (self._final_options != self._options):
-                self._audit(self._snapshot(), options, dry_run=True)
+                self._audit(self._snapshot(place), options, dry_run=True)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         step, report = state.global_step, None
-        with self._sparing_the_training(f"The audit at step {step}"):
-            model = self._snapshot()
+        with self._sparing_the_training(f"The audit at step {step}"), self._joined() as place:
+            model = self._snapshot(place)
             if self._last_audited != (audited := (step, weights_hash(model))):  # Each evaluation set calls this.
                 self._last_audited = audited
                 # Outside training, the weights may be those of another step, such as the best one.
@@ -95,13 +95,13 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         assert self.folder is not None
-        with self._sparing_the_training("The final audit"):
-            model = self._snapshot()
+        with self._sparing_the_training("The final audit"), self._joined() as place:
+            model = self._snapshot(place)
             self.report = self._audit(model, self._final_options, out=self.folder / "final", overwrite=True)
             self._final_weights = weights_hash(model)
         self._add_section()
         steps = self.folder / "steps"
-        with self._sparing_the_training("Plotting the audits"):
+        with self._sparing_the_training("Plotting the audits"), _undisturbed(self._device):
             if self._trainer.is_world_process_zero() and len(list(steps.glob(f"*/{RESULTS}"))) > 1:
                 compare([steps], out=steps, plugins=self._options.get("plugins", ()))
 
@@ -126,9 +126,7 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
     @property
     def _device(self) -> torch.device:
         device: torch.device = self._trainer.args.device
-        if device.type != "cuda":
-            return torch.device("cpu")
-        return torch.device("cuda") if ranks.launched_processes() > 1 else device
+        return device if device.type == "cuda" else torch.device("cpu")
 
     @property
     def _model(self) -> nn.Module:
@@ -136,10 +134,10 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
         model = self._trainer.accelerator.unwrap_model(self._trainer.model, keep_torch_compile=False)
         return model.get_base_model() if hasattr(model, "get_base_model") else model
 
-    def _snapshot(self) -> nn.Module:
+    def _snapshot(self, place: ranks.Ranks) -> nn.Module:
         """The model as the main rank would save it: each rank's batch norms keep statistics of their own."""
         twin = copy.deepcopy(self._model, {id(weight): weight for weight in self._model.parameters()})
-        theirs = ranks.join(self._device).from_main([buffer.cpu() for buffer in twin.buffers()])
+        theirs = place.from_main([buffer.cpu() for buffer in twin.buffers()])
         with torch.no_grad():
             for buffer, value in zip(twin.buffers(), theirs, strict=True):
                 buffer.copy_(value)
@@ -156,13 +154,17 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
         numbers = itertools.count(2)
         while free.exists():
             latest, free = free, free.with_name(f"{_FOLDER}-{next(numbers)}")
-        return ranks.join(self._device).from_main(latest if resumed else free)
+        return latest if resumed else free
+
+    @contextmanager
+    def _joined(self) -> Iterator[ranks.Ranks]:
+        with _undisturbed(self._device), ranks.joined(str(self._device)) as place:
+            yield place
 
     @contextmanager
     def _sparing_the_training(self, work: str) -> Iterator[None]:
         try:
-            with _undisturbed(self._trainer.args.device), ranks.join(self._device).together():
-                yield
+            yield
         except Exception as error:
             if self._trainer.is_world_process_zero():
                 log.warning("%s failed, and the Trainer goes on: %s.", work, describe(error))

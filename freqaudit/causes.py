@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 _LOG_IN = "run `hf auth login`"
 _NO_CONNECTION = {"TransportError", "ConnectionError", "TimeoutError"}
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "_STATUS_ALLOC_FAILED")
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "_ALLOC_FAILED")
 
 
 def known_cause(error: BaseException) -> str | None:

@@ -1,4 +1,4 @@
-"""Copies to a GPU that do not make the host wait for it."""
+"""Copies to and from a GPU that do not make the host wait for it."""
 
 from typing import Any
 
@@ -12,3 +12,13 @@ def to_device(values: Any, device: torch.device) -> Tensor:
     if device.type == "cuda" and tensor.device.type == "cpu":
         tensor = tensor.pin_memory()
     return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def to_host(tensor: Tensor) -> Tensor:
+    """A copy, queued behind the GPU's other work. Its values are there only after `wait_for`."""
+    return tensor.detach().to("cpu", non_blocking=tensor.is_cuda, copy=True)
+
+
+def wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)

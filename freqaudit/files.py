@@ -4,12 +4,20 @@ import hashlib
 import os
 import shutil
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from freqaudit.errors import FatalError
 
 DRAFT_SUFFIX = ".draft"
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with TemporaryDirectory(prefix="freqaudit-", ignore_cleanup_errors=True) as name:  # Windows keeps mapped files.
+        yield Path(name)
 
 
 def replace_files(contents: Mapping[Path, bytes], drafts_in: Path) -> None:

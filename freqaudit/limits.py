@@ -11,6 +11,7 @@ MOST_PASSES = 200_000_000  # Most passes give a row, and a probe's rows must fit
 MOST_LABEL_MAP_BYTES = 5_000_000
 MOST_LABEL_MAP_ENTRIES = 100_000
 MOST_CARD_BYTES = 10_000_000
+MOST_PUBLISHED_BYTES = 200_000  # Of the results that a pull request adds.
 MOST_MODELS = 24  # Every two of them are compared.
 MOST_CHECKPOINTS = 200
 MOST_TRAINING_BYTES = 8_000_000_000  # An experiment holds its images in memory.

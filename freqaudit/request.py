@@ -1,11 +1,14 @@
 """Everything that the user asked for, as one value that can be sent to each rank."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from freqaudit.errors import InputError
+from PIL import ImageColor
+
+from freqaudit.errors import InputError, refusing
 from freqaudit.limits import SMALLEST_RESOLUTION
 from freqaudit.probe import Probe
 from freqaudit.results import Checkpoint, Precision
@@ -21,6 +24,8 @@ class ModelRequest:
     class_names: Sequence[str] | None = None
     template: str | None = None
     trust_remote_code: bool = False
+    weights_only: bool = False
+    """The model is loaded only to hash its weights, so it needs no processor."""
 
     def __post_init__(self) -> None:
         if self.template is not None and self.template.count("{}") != 1:
@@ -38,6 +43,12 @@ class DataRequest:
     limit: int | Literal["all"] = DEFAULT_LIMIT
     streaming: bool = False
     label_map: Any = None
+    group_column: str | None = None
+    pixel_range: Any = None
+    """Two numbers, or the text "LOW,HIGH". It is kept as a pair of floats."""
+    background: str | None = None
+    is_trial: bool = False
+    """A few images, read only to see that the inputs load. They are too few to judge the sample by."""
 
     def __post_init__(self) -> None:
         if self.limit != "all" and not (isinstance(self.limit, int) and self.limit >= 1):
@@ -47,8 +58,24 @@ class DataRequest:
         if self.no_labels and self.label_map is not None:
             raise InputError("--label-map and --no-labels contradict each other. Leave one out.")
         options = (self.config, self.split, self.image_column, self.label_column, self.label_map, self.streaming)
-        if self.dataset is None and any(options):
-            raise InputError("--config, --split, --streaming, --label-map and the column options need a --dataset.")
+        if self.dataset is None and any((*options, self.group_column, self.pixel_range, self.background)):
+            raise InputError("The options for splits, columns, labels and pixels need a --dataset.")
+        if self.pixel_range is not None:
+            object.__setattr__(self, "pixel_range", _black_and_white(self.pixel_range))
+        if self.background is not None:
+            with refusing("--background takes a colour, such as white or #808080"):
+                if ImageColor.getrgb(self.background)[3:] not in ((), (255,)):
+                    raise ValueError("this one is not opaque")
+
+
+def _black_and_white(given: Any) -> tuple[float, float]:
+    try:
+        black, white = map(float, given.split(",") if isinstance(given, str) else given)
+    except (TypeError, ValueError):
+        black = white = math.nan
+    if not -math.inf < black < white < math.inf:
+        raise InputError(f"--pixel-range takes LOW,HIGH with LOW the smaller, such as 0,4095, not {given!r}.")
+    return black, white
 
 
 @dataclass(frozen=True)

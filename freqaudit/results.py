@@ -10,6 +10,7 @@ from freqaudit.seeding import digest
 
 Origin = Literal["hub", "local", "memory", "built-in"]
 Precision = Literal["fp32", "bf16", "fp16"]
+Correction = Literal["logits", "input size", "prompts"]
 LOCAL_PROCESSOR = "PROCESSOR_FOLDER"
 
 
@@ -47,6 +48,8 @@ class ModelRecord(Record):
     template: str | None
     """The prompt of a zero-shot model."""
     checkpoint: Checkpoint | None = None
+    corrections: list[Correction] = []  # noqa: RUF012
+    """Where the model was not taken at its word, as its notes say."""
 
 
 class DatasetRecord(Record):
@@ -70,6 +73,19 @@ class DatasetRecord(Record):
     resolution: int
     """The shorter side of `shape`, the size at which the probes worked."""
     shape: tuple[int, int]
+    copies: int = 0
+    """Sampled images that were skipped, since they repeat another pixel for pixel."""
+    fingerprint: str | None = None
+    """Tells a folder, or a dataset in memory, from others of the same name."""
+
+    @property
+    def fingerprint_for_cards(self) -> str | None:
+        """A run from before 0.3 has none, and its sample stands in."""
+        return (self.fingerprint or self.content_hash[-12:]) if self.origin in ("local", "memory") else None
+
+    @property
+    def sampled(self) -> int:
+        return self.images + len(self.unreadable) + self.copies
 
 
 class Options(Record):
@@ -87,6 +103,9 @@ class Options(Record):
     no_labels: bool
     restrict_classes: bool
     allow_chance: bool
+    group_column: str | None = None
+    pixel_range: tuple[float, float] | None = None
+    background: str | None = None
 
 
 class RunRecord(Record):

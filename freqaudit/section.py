@@ -34,6 +34,8 @@ class Record(BaseModel):
 @dataclass(frozen=True)
 class _Draws:
     values: Any = field(default=None, compare=False)
+    largest_of: Any = field(default=None, compare=False)
+    """For a maximum, the estimates that it was taken over."""
 
 
 class Metric(Record):

@@ -11,7 +11,7 @@ from typing import Any
 from freqaudit.comparison.compare import compare
 from freqaudit.comparison.comparison import Comparison, check_count
 from freqaudit.comparison.folder import check_folder
-from freqaudit.engine import execute, start
+from freqaudit.engine import execute, ranks, start
 from freqaudit.errors import AuditError, InputError
 from freqaudit.report.report import Report
 from freqaudit.request import Request
@@ -32,7 +32,7 @@ def audit_several(requests: Sequence[Request]) -> Comparison:
         requests = [replace(request, out=out / name) for request, name in zip(requests, names, strict=True)]
     _try_each(requests)
     reports = _audit_each(requests)
-    writes = out is not None and start.here(requests[0]).is_main
+    writes = out is not None and ranks.is_main()
     folder: Any = (out == "auto" or out) if writes else None
     try:
         return compare(reports, out=folder, overwrite=overwrite, plugins=requests[0].plugins)
@@ -48,7 +48,7 @@ def _audit_each(requests: Sequence[Request]) -> list[Report]:
         request = (
             requests[index] if index in leading else replace(requests[index], allow_chance=True, half_trained=True)
         )
-        if request.progress and request.checkpoint and start.here(request).is_main:
+        if request.progress and request.checkpoint and ranks.is_main():
             print(f"Checkpoint {len(reports) + 1} of {len(requests)}: {request.checkpoint.name}", file=sys.stderr)
         reports[index] = start.perform(_sharing(request, reports[leading[0]]) if reports else request)
     return [reports[index] for index in range(len(requests))]
@@ -69,8 +69,8 @@ def _try_each(requests: Sequence[Request]) -> None:
     shapes = {}
     for number, request in enumerate(requests, 1):
         limit = _TRIAL_IMAGES if request.data.limit == "all" else min(request.data.limit, _TRIAL_IMAGES)
-        trial = replace(request, data=replace(request.data, limit=limit), progress=False)
-        shapes[f"model {number}"] = execute.working_shape(trial, start.here(request))
+        trial = replace(request, data=replace(request.data, limit=limit, is_trial=True), progress=False)
+        shapes[f"model {number}"] = start.working_shape(trial)
     if len(set(shapes.values())) > 1:
         each = "; ".join(f"{model}: {height}×{width}" for model, (height, width) in shapes.items())
         raise InputError(

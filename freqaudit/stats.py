@@ -30,11 +30,15 @@ class Estimate:
     n: int
     draws: Callable[[], Floats] | None = None
     """Gives bootstrap draws by case, draw and then the estimates' own axes. An interval must span every case."""
+    level: float = LEVEL
+    at_level: "Callable[[float], Estimate] | None" = None
+    """Gives the same estimates with intervals of another level."""
 
     def __getitem__(self, index: Any) -> "Estimate":
         """Some of the estimates, along their first axis."""
         value, low, high = (np.asarray(part)[index] for part in (self.value, self.low, self.high))
-        return Estimate(value, low, high, self.n, self._redrawn(lambda draws: draws[:, :, index]))
+        draws = self._redrawn(lambda draws: draws[:, :, index])
+        return Estimate(value, low, high, self.n, draws, self.level, lambda level: self._widened(level)[index])
 
     def metric(self, index: int | None = None) -> Metric:
         one = self if index is None else self[index]
@@ -47,8 +51,13 @@ class Estimate:
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
     def maximum(self) -> Metric:
-        """The largest estimate. Its interval is valid if these are simultaneous intervals."""
-        return self[~(self.high < self.low.max())].spanning(self.value.max(), self.low.max())
+        """The largest estimate. A maximum is biased upward, so its interval comes from simultaneous ones."""
+        joint = self._widened(simultaneous(np.size(self.value)))
+        could_be = ~(joint.high < joint.low.max())
+        metric = joint[could_be].spanning(joint.value.max(), joint.low.max())
+        rivals = _Rivals(joint.value, joint.draws() if joint.draws else None, could_be, joint is not self)
+        metric._draws = _Draws(metric._draws.values, rivals)
+        return metric
 
     def spanning(self, value: float, low: float | None = None) -> Metric:
         """`value`, with an interval that covers whichever of these estimates is the right one."""
@@ -56,9 +65,28 @@ class Estimate:
         low = self.low.min() if low is None else low
         return Estimate(np.asarray(value), np.asarray(low), self.high.max(), self.n, cases).metric()
 
+    def _widened(self, level: float) -> "Estimate":
+        if level <= self.level:
+            return self
+        if self.at_level:
+            return self.at_level(level)
+        factor = ndtri((1 + level) / 2) / ndtri((1 + self.level) / 2)  # For intervals that a probe made itself.
+        low, high = (self.value + factor * (limit - self.value) for limit in (self.low, self.high))
+        return Estimate(self.value, low, high, self.n, self.draws, level)
+
     def _redrawn(self, change: Callable[[Floats], Floats]) -> Callable[[], Floats] | None:
         draws = self.draws
         return None if draws is None else lambda: change(draws())
+
+
+@dataclass(frozen=True)
+class _Rivals:
+    """The estimates that a maximum was taken over."""
+
+    values: Floats
+    draws: Floats | None
+    could_be_largest: NDArray[np.bool_]
+    were_widened: bool
 
 
 def simultaneous(count: int) -> float:
@@ -70,7 +98,8 @@ def rate(successes: ArrayLike, level: float = LEVEL) -> Estimate:
     """The share of true values in each column, with Wilson's interval."""
     outcomes = np.asarray(successes, dtype=bool)
     share = outcomes.mean(axis=0)
-    return Estimate(share, *wilson(share, len(outcomes), level), len(outcomes), partial(_draws, outcomes, 0, (0, 1)))
+    n, draws = len(outcomes), partial(_draws, outcomes, 0, (0, 1))
+    return Estimate(share, *wilson(share, n, level), n, draws, level, partial(rate, outcomes))
 
 
 def wilson(share: Floats, n: Floats | int, level: float = LEVEL) -> tuple[Floats, Floats]:
@@ -87,7 +116,11 @@ def drop(before: ArrayLike, after: ArrayLike, level: float = LEVEL) -> Estimate:
     n, lost, gained = len(now), (was & ~now).sum(axis=0), (~was & now).sum(axis=0)
     z = ndtri((1 + level) / 2)
     low, high = -_tango_upper(gained, lost, n, z), _tango_upper(lost, gained, n, z)
-    return Estimate((lost - gained) / n, low, high, n, lambda: _draws(was.astype(float) - now, 0, (-1, 1)))
+
+    def draws() -> Floats:
+        return _draws(was.astype(float) - now, 0, (-1, 1))
+
+    return Estimate((lost - gained) / n, low, high, n, draws, level, partial(drop, was, now))
 
 
 def _tango_upper(lost: Floats, gained: Floats, n: int, z: float) -> Floats:
@@ -126,8 +159,13 @@ def bootstrap(
         if n < 2:
             return Estimate(value, value * np.nan, value * np.nan, n)
         draws = np.stack([statistic(means) for means in _draws(data, seed, extremes)])
-        low, high = _limits(value, draws, n, level)
-    return Estimate(value, np.clip(low, *bounds), np.clip(high, *bounds), n, lambda: draws)
+
+    def at_level(level: float) -> Estimate:
+        with np.errstate(invalid="ignore"):
+            low, high = _limits(value, draws, n, level)
+        return Estimate(value, np.clip(low, *bounds), np.clip(high, *bounds), n, lambda: draws, level, at_level)
+
+    return at_level(level)
 
 
 def _draws(data: NDArray[Any], seed: int, extremes: Sequence[ArrayLike]) -> Floats:
@@ -165,7 +203,11 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
     high = value + np.hypot(first.high - first.value, second.value - second.low)
     ours, theirs = first.draws, second.draws
     draws = (lambda: np.concatenate(ours()[:, None] - theirs())) if ours and theirs else None
-    return Estimate(value, low, high, first.n + second.n, draws)
+
+    def at_level(level: float) -> Estimate:
+        return difference(first._widened(level), second._widened(level))
+
+    return Estimate(value, low, high, first.n + second.n, draws, min(first.level, second.level), at_level)
 
 
 def paired_difference(first: Metric, second: Metric) -> Metric | None:
@@ -176,7 +218,18 @@ def paired_difference(first: Metric, second: Metric) -> Metric | None:
     ours, theirs = first._draws.values, second._draws.values
     if ours is None or theirs is None or first.value is None or second.value is None or not 1 < first.n == second.n:
         return None
-    value = first.value - second.value
+    value, (a, b) = first.value - second.value, (first._draws.largest_of, second._draws.largest_of)
+    if a and b and a.values.shape == b.values.shape:
+        # max a - max b is at least a - b where b is largest, and at most a - b where a is.
+        lows, highs = _paired_limits(a.values - b.values, a.draws, b.draws, first.n)
+        low, high = lows[b.could_be_largest].min(), highs[a.could_be_largest].max()
+    else:
+        low, high = _paired_limits(value, ours, theirs, first.n)
+    return Metric(value=value, low=float(low), high=float(high), n=first.n)
+
+
+def _paired_limits(value: Floats | float, ours: Floats, theirs: Floats, n: int) -> tuple[Floats, Floats]:
+    """Over every combination of their cases."""
     with np.errstate(invalid="ignore"):
-        lows, highs = np.array([_limits(value, case - theirs, first.n, LEVEL) for case in ours]).T
-    return Metric(value=value, low=float(lows.min()), high=float(highs.max()), n=first.n)
+        limits = np.array([_limits(value, case - theirs, n, LEVEL) for case in ours])
+    return limits[:, 0].min(axis=0), limits[:, 1].max(axis=0)

@@ -1,15 +1,18 @@
 """Repeats the audit behind a card's section, from a recipe that is not to be trusted."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from freqaudit.cards.card import README, Card, Placed, audited_dataset
-from freqaudit.cards.claims import Check, Verdict, check_entries, check_text
+from freqaudit.cards.card import README, Card, Placed
+from freqaudit.cards.claims import Check, Claims
+from freqaudit.cards.figures import FindFile, check_figures
 from freqaudit.cards.hub import read_hub_card
 from freqaudit.cards.model_index import stated_values
 from freqaudit.engine.start import perform
@@ -19,7 +22,14 @@ from freqaudit.probe import Probe
 from freqaudit.registry import discover
 from freqaudit.report.recipe import Recipe
 from freqaudit.request import DataRequest, ModelRequest, Request
-from freqaudit.results import LOCAL_PROCESSOR
+from freqaudit.results import LOCAL_PROCESSOR, Results
+
+_BEFORE_THE_CORRECTIONS = ("0.1.", "0.2.")
+_MISREAD = {
+    "logits": "took the model's probabilities for logits",
+    "input size": "ran the model at another size than it was built for",
+    "prompts": "gave the model other prompts",
+}
 
 
 @dataclass(frozen=True)
@@ -44,15 +54,22 @@ class Verification:
     remarks: list[str]
 
 
-def open_card(source: str) -> tuple[Card, str | None]:
-    """The card, and the model that it stands for: the repository or the folder that was named."""
+@dataclass(frozen=True)
+class OpenCard:
+    card: Card
+    owner: str | None
+    """The model that it stands for: the repository or the folder that was named."""
+    find: FindFile
+
+
+def open_card(source: str) -> OpenCard:
     path = Path(source).expanduser()
-    if path.is_dir():
-        return Card.read(path / README), os.path.abspath(path) if holds_a_model(path) else None
     if path.exists() or source.startswith((".", "/", "~")) or path.suffix.lower() == ".md":
-        return Card.read(path), None
+        file = path / README if path.is_dir() else path
+        owner = os.path.abspath(path) if holds_a_model(path) else None
+        return OpenCard(Card.read(file), owner, lambda name: own if (own := file.parent / name).is_file() else None)
     held = read_hub_card(source)
-    return held.card, f"{held.repo}@{held.commit}"
+    return OpenCard(held.card, f"{held.repo}@{held.commit}", held.file)
 
 
 def read_recipe(placed: Placed) -> Recipe:
@@ -68,34 +85,97 @@ def read_recipe(placed: Placed) -> Recipe:
         ) from error
 
 
-def verify_section(card: Card, placed: Placed, recipe: Recipe, owner: str | None, reader: Reader) -> Verification:
-    """`owner` is the model whose card this is. Raises `InputError` if the audit can't be repeated."""
+def verify_section(opened: OpenCard, placed: Placed, recipe: Recipe, reader: Reader) -> Verification:
+    """Raises `InputError` if the audit can't be repeated."""
     if recipe.experiment:
         raise InputError("It is from an experiment that trains networks. Repeat it with the command that it shows.")
     settings, remarks = _usable_probes(recipe, reader)
     if not settings:
         raise InputError(" ".join(remarks) or "Its recipe names no probe.")
+    request, is_known_model = _request(recipe, settings, opened.owner, reader), True
     try:
-        report = perform(_request(recipe, settings, owner, reader))
+        results = _repeat(request, recipe)
     except OtherWeightsError as error:
-        if reader.model:
-            raise
-        return Verification([Check("Weights", recipe.model.weights_hash[:23], str(error), "differs")], remarks)
-    if report.failures:
-        raise AuditError(f"{listing(report.failures)} failed when the audit was repeated.")
-    # A local copy has a name of its own, and the hash has shown that it is the same.
-    names = recipe.dataset.model_dump(include={"id", "origin", "config", "split"})
-    fresh = report.results.model_copy(update={"dataset": report.results.dataset.model_copy(update=names)})
-    if recipe.freqaudit != (ours := fresh.run.versions["freqaudit"]):
+        if not _is_from_another_transformers(placed.body):
+            if reader.model:
+                raise
+            return Verification([Check("Weights", recipe.model.weights_hash[:23], str(error), "differs")], remarks)
+        results = _repeat(replace(request, expected_weights=None), recipe)
+        is_known_model = request.model.model == recipe.model.on_hub
+    if recipe.freqaudit != (ours := results.run.versions["freqaudit"]):
         remarks.append(
             f"The card is from freqaudit {recipe.freqaudit[:40]}, and this is {ours}, whose words may differ."
         )
-    unknown: Verdict = "not checked" if remarks else "differs"
-    entries = stated_values(card, audited_dataset(fresh))
-    checks = [*check_text(placed.body, fresh, unknown=unknown), *check_entries(entries, fresh, unknown=unknown)]
-    if not checks:
-        raise InputError("It shows no number to check.")
+    fresh = _under_the_cards_names(results, recipe)
+    claims = Claims(placed.body, recipe, fresh, same_code=not remarks, revised=_revised_probes(recipe, fresh))
+    checks = [
+        *claims.check_text(),
+        *claims.check_entries(stated_values(opened.card, placed.dataset) if placed.dataset else ()),
+        *check_figures(placed.body, fresh, opened.find, is_exact_repeat=claims.is_exact_repeat),
+    ]
+    if not is_known_model:
+        remarks.append(
+            "The weights have another hash than the card's. It was made with another version of transformers, which "
+            "can cause that, so only its numbers can show that this is the same model."
+        )
+        checks = [check if check.verdict == "holds" else replace(check, verdict="not checked") for check in checks]
     return Verification(checks, remarks)
+
+
+def _repeat(request: Request, recipe: Recipe) -> Results:
+    is_older = recipe.freqaudit.startswith(_BEFORE_THE_CORRECTIONS)
+    try:
+        report = perform(request)
+    except InputError as error:
+        if isinstance(error, OtherWeightsError) or not is_older:
+            raise
+        raise InputError(
+            f"{error} Since 0.3, freqaudit also reads some inputs differently: see its changelog."
+        ) from error
+    if report.failures:
+        raise AuditError(f"{listing(report.failures)} failed when the audit was repeated.")
+    if is_older and (corrections := report.results.model.corrections):
+        raise InputError(
+            f"It is from a freqaudit before 0.3, which {' and '.join(_MISREAD[own] for own in corrections)}. Its "
+            "numbers can't be repeated, and the audit should be run again."
+        )
+    return report.results
+
+
+def _is_from_another_transformers(body: str) -> bool:
+    """That library renames and rearranges a model's weights from one release to the next."""
+    stated = re.search(r"\(transformers\).*, transformers ([\w.+]+),", body, re.DOTALL)
+    return stated is not None and stated[1] != version("transformers")
+
+
+def _under_the_cards_names(results: Results, recipe: Recipe) -> Results:
+    """A local copy has a name of its own, and its hash has shown that it is the same."""
+    model = recipe.model.model_dump(include={"id", "origin", "revision", "weights_hash"})
+    dataset = recipe.dataset.model_dump(include={"id", "origin", "revision", "config", "split"})
+    command = [*results.run.command[:2], recipe.model.on_hub or "MODEL_FOLDER", *results.run.command[3:]]
+    inputs = {"--dataset": recipe.dataset.on_hub or "DATASET_FOLDER", "--processor": recipe.options.processor}
+    for option, name in inputs.items():
+        if option in command:
+            place = command.index(option)
+            command[place : place + 2] = [option, name] if name else []
+    return results.model_copy(
+        update={
+            "model": results.model.model_copy(update=model),
+            "dataset": results.dataset.model_copy(update=dataset),
+            "run": results.run.model_copy(update={"command": command}),
+        }
+    )
+
+
+def _revised_probes(recipe: Recipe, fresh: Results) -> set[str]:
+    """Before 0.3, the interval of a maximum was too narrow, unless the probe had asked for simultaneous ones."""
+    if not recipe.freqaudit.startswith(_BEFORE_THE_CORRECTIONS):
+        return set()
+    return {
+        name
+        for name, probe in fresh.probes.items()
+        if any((rivals := metric._draws.largest_of) and rivals.were_widened for metric in probe.metrics.values())
+    }
 
 
 def _usable_probes(recipe: Recipe, reader: Reader) -> tuple[dict[str, dict[str, Any]], list[str]]:
@@ -105,9 +185,9 @@ def _usable_probes(recipe: Recipe, reader: Reader) -> tuple[dict[str, dict[str, 
         source = f" The card says that it came from {listing([stated.package])}." if stated.package else ""
         if name not in installed:
             remarks.append(f"{name} is not installed, so its numbers were not checked.{source}")
-        elif (version := installed[name].item.version) != stated.version:
+        elif (current := installed[name].item.version) != stated.version:
             remarks.append(
-                f"{name} has changed: the card has version {stated.version}, and this is version {version}. So its "
+                f"{name} has changed: the card has version {stated.version}, and this is version {current}. So its "
                 f"numbers were not checked, which does not make them false.{source}"
             )
         else:
@@ -161,6 +241,7 @@ def _request(recipe: Recipe, settings: dict[str, dict[str, Any]], owner: str | N
             data.split,
             label_map=data.label_map,
             **options.model_dump(include={"image_column", "label_column", "no_labels", "limit", "streaming"}),
+            **options.model_dump(include={"group_column", "pixel_range", "background"}),
         ),
         probes=list(settings),
         settings=settings,

@@ -11,7 +11,7 @@ import transformers
 from support import CLASSES, Logits, textures
 
 from freqaudit import FrequencyAuditCallback
-from freqaudit.models.load import weights_hash
+from freqaudit.models.weights import weights_hash
 from freqaudit.testing import image_dataset
 
 PROCESSOR = transformers.ViTImageProcessor(size={"height": 32, "width": 32})

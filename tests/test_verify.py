@@ -9,8 +9,9 @@ from support import install_plugin, invoke, save_image, textures
 
 import freqaudit
 from freqaudit.cards.card import Card
-from freqaudit.cards.claims import check_text
+from freqaudit.cards.claims import Claims
 from freqaudit.cards.edit import edited_text
+from freqaudit.report.recipe import Recipe
 
 READER = """
 from pathlib import Path
@@ -99,7 +100,9 @@ def test_an_altered_card_fails(verify, card, pattern, new):
 def test_the_tolerance_is_a_tenth_of_the_interval(finished_run, share, verdict):
     metric = finished_run.results.baseline.accuracy
     row = f"| a | b | c |\n|-|-|-|\n| Clean accuracy | {metric.value - share * (metric.high - metric.low):.1%} | "
-    (check,) = check_text(row + metric.interval_text("percent") + " |", finished_run.results, unknown="differs")
+    body, results = row + metric.interval_text("percent") + " |", finished_run.results
+    checks = Claims(body, Recipe.of(results, body), results, same_code=True, revised=()).check_text()
+    (check,) = (check for check in checks if check.subject == "Clean accuracy")
     assert check.verdict == verdict
 
 

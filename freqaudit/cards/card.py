@@ -3,9 +3,10 @@
 import json
 import re
 from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate
 from pathlib import Path
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from markdown_it import MarkdownIt
 
@@ -20,16 +21,22 @@ _START = re.compile(r" {0,3}<!--\s*freqaudit:start(?P<recipe>(?:\s.*)?)-->\s*")
 _END = re.compile(r" {0,3}<!--\s*freqaudit:end\s*-->\s*")
 _OPENS_A_MARKER = re.compile(r" {0,3}<!--\s*freqaudit:(start|end)\b")
 
-DatasetKey = tuple[str, str | None, str | None]
-"""Its id, config and split."""
+
+class DatasetKey(NamedTuple):
+    id: str
+    config: str | None
+    split: str | None
+    fingerprint: str | None
+    """None on the Hub, where the id says which it is, and in sections from before 0.3."""
+
+    @classmethod
+    def of(cls, results: Results) -> Self:
+        dataset = results.dataset
+        return cls(dataset.id, _named(dataset.config), dataset.split, dataset.fingerprint_for_cards)
 
 
-def dataset_key(name: str, config: str | None, split: str | None) -> DatasetKey:
-    return name, None if config == "default" else config, split
-
-
-def audited_dataset(results: Results) -> DatasetKey:
-    return dataset_key(results.dataset.id, results.dataset.config, results.dataset.split)
+def _named(config: str | None) -> str | None:
+    return None if config == "default" else config
 
 
 @dataclass(frozen=True)
@@ -43,18 +50,25 @@ class Placed:
     """Not yet validated. Empty if the owner only marked a place for a section."""
     body: str
 
-    @property
-    def dataset(self) -> DatasetKey | None:
-        if not self.recipe:
-            return None
+    def stated(self, *path: str) -> Any:
+        """A part of the recipe, or None."""
         with refusing(f"The recipe in the marker on line {self.line} is damaged", "Restore it, or delete the section."):
-            dataset = json.loads(self.recipe)["dataset"]
-            return dataset_key(dataset["id"], dataset["config"], dataset["split"])
+            return reduce(lambda part, key: (part or {}).get(key), path, json.loads(self.recipe or "{}"))
 
     @property
-    def experiment(self) -> str | None:
-        """The name of one that trained networks of its own. Its section stands beside the audit of the same dataset."""
-        return json.loads(self.recipe).get("experiment") if self.dataset else None
+    def dataset(self) -> DatasetKey | None:
+        name, config, split, fingerprint = (self.stated("dataset", part) for part in DatasetKey._fields)
+        return DatasetKey(name, _named(config), split, fingerprint) if self.recipe else None
+
+    def is_on_the_data_of(self, results: Results) -> bool:
+        """An experiment's section stands beside the audit of the same dataset."""
+        ours, theirs = self.dataset, DatasetKey.of(results)
+        if not ours or ours[:3] != theirs[:3]:
+            return False
+        is_same_kind = self.stated("experiment") == (results.experiment and results.experiment.name)
+        return is_same_kind and (
+            ours == theirs or self.stated("dataset", "content_hash") == results.dataset.content_hash
+        )
 
 
 @dataclass(frozen=True)

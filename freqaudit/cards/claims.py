@@ -1,30 +1,29 @@
-"""Sets what a reader sees in a card's section against the results of a repeated audit."""
+"""Sets all that a card's section says against what a repeated audit says, in both directions."""
 
 import difflib
-import html
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from decimal import Decimal
+import shlex
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from markdown_it import MarkdownIt
-
 from freqaudit.cards.model_index import metric_type
-from freqaudit.report.markdown import render_section
+from freqaudit.cards.tolerance import TOLERANCE, entry_holds, numbers_hold, without_numbers
+from freqaudit.redaction import redact
+from freqaudit.report.markdown import render_body
+from freqaudit.report.recipe import Recipe
+from freqaudit.report.statements import CELLS, checksum, statements
 from freqaudit.report.summary import BASELINE, measures, probe_title
 from freqaudit.results import Results
 from freqaudit.section import Metric
 
-# Shares of an interval's width. Other hardware flips a few close predictions, and more in half precision.
-TOLERANCE = {"fp32": 0.1, "bf16": 0.25, "fp16": 0.25}
-_FLOAT_NOISE = 1e-4
-_NUMBER = re.compile(r"[−-]?\d+(?:,\d{3})*(?:\.\d+)?(?:e[−+-]?\d{1,3})?")
-_CLOSES_THE_FOLD = re.compile("</details", re.IGNORECASE)
-_CELLS = " | "
-_LONGEST_CLAIM = 5000
-
 Verdict = Literal["holds", "differs", "not checked"]
+
+NOTHING = "(nothing)"
+_COMMAND = "freqaudit run "
+# These tell of the machine and the copies that the first run had, which no repeat shares.
+_OF_THE_FIRST_RUN = ("Model: ", "Preprocessing: ", "Run: ", "To repeat it", "This audit ran from Python", _COMMAND)
+_NAMES_PROBES = ("--probe", "--plugin", "--set")
 
 
 @dataclass(frozen=True)
@@ -35,104 +34,126 @@ class Check:
     verdict: Verdict
 
 
-def visible_claims(markdown: str) -> Iterator[str]:
-    """The text of each paragraph, list item and table row outside the folded block."""
-    is_folded = False
-    row: list[str] | None = None
-    for token in MarkdownIt().enable("table").parse(markdown):
-        text, was_folded = token.content, is_folded
-        if token.type in ("inline", "html_block") and _CLOSES_THE_FOLD.search(text):
-            is_folded = was_folded = False
-        elif token.type == "html_block" and text.lstrip().startswith("<details>"):
-            is_folded = True  # From the next block on: this one holds the summary, which shows.
-        if token.type == "inline":
-            words = (part for part in token.children or [] if part.type not in ("image", "html_inline"))
-            text = "".join(part.content or " " * part.type.endswith("break") for part in words)
-        elif token.type == "html_block":
-            text = html.unescape(re.sub(r"<[^<>]*>", " ", text))
-        text = " ".join(text.split())[:_LONGEST_CLAIM]
-        if token.type == "tr_open":
-            row = []
-        elif token.type == "tr_close" and row is not None:
-            text, row = _CELLS.join(row), None
-        if row is not None and token.type == "inline":
-            row.append(text)
-        elif text and not was_folded:
-            yield text
+class Claims:
+    """A statement differs only if no honest card could hold it. Where one could, it is not checked."""
 
+    def __init__(self, body: str, recipe: Recipe, fresh: Results, *, same_code: bool, revised: Collection[str]) -> None:
+        """Without `same_code`, the words may have changed. The intervals of the `revised` probes have."""
+        self._stated, self._written = list(statements(body)), list(statements(redact(render_body(fresh))))
+        self._recipe, self._fresh, self._same_code, self._revised = recipe, fresh, same_code, revised
+        self._share = TOLERANCE[fresh.run.precision]
+        self._table_is_the_same = all(claim in self._written for claim in self._stated if CELLS in claim)
 
-def check_text(body: str, fresh: Results, *, unknown: Verdict) -> Iterator[Check]:
-    """`unknown` is the verdict on a line that the repeated audit does not write."""
-    written = {claim: _metrics_behind(claim, fresh) for claim in visible_claims(render_section(fresh))}
-    share = TOLERANCE[fresh.run.precision]
-    titles = tuple(f"{probe_title(name)}. " for name in fresh.probes)
-    for claim in visible_claims(body):
-        if not (_NUMBER.search(claim) or claim.startswith(titles)) or claim == "Measure | Value | 95% interval":
-            continue
-        alike = [own for own in written if _NUMBER.sub("#", own) == _NUMBER.sub("#", claim)]
-        holding = [own for own in alike if _numbers_hold(claim, own, written[own], share)]
-        subject = _subject(claim, titles)
-        same_subject = [own for own in written if _subject(own, titles) == subject != "Text"]
-        (found,) = difflib.get_close_matches(claim, holding or alike or same_subject or ["(nothing)"], 1, 0)
-        stated, found = (text.removeprefix(subject).removeprefix(_CELLS).lstrip(". ") for text in (claim, found))
-        yield Check(subject, stated, found, "holds" if holding else "differs" if alike else unknown)
+    @property
+    def is_exact_repeat(self) -> bool:
+        """If not, other hardware may have tipped a finding that was on the edge of its interval."""
+        return self._same_code and self._table_is_the_same
 
+    def check_text(self) -> Iterator[Check]:
+        unused, matches, last = dict(enumerate(self._written)), {}, -1
+        for number, claim in enumerate(self._stated):
+            if (place := next((place for place, own in unused.items() if self._holds(claim, own)), None)) is not None:
+                matches[number] = place
+                del unused[place]
+        for number, claim in enumerate(self._stated):
+            if number not in matches:
+                own = self._nearest(claim, unused)
+                yield self._check(claim, own, self._doubt(claim, own))
+            elif matches[number] < last:  # Such as a note that was moved into the folded block.
+                yield self._check(claim, "The same, in another place.", "differs" if self._same_code else "not checked")
+            else:
+                yield self._check(claim, self._written[matches[number]], "holds")
+            last = matches.get(number, last)
+        was_cut = self._same_code and len(self._stated) < len(self._recipe.checksums)
+        for own in unused.values():
+            yield replace(self._check(own, own, "differs" if was_cut else "not checked"), stated=NOTHING)
 
-def check_entries(stated: Iterable[tuple[str, str, str]], fresh: Results, *, unknown: Verdict) -> Iterator[Check]:
-    """Our entries in `model-index`."""
-    metrics = {metric_type(BASELINE, "accuracy"): fresh.baseline.accuracy}
-    for name, probe in fresh.probes.items():
-        metrics |= {metric_type(name, key): metric for key, metric in probe.metrics.items()}
-    for kind, part, text in stated:
-        metric, subject = metrics.get(kind), f"model-index: {kind} ({part})"
-        if metric is None or (value := getattr(metric, part)) is None:
-            yield Check(subject, text, "(nothing)", unknown if metric is None else "differs")
-            continue
-        allowed = _tolerance(metric, TOLERANCE[fresh.run.precision]) + 5e-4 * abs(value)  # It has four digits.
-        holds = _NUMBER.fullmatch(text) and abs(_read(text)[0] - value) <= allowed
-        yield Check(subject, text, f"{value:.4g}", "holds" if holds else "differs")
+    def check_entries(self, stated: Iterable[tuple[str, str, str]]) -> Iterator[Check]:
+        """Our entries in `model-index`."""
+        metrics = {metric_type(BASELINE, "accuracy"): (BASELINE, self._fresh.baseline.accuracy)}
+        for name, probe in self._fresh.probes.items():
+            metrics |= {metric_type(name, key): (name, metric) for key, metric in probe.metrics.items()}
+        for kind, part, text in stated:
+            subject = f"model-index: {kind} ({part})"
+            if kind not in metrics or (value := getattr(metrics[kind][1], part)) is None:
+                yield Check(subject, text, NOTHING, "differs" if self.is_exact_repeat else "not checked")
+            elif entry_holds(text, value, metrics[kind][1], self._share):
+                yield Check(subject, text, f"{value:.4g}", "holds")
+            else:
+                is_revised = metrics[kind][0] in self._revised and part != "value"
+                yield Check(subject, text, f"{value:.4g}", "not checked" if is_revised else "differs")
 
-
-def _subject(claim: str, titles: tuple[str, ...]) -> str:
-    if _CELLS in claim:
-        return claim.rsplit(_CELLS, 2)[0]
-    return claim.partition(". ")[0] if claim.startswith(titles) else "Text"
-
-
-def _metrics_behind(claim: str, results: Results) -> list[Metric]:
-    rows = [row.metric for row in measures(results) if claim.startswith(" ".join(row.label.split()) + _CELLS)]
-    for name, probe in results.probes.items():
-        if claim.startswith(f"{probe_title(name)}. "):
-            return [*probe.metrics.values(), results.baseline.accuracy]
-    agreement = results.baseline.pipeline_agreement
-    return [agreement] if agreement and claim.startswith("Note: ") else rows
-
-
-def _numbers_hold(claim: str, own: str, metrics: list[Metric], share: float) -> bool:
-    """A number that shows one of the metrics gets that metric's tolerance. Any other must be the same."""
-    for stated, written in zip(_NUMBER.findall(claim), _NUMBER.findall(own), strict=True):
-        value, (shown, rounding) = _read(stated)[0], _read(written)
-        behind = [(exact, slack) for exact, slack in _readings(metrics, share) if abs(exact - shown) <= rounding]
-        if value != shown and not any(abs(value - exact) <= rounding + slack for exact, slack in behind):
+    def _holds(self, claim: str, own: str) -> bool:
+        if own.startswith(_COMMAND) and claim != own and not self._repeats_the_audit(claim):
             return False
-    return True
+        if _first_run_kind(claim) and _first_run_kind(claim) == _first_run_kind(own):
+            return checksum(claim) in self._recipe.checksums if self._recipe.checksums else self._fits(claim, own)
+        if own == self._written[0] and own.startswith(f"{claim} of "):  # A heading without the model's name.
+            return True
+        is_alike = without_numbers(claim) == without_numbers(own)
+        return is_alike and numbers_hold(claim, own, self._metrics_behind(own), self._share)
+
+    def _fits(self, claim: str, own: str) -> bool:
+        """For a recipe without checksums, as up to 0.2."""
+        if claim.startswith("Run: "):
+            return claim.split()[:3] == own.split()[:3] and f" freqaudit {self._recipe.freqaudit}," in claim
+        return claim == own or not claim.startswith(("Model: ", "Preprocessing: "))
+
+    def _repeats_the_audit(self, command: str) -> bool:
+        """It may name the probes otherwise than our repeat does, which is given every setting."""
+        with suppress(ValueError):
+            words = shlex.split(command)
+            return shlex.join(words) == command and _without_probes(words) == _without_probes(self._fresh.run.command)
+        return False
+
+    def _nearest(self, claim: str, unused: dict[int, str]) -> str:
+        """It is taken out of `unused`."""
+        subject = self._subject(claim)
+        same = [own for own in unused.values() if self._subject(own) == subject != "Text"]
+        near = difflib.get_close_matches(claim, same or list(unused.values()), 1, 0 if same else 0.5)
+        return unused.pop(next(place for place, own in unused.items() if own == near[0])) if near else NOTHING
+
+    def _doubt(self, claim: str, own: str) -> Verdict:
+        is_alike, probe = without_numbers(claim) == without_numbers(own), self._probe_of(claim)
+        if probe in self._revised and (CELLS not in claim or claim.split(CELLS)[:-1] == own.split(CELLS)[:-1]):
+            return "not checked"
+        is_edited = self._same_code and checksum(claim) not in self._recipe.checksums
+        is_wrong_finding = probe is not None and self._table_is_the_same and (self._same_code or is_alike)
+        return "differs" if is_edited or is_wrong_finding or (is_alike and CELLS in claim) else "not checked"
+
+    def _check(self, claim: str, own: str, verdict: Verdict) -> Check:
+        subject = self._subject(claim)
+        stated, found = (text.removeprefix(subject).removeprefix(CELLS).lstrip(". ") for text in (claim, own))
+        return Check(subject, stated, found, verdict)
+
+    def _subject(self, claim: str) -> str:
+        if CELLS in claim:
+            return claim.rsplit(CELLS, 2)[0]
+        return "Text" if self._probe_of(claim) is None else claim.partition(". ")[0]
+
+    def _probe_of(self, claim: str) -> str | None:
+        """Whose finding or row of the table it is."""
+        rows = (row.probe for row in measures(self._fresh) if claim.startswith(_row_start(row.label)))
+        findings = (name for name in self._fresh.probes if claim.startswith(f"{probe_title(name)}. "))
+        return next(rows, next(findings, None))
+
+    def _metrics_behind(self, own: str) -> list[Metric]:
+        results = self._fresh
+        if rows := [row.metric for row in measures(results) if own.startswith(_row_start(row.label))]:
+            return rows
+        if probe := self._probe_of(own):
+            return [*results.probes[probe].metrics.values(), results.baseline.accuracy]
+        agreement = results.baseline.pipeline_agreement
+        return [results.baseline.accuracy, *filter(None, [agreement])] if own.startswith("Note: ") else []
 
 
-def _readings(metrics: list[Metric], share: float) -> Iterator[tuple[float, float]]:
-    """Each metric's numbers as they might be shown, with the tolerance at that scale."""
-    for metric in metrics:
-        slack = _tolerance(metric, share)
-        for number in (metric.value, metric.low, metric.high):
-            if number is not None:
-                yield from ((number, slack), (100 * number, 100 * slack), (100 - 100 * number, 100 * slack))
+def _row_start(label: str) -> str:
+    return " ".join(label.split()) + CELLS
 
 
-def _tolerance(metric: Metric, share: float) -> float:
-    width = 0 if metric.low is None or metric.high is None else metric.high - metric.low
-    return max(share * width, _FLOAT_NOISE * abs(metric.value or 0))
+def _first_run_kind(statement: str) -> str | None:
+    return next((start for start in _OF_THE_FIRST_RUN if statement.startswith(start)), None)
 
 
-def _read(text: str) -> tuple[float, float]:
-    """A number, and the most by which it was rounded."""
-    number = Decimal(text.replace("−", "-").replace(",", ""))
-    return float(number), float(Decimal("0.500001").scaleb(int(number.as_tuple().exponent)))
+def _without_probes(words: list[str]) -> list[str]:
+    return [word for before, word in zip(["", *words], words, strict=False) if not {before, word} & {*_NAMES_PROBES}]

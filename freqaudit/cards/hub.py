@@ -9,9 +9,11 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from freqaudit.cards.card import README, Card
 from freqaudit.cards.edit import Edit, edit_card
+from freqaudit.cards.published import published_results
 from freqaudit.causes import hub_is_unreachable, known_cause
 from freqaudit.errors import AuditError, InputError, describe, listing, refusing
-from freqaudit.report.report import RESULTS, results_file
+from freqaudit.report.markdown import escape
+from freqaudit.report.report import RESULTS
 from freqaudit.report.summary import sample_text, training_text
 from freqaudit.results import Results
 
@@ -29,6 +31,18 @@ class HubCard:
     commit: str
     files: list[str]
     card: Card
+
+    def file(self, name: str) -> Path | None:
+        with refusing(f"{name} can't be read from {self.repo}"):
+            return Path(hf_hub_download(self.repo, name, revision=self.commit)) if name in self.files else None
+
+
+@dataclass(frozen=True)
+class PullRequest:
+    held: HubCard
+    edit: Edit
+    uploads: dict[str, bytes]
+    deletions: list[str]
 
 
 def read_hub_card(name: str) -> HubCard:
@@ -54,16 +68,17 @@ def choose_repo(results: Results, repo: str | None) -> str:
     return repo or results.model.id
 
 
-def plan_pull_request(repo: str, results: Results, is_audited: IsAudited) -> tuple[HubCard, Edit]:
+def plan_pull_request(repo: str, results: Results, is_audited: IsAudited, *, overwrite: bool) -> PullRequest:
     held = read_hub_card(repo)
-    edit = edit_card(held.card, results)
+    edit = edit_card(held.card, results, overwrite=overwrite)
     is_audited_commit = (held.repo, held.commit) == (results.model.id, results.model.revision)
     if not (is_audited_commit or results.experiment) and not is_audited(f"{held.repo}@{held.commit}"):
         raise InputError(
             f"{held.repo} holds other weights than this run audited, so its card would be wrong. Audit what it "
             "holds now, or name the right repository with --repo."
         )
-    return held, edit
+    uploads = {README: edit.after.encode(), f"{edit.folder}/{RESULTS}": published_results(results)} | edit.figures
+    return PullRequest(held, edit, uploads, [path for path in edit.stale if path in held.files])
 
 
 def require_token() -> None:
@@ -71,22 +86,23 @@ def require_token() -> None:
         raise InputError("A pull request needs a Hub token that may write. Run `hf auth login`, or set HF_TOKEN.")
 
 
-def open_pull_request(repo: str, results: Results, is_audited: IsAudited) -> str | None:
-    """Its address, or None if the repository has all of this already."""
+def open_pull_request(
+    repo: str, results: Results, is_audited: IsAudited, *, overwrite: bool
+) -> tuple[str | None, PullRequest]:
+    """Its address, or None if the repository has all of this already, and what it changes."""
     for _ in range(_ATTEMPTS):
-        held, edit = plan_pull_request(repo, results, is_audited)
+        planned = plan_pull_request(repo, results, is_audited, overwrite=overwrite)
         try:
-            return _commit(held, edit, results)
+            return _commit(planned, results), planned
         except Exception as error:
             if not (isinstance(error, HfHubHTTPError) and error.response.status_code in _BRANCH_MOVED):
-                raise _failure(held.repo, error) from error
+                raise _failure(planned.held.repo, error) from error
     raise AuditError(f"{repo} kept changing, so no pull request was opened. Try again.")
 
 
-def _commit(held: HubCard, edit: Edit, results: Results) -> str | None:
-    files = {README: edit.after.encode(), f"{edit.folder}/{RESULTS}": results_file(results)} | edit.figures
-    additions = [CommitOperationAdd(path, content) for path, content in files.items()]
-    deletions = [CommitOperationDelete(path) for path in edit.stale if path in held.files]
+def _commit(planned: PullRequest, results: Results) -> str | None:
+    additions = [CommitOperationAdd(path, content) for path, content in planned.uploads.items()]
+    deletions = [CommitOperationDelete(path) for path in planned.deletions]
     description = (
         "This adds a section on the image frequencies that the model depends on, with its figures, its results and "
         "entries in `model-index`. The rest of the card is unchanged. `freqaudit verify` repeats the audit."
@@ -100,12 +116,12 @@ def _commit(held: HubCard, edit: Edit, results: Results) -> str | None:
     return (
         HfApi()
         .create_commit(
-            held.repo,
+            planned.held.repo,
             [*additions, *deletions],
             commit_message=f"Add {subject} on {' '.join(sample_text(results).split())}"[:200],
-            commit_description=description,
+            commit_description=" ".join([description, *map(escape, planned.edit.remarks)]),
             create_pr=True,
-            parent_commit=held.commit,
+            parent_commit=planned.held.commit,
         )
         .pr_url
     )
@@ -118,5 +134,8 @@ def _failure(repo: str, error: Exception) -> AuditError:
             f"of {repo} before you try again."
         )
     if isinstance(error, HfHubHTTPError) and error.response.status_code == 403:
-        return InputError(f"The Hub denies a pull request on {repo} (403). Use a token that may write.")
+        return InputError(
+            f"The Hub denies a pull request on {repo} (403). Either you need a token that may write, or its owner "
+            "has turned pull requests off."
+        )
     return InputError(f"No pull request was opened on {repo}: {known_cause(error) or describe(error)}.")

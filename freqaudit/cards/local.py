@@ -1,6 +1,7 @@
 """Edits a card on disk."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,10 @@ from freqaudit.cards.edit import Edit, edit_card
 from freqaudit.errors import AuditError, InputError
 from freqaudit.files import replace_files
 from freqaudit.results import Results
+
+_CACHED_REPOSITORY = re.compile(r"/(models|datasets|spaces)--[^/]+/(blobs|snapshots)(/|$)")
+_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
+_LARGEST_POINTER = 1024
 
 
 @dataclass(frozen=True)
@@ -27,19 +32,41 @@ class LocalEdit:
             file.unlink()
 
 
-def plan_edit(target: Path, results: Results) -> LocalEdit:
+def card_file(target: Path) -> Path:
     """`target` is a card, which need not exist yet, or its folder."""
     file = target.expanduser() / README if target.expanduser().is_dir() else target.expanduser()
     if not file.parent.is_dir():
         raise InputError(f"There is no folder {file.parent}. Name the model's card with --into.")
     if file.suffix.lower() not in (".md", ".markdown"):
         raise InputError(f"{file} is not a Markdown file. Name the model's {README} with --into.")
+    if _is_in_the_hubs_cache(file.parent):
+        raise InputError(
+            f"{file} is in the Hub's cache, where every program would then read your edit as the Hub's card. Use "
+            "--push, or --into a copy of it."
+        )
     if not os.access(file.parent, os.W_OK) or (file.exists() and not os.access(file, os.W_OK)):
         raise InputError(f"{file} can't be written to. Check its permissions, and its folder's.")
-    edit = edit_card(Card.read(file) if file.exists() else Card.parse(""), results)
-    contents = {file.parent / name: png for name, png in edit.figures.items()} | {file.resolve(): edit.after.encode()}
+    return file
+
+
+def plan_edit(target: Path, results: Results, *, overwrite: bool = False) -> LocalEdit:
+    file = card_file(target)
+    edit = edit_card(Card.read(file) if file.exists() else Card.parse(""), results, overwrite=overwrite)
+    # A link is written through, but one into the cache is replaced: other revisions share that file.
+    card = file if _is_in_the_hubs_cache(file) else file.resolve()
+    contents = {file.parent / name: png for name, png in edit.figures.items()} | {card: edit.after.encode()}
     writes = {path: content for path, content in contents.items() if _content(path) != content}
     return LocalEdit(file, edit, writes, [path for name in edit.stale if (path := file.parent / name).is_file()])
+
+
+def has_weights_beside(card: Path) -> bool:
+    """A clone without Git LFS has only small pointers to them."""
+    files = (file for file in card.parent.iterdir() if file.suffix in _WEIGHT_SUFFIXES and file.is_file())
+    return any(file.name != "training_args.bin" and file.stat().st_size > _LARGEST_POINTER for file in files)
+
+
+def _is_in_the_hubs_cache(path: Path) -> bool:
+    return bool(_CACHED_REPOSITORY.search(path.resolve().as_posix()))
 
 
 def _content(file: Path) -> bytes:

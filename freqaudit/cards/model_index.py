@@ -8,15 +8,18 @@ from typing import Any
 
 import yaml
 
-from freqaudit.cards.card import BOM, Card, DatasetKey, audited_dataset
+from freqaudit.cards.card import BOM, Card, DatasetKey
 from freqaudit.cards.yaml_text import Editor, child, compose, is_null, items, scalar
 from freqaudit.errors import InputError, describe
 from freqaudit.report.summary import measures
 from freqaudit.results import Results
+from freqaudit.section import Metric
 from freqaudit.seeding import digest
 
 PREFIX = "freqaudit."
+_FINGERPRINT = "images-"  # Begins the revision of a dataset that is not on the Hub.
 _KEY = "model-index"
+_DATASET_PARTS = ("type", "config", "split", "revision")
 _DATASET_TYPE = re.compile(r"(?:[\w.-]+/)?[\w.-]+", re.ASCII)
 
 log = logging.getLogger(__name__)
@@ -26,17 +29,19 @@ def metric_type(probe: str, metric: str) -> str:
     return PREFIX + ".".join(filter(None, [probe, metric]))
 
 
-def with_entries(card: Card, results: Results) -> str:
-    """The card's text, with the headline metrics in place of our earlier ones for that dataset."""
+def with_entries(card: Card, results: Results, earlier: DatasetKey | None) -> str:
+    """The card's text, with the headline metrics in place of those of the section that this one replaces."""
     text, _ = _front_matter(card)
     result = _result(results)
     # Neither a demonstration nor an experiment is an evaluation of the card's model.
     if not result["metrics"] or results.dataset.origin == "built-in" or results.experiment:
         return card.text
-    key = audited_dataset(results)
+    key = DatasetKey.of(results)
     edited = None
     with suppress(yaml.YAMLError):
-        edited = _put(Editor(text, card.newline), key, result, _one_line(results.model.id.rpartition("/")[2]))
+        edited = _put(
+            Editor(text, card.newline), earlier or key, result, _one_line(results.model.id.rpartition("/")[2])
+        )
         edited = edited if edited and list(_metrics(compose(edited), key)) else None
     if edited is None:
         log.warning("The card's model-index is not in a form that can take results, so it stays as it is.")
@@ -75,15 +80,15 @@ def _front_matter(card: Card) -> tuple[str, Any]:
 
 def _result(results: Results) -> dict[str, Any]:
     dataset = results.dataset
-    _, config, split = audited_dataset(results)
+    _, config, split, fingerprint = DatasetKey.of(results)
     about = {"type": _dataset_type(dataset.id), "name": dataset.id, "config": config, "split": split}
-    about["revision"] = dataset.revision
+    about["revision"] = _FINGERPRINT + fingerprint if fingerprint else dataset.revision
     metrics = [
         {
             "type": metric_type(measure.probe, measure.name),
             "name": _one_line(measure.label.removesuffix(" (points)")),  # Here, rates are fractions of 1.
             "value": _rounded(measure.metric.value),
-            "args": {"low": _rounded(measure.metric.low), "high": _rounded(measure.metric.high), "n": measure.metric.n},
+            "args": _interval(measure.metric) | {"n": measure.metric.n},
         }
         for measure in measures(results)
         if measure.metric.value is not None
@@ -95,8 +100,12 @@ def _result(results: Results) -> dict[str, Any]:
     }
 
 
-def _rounded(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.4g}")
+def _interval(metric: Metric) -> dict[str, float]:
+    return {part: _rounded(limit) for part in ("low", "high") if (limit := getattr(metric, part)) is not None}
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.4g}")
 
 
 def _one_line(text: str) -> str:
@@ -109,10 +118,12 @@ def _dataset_type(name: str) -> str:
 
 
 def _results(root: Any, key: DatasetKey) -> Iterator[Any]:
-    wanted = [_dataset_type(key[0]), *(part and _one_line(part) for part in key[1:])]
+    wanted = [_dataset_type(key.id), *(part and _one_line(part) for part in (key.config, key.split))]
     for model in items(child(root, _KEY)):
         for result in items(child(model, "results")):
-            if [scalar(child(child(result, "dataset"), part)) for part in ("type", "config", "split")] == wanted:
+            *names, revision = (scalar(child(child(result, "dataset"), part)) for part in _DATASET_PARTS)
+            _, is_ours, fingerprint = (revision or "").partition(_FINGERPRINT)
+            if names == wanted and (fingerprint if is_ours else None) == key.fingerprint:
                 yield result
 
 

@@ -1,5 +1,6 @@
 """The `freqaudit` command. Commands import the heavy libraries only when they run."""
 
+import io
 import sys
 
 import typer
@@ -29,6 +30,9 @@ for command in _BUILT_IN.values():
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Windows would give a pipe or a file its local code page.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     redact_logs()
     tune_process()
     asked = "".join(sys.argv[1:2])

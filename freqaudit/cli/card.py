@@ -1,5 +1,8 @@
 """`freqaudit card`."""
 
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,7 +27,12 @@ def card(
     repo: Annotated[str | None, option("Where", "That repository, for a model audited from a folder.", "ID")] = None,
     processor: Processor = None,
     trust_remote_code: TrustRemoteCode = False,
-    dry_run: Annotated[bool, option("Output", "Show the diff, and change nothing.", name="--dry-run")] = False,
+    overwrite: Annotated[
+        bool, option("Output", "Replace the earlier section even if it was edited.", name="--overwrite")
+    ] = False,
+    dry_run: Annotated[
+        bool, option("Output", "Show the diff and files, and change nothing.", name="--dry-run")
+    ] = False,
     debug: Debug = False,
 ) -> None:
     """Print a run's model-card section, or put it into a card. The rest of the card stays as it is."""
@@ -36,52 +44,83 @@ def card(
         from freqaudit.report.report import Report, load_results
 
         results = load_results(run_dir)
+        quieten_transformers(debug=debug)
+        is_audited = partial(_is_audited, results, processor, trust_remote_code=trust_remote_code)
         if into:
-            _edit_file(results, into, dry_run=dry_run)
+            _edit_file(results, into, is_audited, overwrite=overwrite, dry_run=dry_run)
         elif push:
-            quieten_transformers(debug=debug)
-            _push(results, repo, processor, trust_remote_code=trust_remote_code, dry_run=dry_run)
+            _push(results, repo, is_audited, overwrite=overwrite, dry_run=dry_run)
         else:
             typer.echo(Report(results, {}).section, nl=False)
 
 
-def _edit_file(results: "Results", target: Path, *, dry_run: bool) -> None:
-    from freqaudit.cards.local import plan_edit
+def _is_audited(results: "Results", processor: str | None, model: str, *, trust_remote_code: bool) -> bool:
+    from freqaudit.models.load import holds_weights
+    from freqaudit.request import ModelRequest
 
-    plan = plan_edit(target, results)
+    return holds_weights(
+        ModelRequest(model, processor, trust_remote_code=trust_remote_code), results.model.weights_hash
+    )
+
+
+def _edit_file(
+    results: "Results", target: Path, is_audited: Callable[[str], bool], *, overwrite: bool, dry_run: bool
+) -> None:
+    from freqaudit.cards.local import has_weights_beside, plan_edit
+
+    plan = plan_edit(target, results, overwrite=overwrite)
+    folder = plan.file.parent
     if not plan.writes:
         typer.echo(f"{plan.file} has this section already. Nothing changed.")
-    elif dry_run:
-        _show(plan.edit, plan.file.name)
-    else:
-        plan.apply()
-        typer.echo(f"The section is in {plan.file}, and its figures are in {plan.file.parent / plan.edit.folder}.")
+        return
+    if has_weights_beside(plan.file) and not results.experiment:
+        _refuse_other_weights(folder, is_audited)
+    deletions = [os.path.relpath(path, folder) for path in plan.deletions]
+    if dry_run:
+        writes = {os.path.relpath(path, folder): content for path, content in plan.writes.items()}
+        _preview(plan.edit, plan.file.name, "write", writes, deletions)
+        return
+    plan.apply()
+    _say_what_went(plan.edit, deletions)
+    typer.echo(f"The section is in {plan.file}, and its figures are in {folder / plan.edit.folder}.")
+
+
+def _refuse_other_weights(folder: Path, is_audited: Callable[[str], bool]) -> None:
+    from freqaudit.models.load import has_a_loader
+
+    if not has_a_loader(folder):
+        typer.echo("The weights beside the card were not checked: no loader knows their kind.", err=True)
+    elif not is_audited(os.path.abspath(folder)):
+        raise InputError(
+            f"The model in {os.path.abspath(folder)} has other weights than this run audited, so its card would be "
+            "wrong. Audit that model, or name the right card with --into."
+        )
 
 
 def _push(
-    results: "Results", repo: str | None, processor: str | None, *, trust_remote_code: bool, dry_run: bool
+    results: "Results", repo: str | None, is_audited: Callable[[str], bool], *, overwrite: bool, dry_run: bool
 ) -> None:
     from freqaudit.cards import hub
     from freqaudit.cards.card import README
-    from freqaudit.results import LOCAL_PROCESSOR
-
-    def is_audited(model: str) -> bool:
-        from freqaudit.models import load
-        from freqaudit.request import ModelRequest
-
-        recorded = None if results.run.options.processor == LOCAL_PROCESSOR else results.run.options.processor
-        loaded, _ = load.load_model(ModelRequest(model, processor or recorded, trust_remote_code=trust_remote_code))
-        return load.has_weights(loaded.module.float(), results.model.weights_hash)
 
     repo = hub.choose_repo(results, repo)
     if dry_run:
-        _show(hub.plan_pull_request(repo, results, is_audited)[1], README)
+        planned = hub.plan_pull_request(repo, results, is_audited, overwrite=overwrite)
+        _preview(planned.edit, README, "upload", planned.uploads, planned.deletions)
         return
     hub.require_token()
-    typer.echo(hub.open_pull_request(repo, results, is_audited) or f"{repo} has all of this already. Nothing changed.")
+    address, planned = hub.open_pull_request(repo, results, is_audited, overwrite=overwrite)
+    _say_what_went(planned.edit, planned.deletions)
+    typer.echo(address or f"{repo} has all of this already. Nothing changed.")
 
 
-def _show(edit: "Edit", name: str) -> None:
+def _preview(edit: "Edit", name: str, verb: str, files: Mapping[str, bytes], deletions: Iterable[str]) -> None:
     typer.echo("\n".join(map(printable, edit.diff(name).splitlines())))
-    stale = f", and {len(edit.stale)} old ones deleted" if edit.stale else ""
-    typer.echo(f"{len(edit.figures)} figures would go into {edit.folder}{stale}. Nothing was changed.", err=True)
+    lines = [*edit.remarks, *(f"Would {verb} {path} ({len(content):,} bytes)" for path, content in files.items())]
+    for line in [*lines, *(f"Would delete {path}" for path in deletions), "Nothing was changed."]:
+        typer.echo(printable(line), err=True)
+
+
+def _say_what_went(edit: "Edit", deletions: Iterable[str]) -> None:
+    for line in [*edit.remarks, *(f"It deletes {path}." for path in deletions)]:
+        typer.echo(printable(line), err=True)

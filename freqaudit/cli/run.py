@@ -1,6 +1,5 @@
 """`freqaudit run`."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -50,6 +49,13 @@ def run(
     limit: Annotated[str, option("Data", "The size of the random sample.", "N|all")] = "1000",
     seed: Annotated[int, option("Data", "Seeds the sample and every random draw.", "N")] = 0,
     image_column: Annotated[str | None, option("Data", "The column of images.", "NAME")] = None,
+    group_column: Annotated[
+        str | None, option("Data", "Take one image for each value of this column: a patient, video or scene.", "NAME")
+    ] = None,
+    pixel_range: Annotated[
+        str | None, option("Data", "The values of black and white, such as 0,4095 for 12-bit scans.", "LOW,HIGH")
+    ] = None,
+    background: Annotated[str | None, option("Data", "The colour to put behind transparent images.", "COLOUR")] = None,
     resolution: Annotated[int | None, option("Data", "The shorter side at which the probes work.", "N")] = None,
     label_column: Annotated[str | None, option("Labels", "The column of labels.", "NAME")] = None,
     label_map: Annotated[
@@ -109,6 +115,9 @@ def run(
             limit="all" if limit == "all" else int(limit),
             seed=seed,
             image_column=image_column,
+            group_column=group_column,
+            pixel_range=pixel_range,
+            background=background,
             resolution=resolution,
             label_column=label_column,
             label_map=label_map,
@@ -127,8 +136,7 @@ def run(
         )
         model = models if models[1:] else models[0]
         outcome: Any = audit(model, dataset, **options, dry_run=dry_run)  # type: ignore[call-overload]
-        ranks.leave()
-        if os.environ.get("RANK", "0") != "0" and ranks.launched_processes() > 1:
+        if not ranks.is_main():
             return
         if dry_run:
             names = [own for name in models for own in models_in(name, plugins or (), checkpoints=checkpoints)]

@@ -50,8 +50,8 @@ def verify(
         quieten_transformers(debug=debug)
         from freqaudit.verification import Reader, open_card, read_recipe, verify_section
 
-        card, owner = open_card(source)
-        sections = dict(enumerate((placed for placed in card.sections if placed.recipe), 1))
+        opened = open_card(source)
+        sections = dict(enumerate((placed for placed in opened.card.sections if placed.recipe), 1))
         if not sections:
             raise InputError(f"{source} has no freqaudit section.")
         if section is not None and section not in sections:
@@ -66,7 +66,7 @@ def verify(
                 recipe = read_recipe(placed)
                 own = replace(reader, out=out and out / f"section-{number}")
                 own = replace(own, dataset=None) if len(chosen) > 1 and recipe.dataset.on_hub else own
-                verification = verify_section(card, placed, recipe, owner, own)
+                verification = verify_section(opened, placed, recipe, own)
             except InputError as error:
                 if len(chosen) == 1:
                     raise InputError(f"The section on line {placed.line} can't be checked. {error}") from error
@@ -79,13 +79,14 @@ def verify(
 
 
 def _print(title: str, verification: "Verification", precision: str) -> None:
-    from freqaudit.cards.claims import TOLERANCE
+    from freqaudit.cards.tolerance import TOLERANCE
 
     console = plain_console()
     console.print(printable(title), style="bold")
     columns = [Column(name, overflow="fold") for name in ("Measure", "In the card", "Repeated")]
     table = Table(*columns, Column("", no_wrap=True), box=box.SIMPLE_HEAD, pad_edge=False)
     rows = [check for check in verification.checks if " | " in check.stated and check.verdict == "holds"]
+    rows = [check for check in rows if check.subject != "Measure"]  # The table's own heading.
     others = [check for check in verification.checks if check.verdict != "holds"]
     for check in rows + others:
         texts = (text.replace(" | ", " (") + ")" * (" | " in text) for text in (check.stated, check.found))
@@ -96,7 +97,7 @@ def _print(title: str, verification: "Verification", precision: str) -> None:
         console.print(printable(remark))
     count = {verdict: sum(check.verdict == verdict for check in others) for verdict in ("differs", "not checked")}
     console.print(
-        f"Of {len(verification.checks)} statements in the table, the text and model-index, "
+        f"Of {len(verification.checks)} statements in the section, its figures and model-index, "
         f"{len(verification.checks) - len(others)} hold, {count['differs']} do not, and {count['not checked']} were "
         f"not checked. A number holds within {TOLERANCE[precision]:.0%} of its interval's width, beyond rounding."
     )

@@ -87,7 +87,7 @@ def caveats(runs: Mapping[str, Results]) -> Iterator[str]:
         yield from _how_trained(runs)
     yield from _notes(runs)
     if next(iter(runs.values())).dataset.origin == "built-in":
-        yield "This is a demonstration on a few overlapping views, so the intervals are too narrow."
+        yield "This is a demonstration on a few unlabelled photographs, with lighter settings."
 
 
 def _notes(runs: Mapping[str, Results]) -> Iterator[str]:

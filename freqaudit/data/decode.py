@@ -1,7 +1,9 @@
 """The one place where a stored image becomes 8-bit RGB."""
 
 import io
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import IO, Any, Literal
 
 import numpy as np
 from datasets.utils.file_utils import xopen
@@ -9,21 +11,59 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from freqaudit.limits import MOST_ELONGATED, MOST_IMAGE_PIXELS
 
+Depth = Literal["8-bit", "integer", "float"]
+Range = tuple[float, float]
+
+IN_ALPHA_ALONE = "drawn in its alpha channel alone"
+_BARELY_VISIBLE = 16  # Grey levels.
+
 
 class UnreadableImage(Exception):
     """The message is the cause. It names no path, since it is published with the results."""
 
 
-def decode(stored: dict[str, Any] | None) -> Image.Image:
+@dataclass(frozen=True)
+class Conversion:
+    """How a sample's images become 8-bit RGB. It is the same for all of them, so that they stay comparable."""
+
+    ranges: Mapping[Depth, Range] = field(default_factory=dict)
+    """The values that become black and white. An 8-bit image needs none."""
+    background: str | None = None
+    """The colour behind transparent pixels. Without one, they show the colour that they hold."""
+
+    def apply(self, image: Image.Image) -> Image.Image:
+        if (depth := depth_of(image)) != "8-bit":
+            return _scaled(image, self.ranges[depth]).convert("RGB")
+        if is_transparent(image):
+            image = self._opaque(image.convert("RGBA"))
+        image = image if image.mode == "RGB" else image.convert("RGB")
+        return _scaled(image, self.ranges[depth]) if depth in self.ranges else image
+
+    def _opaque(self, image: Image.Image) -> Image.Image:
+        if self.background:
+            return Image.alpha_composite(Image.new("RGBA", image.size, self.background), image)
+        *colours, alpha = (high - low for low, high in extremes_of(image))
+        if max(colours) <= _BARELY_VISIBLE < alpha:
+            raise UnreadableImage(IN_ALPHA_ALONE)
+        return image
+
+
+def open_stored(stored: dict[str, Any] | None) -> IO[bytes]:
     if stored is None or not (stored["bytes"] is not None or stored["path"]):
         raise UnreadableImage("missing")
+    return io.BytesIO(stored["bytes"]) if stored["bytes"] is not None else xopen(stored["path"], "rb")
+
+
+def decode(stored: dict[str, Any] | None) -> Image.Image:
+    """Upright, and in its own mode."""
     try:
-        with io.BytesIO(stored["bytes"]) if stored["bytes"] is not None else xopen(stored["path"], "rb") as file:
+        with open_stored(stored) as file:
             image = Image.open(file)
             if image.width * image.height > MOST_IMAGE_PIXELS:
                 raise UnreadableImage("over Pillow's pixel limit")
             if max(image.size) > MOST_ELONGATED * min(image.size):
                 raise UnreadableImage(f"one side is over {MOST_ELONGATED} times the other")
+            has_frames(image)  # Pillow needs the open file to tell, and then remembers.
             ImageOps.exif_transpose(image, in_place=True)  # Loads it, too.
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise UnreadableImage("over Pillow's pixel limit") from error
@@ -31,15 +71,32 @@ def decode(stored: dict[str, Any] | None) -> Image.Image:
         raise UnreadableImage("empty or not an image") from error
     except (OSError, ValueError, SyntaxError) as error:
         raise UnreadableImage(getattr(error, "strerror", None) or "truncated or damaged") from error
-    return image if image.mode == "RGB" else _to_eight_bits(image).convert("RGB")
+    if image.mode == "F" and not np.isfinite(np.asarray(image)).all():
+        raise UnreadableImage("holds NaN or infinite values")
+    return image
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
+def depth_of(image: Image.Image) -> Depth:
+    return "float" if image.mode == "F" else "integer" if image.mode.startswith("I") else "8-bit"
+
+
+def is_transparent(image: Image.Image) -> bool:
+    return image.has_transparency_data and extremes_of(image.convert("RGBA"))[3][0] < 255
+
+
+def has_frames(image: Image.Image) -> bool:
+    """A phone's JPEG often carries a preview or a depth map, which is no frame."""
+    return image.format != "MPO" and getattr(image, "is_animated", False)
+
+
+def extremes_of(image: Image.Image) -> tuple[tuple[int, int], ...]:
+    """The least and greatest level in each channel of a colour image."""
+    extremes: Any = image.getextrema()
+    return extremes
+
+
+def _scaled(image: Image.Image, values: Range) -> Image.Image:
     """Pillow's own conversion clips deep images, where it should scale them."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    white = 1 if image.mode == "F" else 65535
-    values = np.asarray(image, dtype=np.float64)
-    if not (values.min() >= 0 and values.max() <= white):
-        raise UnreadableImage(f"mode {image.mode} with values outside 0 to {white}")
-    return Image.fromarray(np.round(values * (255 / white)).astype(np.uint8))
+    black, white = values
+    levels = (np.asarray(image, dtype=np.float64) - black) * (255 / (white - black))
+    return Image.fromarray(np.round(levels.clip(0, 255)).astype(np.uint8))

@@ -1,107 +1,109 @@
 """Folders of image files: `[split/][class/]image`, or images beside a metadata file.
 
 The `imagefolder` builder guesses splits from file and class names, and silently drops what does not fit
-(`dog/test_1.png`, a class `bullet_train`), so the files are listed here.
+(`dog/test_1.png`, a class `bullet_train`), so the layout is worked out here.
 """
 
-import os
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import datasets
 import pandas as pd
 
-from freqaudit.data.metadata import METADATA_NAMES, read_metadata
+from freqaudit.data.listing import Contents, Folder, contents_of
+from freqaudit.data.metadata import read_metadata
 from freqaudit.data.split import Rows, Splits, StoredSplit
+from freqaudit.data.split_names import SPLIT_WORDS, names_of_splits
 from freqaudit.errors import InputError, listing
 
-_SPLIT_NAMES = {"train", "training", "validation", "valid", "val", "dev", "test", "testing", "eval"}
-_IMAGE_SUFFIXES = {
-    ".avif", ".bmp", ".gif", ".heic", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm",
-    ".tif", ".tiff", ".webp",
-}  # fmt: skip
-_MOST_ILLUSTRATIONS = 20  # Beside an archive, so few images are the card's pictures, not the data.
+Places = dict[PurePosixPath, tuple[str, ...]]
+"""For each file, the folders on its path that are not yet accounted for."""
 
 
-@dataclass(frozen=True)
-class Folder:
-    root: Path
-    files: list[str]
-    fetch: Callable[[list[str]], object] = list
-    """Brings some of `files` into `root`, where that is a cache of a Hub repository."""
-
-
-def local_folder(root: Path) -> Folder:
-    files = []
-    for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_raise):
-        # A link to a folder above would list every image again, dozens of times.
-        above = {path.resolve() for path in (Path(folder), *Path(folder).parents)}
-        subfolders[:] = [s for s in subfolders if not _is_clutter([s, ""]) and Path(folder, s).resolve() not in above]
-        prefix = PurePosixPath(Path(folder).relative_to(root).as_posix())
-        files += [str(prefix / name) for name in names]
-    return Folder(root, files)
-
-
-def _raise(error: OSError) -> None:
-    raise error
-
-
-def _is_clutter(parts: Iterable[str]) -> bool:
-    *folders, name = parts
-    return name.startswith(".") or any(folder.startswith((".", "__")) for folder in folders)
-
-
-def folder_splits(folder: Folder) -> Splits:
-    """The splits of an image folder (None, if it is not divided), or nothing if it is another format."""
-    files = sorted(file for file in map(PurePosixPath, folder.files) if not _is_clutter(file.parts))
-    metadata = [file for file in files if file.name.lower() in METADATA_NAMES]
-    images = [file for file in files if file.suffix.lower() in _IMAGE_SUFFIXES]
-    others = {file.suffix for file in files if file.name.lower() not in METADATA_NAMES}
-    is_archive = others & {".tar", ".zip", ".gz"} and len(images) <= _MOST_ILLUSTRATIONS
-    if not images or is_archive or others & {".parquet", ".arrow"}:
+def folder_splits(folder: Folder, contents: Contents | None = None) -> Splits:
+    """Its splits by name, or under None if it is not divided. Without images it has none."""
+    contents = contents or contents_of(folder)
+    others = set(contents.others)
+    if not contents.images:
         return {}
-    base = _wrapping_folders(images)
-    inner = [file.parts[len(base.parts) :] for file in images if file.is_relative_to(base)]
-    tops = {parts[0] for parts in inner if len(parts) > 1}
-    split_like = {top for top in tops if top.lower() in _SPLIT_NAMES}
-    # `train` beside `car` and `bus` is a class, unless it has classes of its own.
-    divided = split_like and (split_like == tops or any(parts[0] in split_like for parts in inner if parts[2:]))
-    names: list[str | None] = [*sorted(tops)] if divided else [None]
-    return {name: StoredSplit(partial(_read, folder, base / (name or ""), images, metadata)) for name in names}
+    places = _unwrapped({file: file.parts[:-1] for file in (*contents.images, *others)}, others)
+    level = _level_of_splits([places[file] for file in contents.images])
+    if level is None:
+        return {None: StoredSplit(partial(_read, folder, contents, places, None))}
+    splits: dict[str, Places] = {places[file][level]: {} for file in contents.images if places[file][level:]}
+    for file, place in places.items():
+        if place[level:] and place[level] in splits:
+            splits[place[level]][file] = place[:level] + place[level + 1 :]
+    return {name: StoredSplit(partial(_read, folder, contents, splits[name], name)) for name in sorted(splits)}
 
 
-def _wrapping_folders(images: list[PurePosixPath]) -> PurePosixPath:
-    """Such as `data` in `data/train/cat/a.png`: the only folder at its level, and neither a split nor a class."""
-    base = PurePosixPath()
+def _unwrapped(places: Places, others: Collection[PurePosixPath]) -> Places:
+    """Without such as `data` in `data/train/cat/a.png`: alone at its level, and neither a split nor a class."""
     while True:
-        depth = len(base.parts)
-        nested = [file.parts[depth:] for file in images if len(file.parts) > depth + 1]
-        tops, below = {parts[0] for parts in nested}, {parts[1] for parts in nested if parts[2:]}
-        wraps = len(below) > 1 or (below and min(below).lower() in _SPLIT_NAMES)
-        if len(tops) != 1 or min(tops).lower() in _SPLIT_NAMES or not wraps:
-            return base
-        base /= min(tops)
+        nested = {place for file, place in places.items() if place and file not in others}
+        tops, below = {place[0] for place in nested}, {place[1] for place in nested if place[1:]}
+        is_split = len(tops) == 1 and min(tops).lower() in SPLIT_WORDS
+        wraps = len(below) > 1 or (below and (min(below).lower() in SPLIT_WORDS or below == tops))
+        if len(tops) != 1 or is_split or not wraps:
+            return places
+        places = {file: place[1:] if place[:1] == (min(tops),) else () for file, place in places.items()}
 
 
-def _read(folder: Folder, split: PurePosixPath, images: list[PurePosixPath], metadata: list[PurePosixPath]) -> Rows:
-    images = [file for file in images if file.is_relative_to(split)]
-    metadata = [file for file in metadata if file.is_relative_to(split) or split.is_relative_to(file.parent)]
-    if metadata:
-        folder.fetch([str(file) for file in metadata])
-        table = pd.concat([read_metadata(folder.root, file) for file in metadata])
-        table = table.loc[[PurePosixPath(path).is_relative_to(split) for path in table["file_name"]]]
-        if repeated := list(table["file_name"][table["file_name"].duplicated()]):
-            raise InputError(f"The metadata lists {listing(repeated)} more than once. Give each image one row.")
+def _level_of_splits(places: list[tuple[str, ...]]) -> int | None:
+    """0 for `split/class`, 1 for `class/split`, and None if no level of folders names splits."""
+    counts = Counter(place for place in places if place)
+    tops = {place[0] for place in counts}
+    splits = names_of_splits(tops)
+    # `train` beside `car` and `bus` is a class, unless most of its images are in classes of its own.
+    nesting = sum(count if place[1:] else -count for place, count in counts.items() if place[0] in splits)
+    if splits and (splits == tops or len(splits) > 1 or nesting > 0):
+        return 0
+    below = {place[1] if place[1:] else "" for place in counts}
+    return 1 if len(below) > 1 and names_of_splits(below) == below else None
+
+
+def _read(folder: Folder, contents: Contents, places: Places, split: str | None) -> Rows:
+    others = places.keys() & set(contents.others)
+    images = [file for file in contents.images if file in places]
+    folders = {parent for file in {file.parent / "any" for file in images} for parent in file.parents}
+    if metadata := [file for file in contents.metadata if file.parent in folders or split in (None, *file.parts)]:
+        table = _listed(folder, metadata, split, {file.parent for file in images})
     else:
-        depth = len(split.parts)
-        in_classes = [file for file in images if len(file.parts) > depth + 1]
-        table = pd.DataFrame({"file_name": [str(file) for file in in_classes or images]})
-        if in_classes:
-            table["label"] = [file.parts[depth] for file in in_classes]
+        table = _labelled_by_folder(images, _inside_its_twin(places, split, others))
     table = table.sort_values("file_name")
     paths = list(table.pop("file_name"))
     table["image"] = pd.array([str(folder.root / path) for path in paths], dtype="string")
     dataset = datasets.Dataset.from_pandas(table, preserve_index=False).cast_column("image", datasets.Image())
-    return Rows(dataset, paths, strays=len({str(file) for file in images} - set(paths)), fetch=folder.fetch)
+    strays, not_images = ({str(file) for file in files} - set(paths) for files in (images, others))
+    return Rows(dataset, paths, strays=len(strays), not_images=len(not_images), fetch=folder.fetch)
+
+
+def _inside_its_twin(places: Places, split: str | None, others: Collection[PurePosixPath]) -> Places:
+    """Archives often unpack as `test/test/cat`, or `test/images/cat`."""
+    if split is None:
+        return places
+    if all("".join(place[:1]).lower() == split.lower() for file, place in places.items() if file not in others):
+        places = {file: place[1:] for file, place in places.items()}
+    return _unwrapped(places, others)
+
+
+def _labelled_by_folder(images: list[PurePosixPath], places: Places) -> pd.DataFrame:
+    in_classes = [file for file in images if places[file]]
+    labels = [places[file][0] for file in in_classes]
+    if len(set(labels)) < 2 and 2 * len(in_classes) < len(images):  # A few images that were put aside are no class.
+        return pd.DataFrame({"file_name": [str(file) for file in images]})
+    return pd.DataFrame({"file_name": [str(file) for file in in_classes], "label": labels})
+
+
+def _listed(folder: Folder, metadata: list[PurePosixPath], split: str | None, own: set[PurePosixPath]) -> pd.DataFrame:
+    """`own` are the folders with this split's images. A missing file is kept, so that it is counted as unreadable."""
+    folder.fetch([str(file) for file in metadata])
+    table = pd.concat([read_metadata(folder.root, file) for file in metadata])
+    if split is not None:
+        roots = {PurePosixPath(*path.parts[: path.parts.index(split) + 1]) for path in own}
+        table = table.loc[[not roots.isdisjoint(PurePosixPath(path).parents) for path in table["file_name"]]]
+    if repeated := list(table["file_name"][table["file_name"].duplicated()]):
+        raise InputError(f"The metadata lists {listing(repeated)} more than once. Give each image one row.")
+    return table

@@ -6,20 +6,23 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 import datasets
+from datasets.utils.file_utils import xopen
 from huggingface_hub import HfApi, constants, hf_hub_download
 from huggingface_hub.errors import RevisionNotFoundError
 from tqdm.auto import tqdm
 from tqdm.contrib.concurrent import thread_map
 
 from freqaudit.causes import hub_is_unreachable
-from freqaudit.data.folders import Folder, folder_splits
+from freqaudit.data.folders import folder_splits
+from freqaudit.data.listing import Folder, contents_of, is_folder_of_images
 from freqaudit.data.packed import Layout, declares_configs, script_refusal
 from freqaudit.data.split import DataSource, Splits, StoredSplit, splits_in_memory
+from freqaudit.data.stream import Streaming
 from freqaudit.errors import FatalError, InputError, listing, refusing, unknown
 from freqaudit.files import replace_files
-from freqaudit.request import DataRequest
 from freqaudit.section import Record
 from freqaudit.seeding import digest
 
@@ -57,24 +60,27 @@ class _Repository(Record):
             thread_map(get, missing, max_workers=_DOWNLOADS_AT_ONCE, desc="downloading", disable=not bars or None)
         return [str(self.cache / name) for name in names]
 
+    def open(self, file: str) -> IO[bytes]:
+        return xopen(self.url + file, "rb")
+
     def folder(self) -> Folder:
-        return Folder(self.cache, self.files, self.download)
+        return Folder(self.cache, self.files, self.download, self.open)
 
 
-def open_hub_dataset(name: str, request: DataRequest, seed: int) -> DataSource:
+def open_hub_dataset(name: str, streaming: Streaming) -> DataSource:
     repo_id, _, revision = name.partition("@")
     try:
-        repository = _ask_the_hub(repo_id, revision or None, request.config)
+        repository = _ask_the_hub(repo_id, revision or None, streaming.request.config)
     except Exception as error:
-        if not hub_is_unreachable(error) or (source := _cached(repo_id, revision, request, seed)) is None:
+        if not hub_is_unreachable(error) or (source := _cached(repo_id, revision, streaming)) is None:
             raise
         log.warning("The Hub can't be reached, so this is the cached %s, at %s.", repo_id, source.revision)
         return source
     content = repository.model_dump_json().encode()
-    memos = [_memo(repo_id, known_as, request.config) for known_as in (revision, repository.commit)]
+    memos = [_memo(repo_id, known_as, streaming.request.config) for known_as in (revision, repository.commit)]
     with suppress(FatalError):  # A shared cache may be read-only.
         replace_files(dict.fromkeys(memos, content), memos[0].parent)
-    return _source(repository, request, seed)
+    return _source(repository, streaming)
 
 
 def _ask_the_hub(repo_id: str, revision: str | None, config: str | None) -> _Repository:
@@ -88,11 +94,12 @@ def _ask_the_hub(repo_id: str, revision: str | None, config: str | None) -> _Rep
             raise script_refusal(script, "the Hub has no Parquet conversion of it") from None
     layout = _converted_layout(repository, config)
     has_configs = "README.md" in repository.files and declares_configs(Path(*repository.download(["README.md"])))
-    if layout is None and (has_configs or not folder_splits(repository.folder())):
+    folder = repository.folder()
+    if layout is None and (has_configs or not is_folder_of_images(folder, contents_of(folder))):
         builder = datasets.load_dataset_builder(repository.id, config, revision=repository.commit)
         if not builder.config.data_files:  # On a failure it falls back on its latest cached revision, unasked.
             raise ConnectionError("the dataset's files could not be listed")
-        layout = Layout.of(builder)
+        layout = Layout.of(builder, is_declared=has_configs)
     return repository.model_copy(update={"layout": layout})
 
 
@@ -119,10 +126,10 @@ def _converted_layout(repository: _Repository, config: str | None) -> Layout | N
     return Layout(builder="parquet", config=chosen, files=configs[chosen])
 
 
-def _source(repository: _Repository, request: DataRequest, seed: int) -> DataSource:
+def _source(repository: _Repository, streaming: Streaming) -> DataSource:
     if (layout := repository.layout) is None:
         return DataSource(repository.id, "hub", folder_splits(repository.folder()), repository.commit)
-    splits: Splits = layout.splits(request, seed, repository.download)
+    splits: Splits = layout.splits(streaming, repository.download)
     for name, files in layout.files.items():
         if any(f"/partial-{name}/" in file for file in files):
             splits[name] = StoredSplit(splits[name].load, partial="The Hub has converted only the start of this split")
@@ -134,13 +141,13 @@ def _memo(repo_id: str, revision: str, config: str | None) -> Path:
     return Path(constants.HF_ASSETS_CACHE, "freqaudit", "datasets", f"{key:032x}.json")
 
 
-def _cached(repo_id: str, revision: str, request: DataRequest, seed: int) -> DataSource | None:
+def _cached(repo_id: str, revision: str, streaming: Streaming) -> DataSource | None:
     with suppress(OSError, ValueError):
-        memo = _memo(repo_id, revision, request.config).read_bytes()
-        return _source(_Repository.model_validate_json(memo), request, seed)
+        memo = _memo(repo_id, revision, streaming.request.config).read_bytes()
+        return _source(_Repository.model_validate_json(memo), streaming)
     if constants.HF_HUB_OFFLINE:  # Then `datasets` opens what a plain load_dataset left, without trying the network.
         with suppress(OSError, ValueError):
-            builder = datasets.load_dataset_builder(repo_id, request.config)
+            builder = datasets.load_dataset_builder(repo_id, streaming.request.config)
             if revision in ("", "main", builder.hash):
                 return DataSource(
                     repo_id, "hub", splits_in_memory(builder.as_dataset()), builder.hash, builder.config.name

@@ -22,6 +22,10 @@ LabelMap = dict[int, list[str]]
 
 _SHAPE = 'It must give each of the dataset\'s classes a class of the model, or a list: {"dog": ["beagle", "pug"]}.'
 _MOST_TITLE_ROWS = 20
+_KIND = r"( ?(class(es)?|labels?|names?|outputs?|ind(ex|ices)|ids?))*"
+_MODELS_HEADING = re.compile(rf"(model('?s)?|imagenet|target|output|wnid|synset|to){_KIND}( ?\d+)?")
+_DATASETS_HEADING = re.compile(rf"(dataset('?s)?|data|source|folder|from|class|label|name){_KIND}")
+_NUMBER = re.compile(r"\d+(\.0)?")
 
 
 def check_label_map_file(source: Any) -> None:
@@ -128,12 +132,40 @@ def _from_rows(
 
     table = [cells for _, cells in rows if not cells[0].startswith("#") or classes.find(cells[0])]
     start = next((index for index, cells in enumerate(table[:_MOST_TITLE_ROWS]) if is_data(cells)), len(table))
-    header = table[start - 1] if start else []
+    header = table[start - 1] if start and len(list(filter(None, table[start - 1]))) > 1 else []
+    body = [cells for cells in table[start:] if not start or cells != table[start - 1]]
     # pandas writes its index as a first column with no heading; a spreadsheet may leave the first ones empty.
-    shown = [header] if len(list(filter(None, header))) > 1 else table[start:]
+    shown = [header] if header else body
     skip = min((next(index for index, cell in enumerate(cells) if cell) for cells in shown), default=0)
-    is_reversed = ["model" in heading.casefold() for heading in header[skip:]] == [True, False]
-    for cells in table[start:]:
-        if cells != header and cells[skip:]:
-            key, *targets = cells[skip:][::-1] if is_reversed else cells[skip:]
-            yield key, targets
+    headings = header[skip:]
+    key_column, target_columns = _columns(headings)
+    for cells in filter(None, (cells[skip:] for cells in body)):
+        named = [cells[column] for column in target_columns if column < len(cells)]
+        key, more = "".join(cells[key_column : key_column + 1]), cells[max(len(headings), 2) :]
+        # A list of classes may run on past the last heading, but so may a count that someone added.
+        if (more and target_columns[-1] < len(headings) - 1) or _ends_in_a_count([*named, *more], more, headings):
+            raise InputError(
+                f"In the label map, the row of {key!r} ends in {listing(filter(None, more))}, under no heading. If "
+                "those are the model's classes, put them all in one cell with | between them. If not, remove them."
+            )
+        yield key, named + more
+
+
+def _columns(headings: list[str]) -> tuple[int, list[int]]:
+    """Of the dataset's class, and of the model's. Others may hold anything, such as counts."""
+    of_model = [column for column, heading in enumerate(headings) if _MODELS_HEADING.fullmatch(plain(heading))]
+    if len(headings) <= 2:
+        return (1, [0]) if ["model" in heading.casefold() for heading in headings] == [True, False] else (0, [1])
+    of_dataset = [column for column, heading in enumerate(headings) if _DATASETS_HEADING.fullmatch(plain(heading))]
+    if not (of_model and of_dataset):
+        raise InputError(
+            f"The label map has the columns {listing(headings)}. Head the two that count 'dataset class' and "
+            "'model class'."
+        )
+    return of_dataset[0], of_model
+
+
+def _ends_in_a_count(targets: list[str], unheaded: list[str], headings: list[str]) -> bool:
+    """Without a header, a row of nothing but numbers is a list of outputs."""
+    has_number = any(_NUMBER.fullmatch(cell) for cell in unheaded)
+    return has_number and (bool(headings) or not all(_NUMBER.fullmatch(cell) for cell in targets if cell))

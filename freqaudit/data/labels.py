@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from freqaudit.data.label_map import LabelMap
-from freqaudit.data.names import Outputs
+from freqaudit.data.names import FULL_LIST_SHARE, Outputs
 from freqaudit.errors import InputError, listing, unknown
 
 Group = tuple[int, ...]
@@ -20,6 +20,8 @@ class LabelMatch:
     """The model's outputs for each of the dataset's classes that has images. A class left out has none."""
     by_index: bool = False
     note: str | None = None
+    by_synonym: dict[int, str] = field(default_factory=dict)
+    """The classes that only a bare word matched, which may mean something else, and the full name of their output."""
 
 
 def match_labels(
@@ -37,7 +39,7 @@ def match_labels(
                     f"The label map gives {model.alternatives([output])} to both {names[owner]!r} and "
                     f"{names[index]!r}. Two classes must have the same model classes, or none in common."
                 )
-    return LabelMatch(outputs, rest.by_index, rest.note)
+    return replace(rest, outputs=outputs)
 
 
 def names_a_class(text: str, model: Outputs) -> bool:
@@ -52,7 +54,11 @@ def _match_unmapped(names: list[str], used: list[int], model: Outputs) -> LabelM
     candidates = model.options_for_list(names)
     if all(len(candidates[index]) == 1 for index in used):
         note = f"The model names no classes, so its {len(model):,} outputs were taken for {model.assumed}."
-        return LabelMatch({index: (candidates[index][0],) for index in used}, note=note if model.assumed else None)
+        outputs: dict[int, Group] = {index: (candidates[index][0],) for index in used}
+        by_synonym = {index: model.meaning_of_bare_word(names[index], outputs[index][0]) for index in used}
+        is_full_list = len(names) >= FULL_LIST_SHARE * len(model) >= 900  # Then each word has its ImageNet meaning.
+        doubtful = {} if is_full_list else {index: meaning for index, meaning in by_synonym.items() if meaning}
+        return LabelMatch(outputs, note=note if model.assumed else None, by_synonym=doubtful)
     if all(names[index].isdecimal() for index in used) and not model.are_numbers:
         if (highest := max(int(names[index]) for index in used)) >= len(model):
             raise InputError(
@@ -69,9 +75,9 @@ def _match_unmapped(names: list[str], used: list[int], model: Outputs) -> LabelM
             f"{len(unmatched)} of the dataset's classes are not among the model's {len(model)}: "
             f"{listing(unmatched, 10)}. The model's are {listing(model.readable, 3)}. {_WAYS_OUT}"
         )
-    doubtful = next(index for index in used if len(candidates[index]) > 1)
+    ambiguous = next(index for index in used if len(candidates[index]) > 1)
     raise InputError(
-        f"The dataset's class {names[doubtful]!r} could be the model's {model.alternatives(candidates[doubtful])}. "
+        f"The dataset's class {names[ambiguous]!r} could be the model's {model.alternatives(candidates[ambiguous])}. "
         "Give its output or wnid with --label-map, or pass --no-labels."
     )
 

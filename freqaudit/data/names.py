@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from freqaudit.data import imagenet
 
-_FULL_LIST_SHARE = 0.9
+FULL_LIST_SHARE = 0.9
 
 
 def plain(name: str) -> str:
@@ -23,8 +23,8 @@ class Outputs:
         self.are_numbers = all(map(str.isdecimal, self.names))
         self.readable = [imagenet.lemma(name) or name for name in self.names]
         self._by_wnid = {wnid: index for index, wnid in _wnids(self.names).items()}
-        lemmas = {index: lemma for wnid, index in self._by_wnid.items() if (lemma := imagenet.lemma(wnid))}
-        self._index = _NameIndex(self.names, lemmas)
+        self._lemmas = {index: lemma for wnid, index in self._by_wnid.items() if (lemma := imagenet.lemma(wnid))}
+        self._index = _NameIndex(self.names, self._lemmas)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -40,6 +40,11 @@ class Outputs:
         return [
             self.options(n) if imagenet.wnid_in(n) in self._by_wnid else f for n, f in zip(names, found, strict=True)
         ]
+
+    def meaning_of_bare_word(self, name: str, output: int) -> str | None:
+        """The output's ImageNet lemma, if `name` is one word of it: ImageNet's `plane` is a carpenter's tool."""
+        is_imagenets = len(self) >= 1000 or plain(name) != plain(self.names[output])
+        return self._lemmas.get(output) if is_imagenets and "," not in name and not imagenet.wnid_in(name) else None
 
     def alternatives(self, outputs: list[int]) -> str:
         return " or ".join(f"{self.readable[index]!r} (output {index})" for index in outputs)
@@ -81,7 +86,7 @@ class _NameIndex:
         certain = {position: min(indices) for position, indices in enumerate(found) if len(indices) == 1}
         taken, uses = set(certain.values()), Counter(names)
         shift, agreeing = next(iter(Counter(index - at for at, index in certain.items()).most_common(1)), (0, 0))
-        in_order = agreeing >= _FULL_LIST_SHARE * len(self._targets)
+        in_order = agreeing >= FULL_LIST_SHARE * len(self._targets)
         for position, name in enumerate(names):
             if position in certain:
                 continue

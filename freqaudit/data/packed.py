@@ -2,7 +2,6 @@
 
 import dataclasses
 import glob
-import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,16 +10,13 @@ from typing import Any, Self
 import datasets
 from huggingface_hub import DatasetCard
 
-from freqaudit.data import stream
-from freqaudit.data.folders import folder_splits, local_folder
+from freqaudit.data.folders import folder_splits
+from freqaudit.data.listing import local_folder
 from freqaudit.data.split import Rows, Splits, StoredSplit
+from freqaudit.data.stream import Streaming
 from freqaudit.errors import InputError, listing
-from freqaudit.request import DataRequest
 from freqaudit.section import Record
 from freqaudit.seeding import digest
-
-_ROWS_STREAMED_FOR_EACH_SAMPLED = 3
-_ROWS_TO_PEEK_AT = 50
 
 
 class Layout(Record):
@@ -33,8 +29,15 @@ class Layout(Record):
     options: dict[str, Any] = {}  # noqa: RUF012
 
     @classmethod
-    def of(cls, builder: datasets.DatasetBuilder) -> Self:
+    def of(cls, builder: datasets.DatasetBuilder, *, is_declared: bool) -> Self:
+        """`is_declared` if a card's configs name the files. Otherwise the library guessed them."""
         config = builder.config
+        has_zips = any(file.endswith(".zip") for files in config.data_files.values() for file in files)
+        if builder.name == "imagefolder" and not (is_declared or has_zips):  # It goes by the commonest suffix.
+            raise InputError(
+                "The dataset holds image files beside tables or archives, and either could be the data. Move one "
+                "kind away, or name the files under `configs` in its README.md."
+            )
         general = {field.name for field in dataclasses.fields(datasets.BuilderConfig)} | {"features"}
         own = (field for field in dataclasses.fields(config) if field.name not in general)
         features = getattr(config, "features", None) or builder.info.features
@@ -46,18 +49,16 @@ class Layout(Record):
             options={field.name: value for field in own if (value := getattr(config, field.name)) != field.default},
         )
 
-    def splits(self, request: DataRequest, seed: int, download: Callable[[list[str]], list[str]] = list) -> Splits:
+    def splits(self, streaming: Streaming, download: Callable[[list[str]], list[str]] = list) -> Splits:
         def whole(split: str) -> Rows:
             files = download(self.files[split])
             return Rows(self._load(split, files, cache_dir=_cache_for(files)))
 
         def streamed(split: str) -> Rows:
-            return sample_stream(self._load(split, self.files[split], streaming=True), request, seed)
+            return streaming.sample(self._load(split, self.files[split], streaming=True))
 
         def peek(split: str) -> Rows:
-            return stream.read_stream(
-                self._load(split, self.files[split][:1], streaming=True), _ROWS_TO_PEEK_AT, 0, seed
-            )
+            return streaming.peek(self._load(split, self.files[split][:1], streaming=True))
 
         def unzipped(split: str) -> Splits:
             return _unzip(download(self.files[split]))
@@ -67,7 +68,7 @@ class Layout(Record):
             if len(self.files) == 1 and None not in (inner := unzipped(*self.files)):
                 return inner
             return {split: StoredSplit(partial(lambda name: _only(unzipped(name)), split)) for split in self.files}
-        load = streamed if request.streaming else whole
+        load = streamed if streaming.request.streaming else whole
         return {split: StoredSplit(partial(load, split), partial(peek, split)) for split in self.files}
 
     def _load(self, split: str, files: list[str], **options: Any) -> Any:
@@ -77,11 +78,6 @@ class Layout(Record):
         return datasets.load_dataset(
             self.builder, data_files={split: patterns}, split=split, features=features, **self.options, **options
         )
-
-
-def sample_stream(rows: datasets.IterableDataset, request: DataRequest, seed: int) -> Rows:
-    wanted = math.inf if request.limit == "all" else _ROWS_STREAMED_FOR_EACH_SAMPLED * request.limit
-    return stream.read_stream(rows, wanted, stream.STREAM_BYTES, seed)
 
 
 def declares_configs(card: Path) -> bool:

@@ -1,15 +1,21 @@
 """The images that an audit uses."""
 
+import hashlib
 import heapq
+import json
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from PIL.Image import Image
 
-from freqaudit.data.decode import decode
+from freqaudit.data.decode import Conversion, UnreadableImage, decode, open_stored
 from freqaudit.data.split import UNLABELLED, Split
 from freqaudit.seeding import digest
+
+_FILES_IN_A_FINGERPRINT = 64
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,7 @@ class Sample:
 
     split: Split
     rows: list[int]
+    conversion: Conversion = field(default_factory=Conversion)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -26,14 +33,19 @@ class Sample:
         return self.split.ids[self.rows[position]]
 
     def image(self, position: int) -> Image:
-        return decode(*self.stored([position]))
+        return self.conversion.apply(decode(*self.stored([position])))
 
     def stored(self, positions: Sequence[int]) -> list[Any]:
         """Not yet decoded."""
         return list(self.split.images[[self.rows[position] for position in positions]]["image"])
 
-    def dataset_class(self, position: int) -> int | None:
-        return None if self.split.classes is None else int(self.split.classes[self.rows[position]])
+    def class_name(self, position: int) -> str | None:
+        classes = self.split.classes
+        return None if classes is None else self.split.class_names[classes[self.rows[position]]]
+
+    def fetch(self) -> None:
+        """Download its images, where they are not at hand."""
+        self.split.fetch([str(self.split.ids[row]) for row in self.rows])
 
 
 def usable_rows(split: Split) -> list[int]:
@@ -43,9 +55,30 @@ def usable_rows(split: Split) -> list[int]:
 
 
 def draw_sample(split: Split, limit: int | Literal["all"], seed: int) -> Sample:
-    """A simple random sample. Ranking the ids by a hash makes a larger sample contain a smaller one."""
-    rows = usable_rows(split)
+    """A simple random sample of the images or, if they are grouped, of the groups and then of one image in each.
+
+    Ranking by a hash makes a larger sample contain a smaller one.
+    """
+
+    def rank(name: int | str) -> int:
+        return digest(seed, name, "sample")
+
+    rows, names = usable_rows(split), split.groups or split.ids
+    if split.groups:
+        members = defaultdict(list)
+        for row in rows:
+            members[names[row]].append(row)
+        rows = [min(own, key=lambda row: digest(seed, split.ids[row], "member")) for own in members.values()]
     if limit != "all":
-        rows = sorted(heapq.nsmallest(limit, rows, key=lambda row: digest(seed, split.ids[row], "sample")))
-    split.fetch([str(split.ids[row]) for row in rows])
-    return Sample(split, rows)
+        rows = heapq.nsmallest(limit, rows, key=lambda row: rank(names[row]))
+    return Sample(split, sorted(rows))
+
+
+def fingerprint(split: Split) -> str:
+    """Tells apart two splits of the same name, whatever was sampled: by every id, and a spread of the files."""
+    content = hashlib.sha256(json.dumps(split.ids).encode())
+    rows = list(range(0, len(split.ids), -(-len(split.ids) // _FILES_IN_A_FINGERPRINT)))
+    for stored in split.images[rows]["image"]:
+        with suppress(OSError, UnreadableImage), open_stored(stored) as file:
+            content.update(file.read())
+    return content.hexdigest()[:12]

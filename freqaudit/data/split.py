@@ -26,6 +26,9 @@ class Rows:
     table: datasets.Dataset
     paths: list[str] | None = None
     strays: int = 0
+    """Images that have no class, or that the metadata does not list."""
+    not_images: int = 0
+    """Other files that lie among the images."""
     partial: str | None = None
     """Why these are not all of the split's rows."""
     fetch: Callable[[list[str]], object] = list
@@ -74,8 +77,11 @@ class Split:
     numbered: bool
     """Whether the dataset itself gives `class_names` their order."""
     strays: int
+    not_images: int
     partial: str | None
     fetch: Callable[[list[str]], object]
+    groups: list[str] | None
+    """For each row, the patient, video or scene that it is from."""
 
     @property
     def used_classes(self) -> list[int]:
@@ -105,7 +111,8 @@ def read_split(name: str | None, rows: Rows, request: DataRequest) -> Split:
     labels = [
         column
         for column, feature in features.items()
-        if column not in pictures and (isinstance(feature, datasets.ClassLabel) or _LABEL_NAMES.fullmatch(column))
+        if column not in (*pictures, request.group_column)
+        and (isinstance(feature, datasets.ClassLabel) or _LABEL_NAMES.fullmatch(column))
     ]
     class_names: list[str] = []
     classes, label_column = None, None
@@ -120,9 +127,22 @@ def read_split(name: str | None, rows: Rows, request: DataRequest) -> Split:
         None if request.no_labels else classes,
         isinstance(features.get(label_column), datasets.ClassLabel),
         rows.strays,
+        rows.not_images,
         rows.partial,
         rows.fetch,
+        None if request.group_column is None else _read_groups(table, request.group_column),
     )
+
+
+def _read_groups(table: datasets.Dataset, column: str) -> list[str]:
+    if column not in table.features:
+        raise unknown("column", column, table.features)
+    if not isinstance(table.features[column], datasets.ClassLabel | datasets.Value):
+        raise InputError(f"--group-column needs one name or number for each image, which {column!r} does not hold.")
+    names = [_class_name(value) for value in table.select_columns([column]).to_dict()[column]]
+    if missing := names.count(None):
+        raise InputError(f"{missing:,} images have no value in the column {column!r}. Give each its group.")
+    return list(map(str, names))
 
 
 def _holds_images(feature: Any) -> bool:

@@ -1,50 +1,72 @@
 """Reads a stream, or a part of each of its shards, into a table that can be sampled like any other."""
 
+import math
 import uuid
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 
 import datasets
 import pyarrow as pa
-from datasets.table import embed_table_storage
+from datasets.table import MemoryMappedTable, concat_tables, embed_table_storage
 
 from freqaudit.data.split import Rows
 from freqaudit.errors import InputError
+from freqaudit.request import DataRequest
 from freqaudit.seeding import generator
 
 STREAM_BYTES = 1_000_000_000
 _SHARDS_TO_SPREAD_OVER = 64
 _ROWS_AT_ONCE = 50
+_ROWS_FOR_EACH_SAMPLED = 3
 
 
-def read_stream(stream: datasets.IterableDataset, least_rows: float, least_bytes: float, seed: int) -> Rows:
-    """Stop once both amounts are read. Shards are often sorted by class, so each gives only its share."""
+@dataclass(frozen=True)
+class Streaming:
+    """How to read a split, should it be a stream."""
+
+    request: DataRequest
+    seed: int
+    scratch: Path
+
+    def sample(self, stream: datasets.IterableDataset) -> Rows:
+        wanted = math.inf if self.request.limit == "all" else _ROWS_FOR_EACH_SAMPLED * self.request.limit
+        return _read(stream, wanted, STREAM_BYTES, self.seed, self.scratch)
+
+    def peek(self, stream: datasets.IterableDataset) -> Rows:
+        return _read(stream, _ROWS_AT_ONCE, 0, self.seed, self.scratch)
+
+
+def _read(stream: datasets.IterableDataset, least_rows: float, least_bytes: float, seed: int, scratch: Path) -> Rows:
+    """Stop once both amounts are read. Shards are often sorted by class, so each gives only its share.
+
+    The rows are mapped from files in `scratch`, which outlive their names.
+    """
     count = stream.num_shards
     share = 1 / min(count, _SHARDS_TO_SPREAD_OVER)
     lengths: dict[int, int] = {}
     rows, size, is_whole = 0, 0, True
-    with TemporaryDirectory(prefix="freqaudit-", ignore_cleanup_errors=True) as folder:
-        for shard in generator(seed, "shards").permutation(count).tolist():
-            if rows >= least_rows and size >= least_bytes:
+    folder = mkdtemp(dir=scratch)
+    for shard in generator(seed, "shards").permutation(count).tolist():
+        if rows >= least_rows and size >= least_bytes:
+            is_whole = False
+            break
+        first_row, first_byte, writer = rows, size, None
+        for batch in _batches(stream, shard):
+            if rows - first_row >= share * least_rows and size - first_byte >= share * least_bytes:
                 is_whole = False
                 break
-            first_row, first_byte, writer = rows, size, None
-            for batch in _batches(stream, shard):
-                if rows - first_row >= share * least_rows and size - first_byte >= share * least_bytes:
-                    is_whole = False
-                    break
-                writer = writer or pa.ipc.new_stream(f"{folder}/{shard}", batch.schema)
-                writer.write_table(batch)
-                rows, size = rows + len(batch), size + batch.nbytes
-            if writer:
-                writer.close()
-                lengths[shard] = rows - first_row
-        if not lengths:
-            raise InputError("The dataset has no images.")
-        # The mapped files outlive their names, so nothing is left behind however the run ends.
-        tables = [pa.ipc.open_stream(pa.memory_map(str(Path(folder, str(s))))).read_all() for s in sorted(lengths)]
-    table = datasets.Dataset(pa.concat_tables(tables), fingerprint=uuid.uuid4().hex)
+            writer = writer or pa.ipc.new_stream(f"{folder}/{shard}", batch.schema)
+            writer.write_table(batch)
+            rows, size = rows + len(batch), size + batch.nbytes
+        if writer:
+            writer.close()
+            lengths[shard] = rows - first_row
+    if not lengths:
+        raise InputError("The dataset has no images.")
+    tables = [MemoryMappedTable.from_file(f"{folder}/{shard}") for shard in sorted(lengths)]
+    table = datasets.Dataset(concat_tables(tables), fingerprint=uuid.uuid4().hex)
     if is_whole:
         return Rows(table)
     ids = [f"{shard}:{row}" for shard in sorted(lengths) for row in range(lengths[shard])]

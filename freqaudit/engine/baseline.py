@@ -4,38 +4,70 @@ import numpy as np
 
 from freqaudit import stats
 from freqaudit.engine import checks
+from freqaudit.engine.chance import sign_of_blindness
 from freqaudit.engine.columns import batch_table
 from freqaudit.engine.jobs import Fetch, Items
 from freqaudit.engine.keys import key_of
 from freqaudit.engine.prepare import Prepared
-from freqaudit.errors import AuditError, FatalError, describe
+from freqaudit.engine.run import Run
+from freqaudit.errors import AuditError, FatalError, InputError, describe
 from freqaudit.results import Baseline
 from freqaudit.section import Metric
 
 _AGREEMENT_IMAGES = 200
+_IMAGES_TO_TELL = 10
+_ROUNDING = 1e-6
 
 
-def measure_baseline(prepared: Prepared, *, allow_chance: bool, half_trained: bool) -> Baseline:
-    run, match, sample = prepared.run, prepared.classes.match, prepared.pixels.sample
+def measure_baseline(prepared: Prepared, *, allow_chance: bool, half_trained: bool) -> tuple[Baseline, list[str]]:
+    """With the notes that the clean predictions call for."""
+    run = prepared.run
     try:
         correct = run.predictions == run.labels
     except FatalError:
         raise
     except Exception as error:
         raise AuditError(f"On the clean images, {describe(error)}.") from error
-    if match and match.by_index and not half_trained:
-        assert sample.split.classes is not None
-        outputs = np.array([group[0] for group in prepared.classes.groups])
-        classes = sample.split.classes[sample.rows]
-        checks.check_class_order(classes, sample.split.class_names, outputs[run.labels], outputs[run.predictions])
-    if match and not allow_chance:
-        checks.check_above_chance(correct, len(run.model.class_names))
+    if not half_trained:
+        _check_matching(prepared)
+    blindness = _sign_of_blindness(run)
+    if blindness and not allow_chance:
+        raise InputError(
+            f"{blindness} Either the labels do not match the model's classes (see --label-map), the preprocessing "
+            "is wrong, or the model is untrained (pass --allow-chance)."
+        )
+    notes = [f"{blindness} So small drops are no sign of a robust model."] if blindness else []
+    if not blindness and len(run) >= _IMAGES_TO_TELL and len(set(run.predictions.tolist())) == 1:
+        answer = run.model.class_names[run.predictions[0]]
+        notes.append(f"The model gives every image the class {answer!r}, so the results are about that class alone.")
     # With no labels this is 1 by definition, not an estimate.
     exact = Metric(value=1.0, low=1.0, high=1.0, n=len(run))
     return Baseline(
-        accuracy=stats.rate(correct).metric() if match else exact,
+        accuracy=stats.rate(correct).metric() if run.info.labelled else exact,
         pipeline_agreement=_pipeline_agreement(prepared) if prepared.pixels.enlargement else None,
-    )
+    ), notes
+
+
+def _check_matching(prepared: Prepared) -> None:
+    run, match, sample = prepared.run, prepared.classes.match, prepared.pixels.sample
+    if match is None or sample.split.classes is None:
+        return
+    outputs = np.array([group[0] for group in prepared.classes.groups])
+    found = sample.split.classes[sample.rows], sample.split.class_names, outputs[run.labels], outputs[run.predictions]
+    if match.by_index:
+        checks.check_class_order(*found)
+    checks.check_synonyms(match.by_synonym, *found, dict(zip(outputs.tolist(), run.model.class_names, strict=True)))
+
+
+def _sign_of_blindness(run: Run) -> str | None:
+    if run.info.labelled and (sign := sign_of_blindness(run.labels, run.predictions, run.model.class_names)):
+        return sign
+    # Images of one class rightly get one answer, but not the same logits.
+    if len(run) >= _IMAGES_TO_TELL and len(set(run.predictions.tolist())) == 1:
+        logits = run.batch(list(range(_IMAGES_TO_TELL))).clean_logits
+        if logits.allclose(logits[:1], rtol=_ROUNDING, atol=0):
+            return "The model gives the same logits whatever the image."
+    return None
 
 
 def _pipeline_agreement(prepared: Prepared) -> Metric:

@@ -1,30 +1,37 @@
 """Checks on the clean predictions, which catch a wrong set-up before the probes turn it into numbers."""
 
 import json
+from collections import Counter
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
-from scipy.special import bdtrc
+from scipy.special import bdtr, bdtrc
 
-from freqaudit import stats
+from freqaudit.engine.chance import BY_LUCK, Ints, blind_accuracy
 from freqaudit.errors import InputError
 
-Ints = NDArray[np.int64]
-
-_BY_LUCK = 0.001
+_HARDLY_EVER = 0.05
 
 
-def check_above_chance(correct: NDArray[np.bool_], classes: int) -> None:
-    chance, accuracy = 1 / classes, stats.rate(correct).metric()
-    could_be_chance = bdtrc(correct.sum() - 1, len(correct), chance) > _BY_LUCK
-    enough_images = accuracy.below(chance + (1 - chance) / 4)
-    if could_be_chance and enough_images:
-        raise InputError(
-            f"Clean accuracy is {accuracy.value_text('percent')} on {len(correct)} images, which is chance level "
-            f"for {classes} classes. Either the labels do not match the model's classes (see --label-map and "
-            "--no-labels), the preprocessing is wrong, or the model is untrained (pass --allow-chance)."
-        )
+def check_synonyms(
+    meanings: dict[int, str], classes: Ints, names: list[str], labels: Ints, predictions: Ints, outputs: dict[int, str]
+) -> None:
+    """Refuse a class that was matched by a bare word, if the model hardly ever gives that answer for its images.
+
+    `meanings` is by index into the dataset's `names`, as `classes` are. The rest are the model's outputs.
+    """
+    correct = labels == predictions
+    for index, meaning in meanings.items():
+        own = classes == index
+        hits, count = int(correct[own].sum()), int(own.sum())
+        if 0 < count < len(own) and hits <= _HARDLY_EVER * count and bdtr(hits, count, correct[~own].mean()) < BY_LUCK:
+            ((usual, times),) = Counter(predictions[own].tolist()).most_common(1)
+            raise InputError(
+                f"The dataset's class {names[index]!r} was matched to the model's {meaning!r}, but the model says that "
+                f"for {hits} of its {count} images, and {outputs[usual]!r} for {times}. The word may mean something "
+                "else here. Save the map below as map.json, with the class or classes that you mean, and pass "
+                f"--label-map map.json.\n{json.dumps({names[index]: int(usual)}, ensure_ascii=False)}"
+            )
 
 
 def check_class_order(classes: Ints, names: list[str], labels: Ints, predictions: Ints) -> None:
@@ -55,9 +62,8 @@ def _beats(rival: Ints, labels: Ints, predictions: Ints) -> bool:
     ours, theirs = labels == predictions, rival == predictions
     wins, losses = (theirs & ~ours).sum(), (ours & ~theirs).sum()
     # An untrained model that always gives one answer suits some assignments better than others, too.
-    blind = np.bincount(predictions, minlength=rival.max() + 1)[rival].mean() / len(rival)
-    sees_images = bdtrc(theirs.sum() - 1, len(rival), blind) < _BY_LUCK
-    return bool(wins and sees_images and bdtrc(wins - 1, wins + losses, 0.5) < _BY_LUCK)
+    sees_images = bdtrc(theirs.sum() - 1, len(rival), blind_accuracy(rival, predictions)) < BY_LUCK
+    return bool(wins and sees_images and bdtrc(wins - 1, wins + losses, 0.5) < BY_LUCK)
 
 
 def _held_out_assignment(labels: Ints, predictions: Ints) -> Ints:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from freqaudit.data.label_map import LabelMap, read_label_map
 from freqaudit.data.labels import Group, LabelMatch, match_labels, names_a_class
 from freqaudit.data.names import Outputs
-from freqaudit.data.prompts import match_prompts, prompted_classes
+from freqaudit.data.prompts import match_prompts, prompted_classes, without_filing
 from freqaudit.data.sample import Sample
 from freqaudit.data.split import Split
 from freqaudit.errors import InputError
@@ -50,6 +50,12 @@ def prompt_classes(request: Request, split: Split) -> tuple[list[str], Classes]:
     names, by_class = prompted_classes(split, label_map)
     match = None if split.classes is None else match_prompts(names, by_class, split.used_classes)
     return names, _settle(request, split, names, match, label_map)
+
+
+def rewords_names(request: Request, split: Split, classes: Classes) -> bool:
+    """Whether a zero-shot model's prompts differ from the dataset's names by more than their punctuation."""
+    is_own = request.model.class_names is None and len(classes.label_map or {}) < len(split.class_names)
+    return is_own and without_filing(split.class_names) != split.class_names
 
 
 def _label_map(request: Request, split: Split, model: Outputs | None) -> LabelMap:

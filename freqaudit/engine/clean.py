@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from torch import Tensor
 
-from freqaudit.devices import to_device
+from freqaudit.devices import to_device, to_host
 from freqaudit.engine.columns import ITEM
 from freqaudit.engine.jobs import Fetch, Items, Jobs
 from freqaudit.engine.pixels import Pixels
@@ -38,16 +38,16 @@ class CleanLogits:
         files = {self._files[position] for position in positions if position in self._files}
         self._loaded = {file: self._loaded.get(file) or _load(file) for file in files}
         found = {p: logits[p] for logits in self._loaded.values() for p in positions if p in logits}
-        if missing := [position for position in positions if position not in found]:  # On another machine's disk.
-            found.update(zip(missing, self._model(self._pixels.load(missing)).cpu().numpy(), strict=True))
+        if len(found) < len(set(positions)):  # Some are on another machine's disk.
+            return self._model(self._pixels.load(positions))
         return to_device(np.stack([found[position] for position in positions]), self._model.device)
 
     def _measure(self, positions: Items) -> Fetch:
-        return partial(_table, positions, self._model(self._pixels.load(positions.tolist())))
+        return partial(_table, positions, to_host(self._model(self._pixels.load(positions.tolist()))))
 
 
-def _table(positions: Items, on_device: Tensor) -> pa.Table:
-    logits = on_device.cpu().numpy()
+def _table(positions: Items, copied: Tensor) -> pa.Table:
+    logits = copied.numpy()
     rows = pa.FixedSizeListArray.from_arrays(logits.ravel(), logits.shape[1])
     return pa.table({ITEM: positions, "prediction": logits.argmax(axis=1), "logits": rows})
 

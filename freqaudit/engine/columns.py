@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from torch import Tensor
 
+from freqaudit.devices import to_host
 from freqaudit.errors import AuditError
 from freqaudit.probe import Columns
 
@@ -18,7 +19,7 @@ _SAME_COLUMNS = "every yield of a sweep must have the same columns"
 
 
 def batch_table(yielded: Iterable[Columns], items: NDArray[np.int64]) -> Callable[[], pa.Table]:
-    """Run the probe on a batch, and leave its tensors on the device until the table is asked for.
+    """Run the probe on a batch. The table may be asked for once the device has done its work.
 
     ITEM holds each row's image, or pair, within the sweep.
     """
@@ -38,7 +39,7 @@ def join_tables(tables: list[pa.Table]) -> pa.Table:
 
 
 def _copy(values: Any) -> Any:
-    return values.detach().clone() if isinstance(values, Tensor) else np.array(values)
+    return to_host(values) if isinstance(values, Tensor) else np.array(values)
 
 
 def _table(held: list[dict[str, Any]], items: NDArray[np.int64]) -> pa.Table:
@@ -51,7 +52,7 @@ def _table(held: list[dict[str, Any]], items: NDArray[np.int64]) -> pa.Table:
 def _to_arrays(columns: Columns, items: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
     if reserved := sorted(columns.keys() & _ADDED_BY_ENGINE):
         raise AuditError(f"the columns {reserved} are added by the engine; give yours other names")
-    arrays = {name: values.cpu().numpy() if isinstance(values, Tensor) else values for name, values in columns.items()}
+    arrays = {name: values.numpy() if isinstance(values, Tensor) else values for name, values in columns.items()}
     owners = items[arrays.pop("batch_index")].reshape(-1) if "batch_index" in arrays else items
     for name, array in arrays.items():
         if array.shape not in ((), owners.shape):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from freqaudit.data.sample import usable_rows
+from freqaudit.data.sample import fingerprint, usable_rows
 from freqaudit.data.split import DataSource, Split
 from freqaudit.engine.scan import Scan
 from freqaudit.results import DatasetRecord
@@ -30,11 +30,13 @@ def dataset_record(
         partial=split.partial is not None,
         available=available,
         images=len(scanned.sample),
-        skipped=len(split.ids) - available + split.strays + len(scanned.unreadable),
+        skipped=len(split.ids) - available + split.strays + split.not_images + len(scanned.unreadable) + scanned.copies,
         unreadable=scanned.unreadable,
         labelled=label_matching is not None,
         label_matching=label_matching,
         label_map=label_map,
         resolution=min(shape),
         shape=shape,
+        copies=scanned.copies,
+        fingerprint=fingerprint(split) if source.origin in ("local", "memory") else None,
     )

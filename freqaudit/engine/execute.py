@@ -49,7 +49,7 @@ def execute(request: Request, ranks: Ranks) -> Report:
                 ranks.together(),
                 _bar("clean predictions", len(prepared.run), request, prepared, ranks),
             ):
-                baseline = measure_baseline(
+                baseline, remarks = measure_baseline(
                     prepared, allow_chance=request.allow_chance, half_trained=request.half_trained
                 )
             rows = {}
@@ -65,7 +65,7 @@ def execute(request: Request, ranks: Ranks) -> Report:
             dataset=prepared.dataset,
             run=run_record,
             baseline=baseline,
-            notes=prepared.notes + _resolution_note(prepared, baseline),
+            notes=prepared.notes + remarks + _resolution_note(prepared, baseline),
             probes={
                 name: _probe_record(probe, outcomes.get(name), failures, selection, prepared.run)
                 for name, probe in probes.items()
@@ -144,6 +144,7 @@ def _claim_folder(
         if ranks.is_main:
             settings = {name: (probe.version, probe.model_dump(mode="json")) for name, probe in probes.items()}
             identity = Identity.of(prepared.model, prepared.dataset, request.seed, request.precision, settings)
+            identity = identity.also_known_by(prepared.named_weights, prepared.model)
             destination = stack.enter_context(closing(Destination(request.out, identity, overwrite=request.overwrite)))
         prepared.jobs.store = ranks.from_main(Store(destination.store) if destination else prepared.jobs.store)
     return destination

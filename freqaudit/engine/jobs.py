@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from freqaudit.causes import is_out_of_memory
+from freqaudit.devices import wait_for
 from freqaudit.engine.columns import join_tables
 from freqaudit.engine.ranks import Ranks
 from freqaudit.engine.store import Part, Store
@@ -87,6 +88,7 @@ class Jobs:
 
     def _write(self, key: str, batches: list[_Measured], merge: Merge) -> Part:
         """The one place that waits for the device. Until here, it works while the next images are loaded."""
+        wait_for(self._model.device)
         self._model.check_logits()
         part = _merged([Part(batch.items, batch.passes, batch.fetch()) for batch in batches], merge)
         self.store.add(key, part)

@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import cloudpickle
+import psutil
 import torch
 
 from freqaudit.engine.ranks import Ranks
@@ -34,15 +35,12 @@ def launch(work: Callable[[Ranks], Report], device: str | None, processes: int) 
         finally:
             for worker in workers:
                 worker.kill()
-                worker.communicate()
+                worker.wait()
         report: Report = pickle.loads((exchange / "report").read_bytes())
         return report
 
 
 def _start(exchange: Path, rank: int, processes: int) -> "subprocess.Popen[bytes]":
-    defaults = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    # Accelerate insists on these for RTX 40 cards, and ranks exchange too little to miss the fast links.
-    defaults |= {"NCCL_P2P_DISABLE": "1", "NCCL_IB_DISABLE": "1"}
     place = {
         "RANK": rank,
         "LOCAL_RANK": rank,
@@ -53,10 +51,16 @@ def _start(exchange: Path, rank: int, processes: int) -> "subprocess.Popen[bytes
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "freqaudit.engine.worker", str(exchange)],
-        env=defaults | dict(os.environ) | {key: str(value) for key, value in place.items()},
-        stdin=subprocess.PIPE,
+        [sys.executable, "-P", "-m", "freqaudit.engine.worker", str(exchange), str(os.getpid())],
+        env=_on_loopback() | dict(os.environ) | {key: str(value) for key, value in place.items()},
+        stdin=subprocess.DEVNULL,
     )
+
+
+def _on_loopback() -> dict[str, str]:
+    """Each system has its own name for that interface."""
+    names = [name for name, own in psutil.net_if_addrs().items() if any(at.address == "127.0.0.1" for at in own)]
+    return {"GLOO_SOCKET_IFNAME": names[0]} if names else {}
 
 
 def _wait(workers: "list[subprocess.Popen[bytes]]", exchange: Path) -> None:

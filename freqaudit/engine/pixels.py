@@ -18,6 +18,9 @@ from freqaudit.models.pipeline import Pipeline
 
 # Below this share of the model's input size, the upper bands would hold only resampling residue.
 _NATIVE_BELOW = 0.75
+# A sample is mixed if this share of it, at each end, differs in size by this factor: the first makes the
+# median a matter of luck, and the second leaves many images with no detail in most bands.
+_MIXED = {0.35: 1.4, 0.2: 3}
 
 
 def native_shape(sizes: Sequence[Sequence[int]], input_side: int, asked: int | None) -> tuple[int, int] | None:
@@ -35,6 +38,19 @@ def native_shape(sizes: Sequence[Sequence[int]], input_side: int, asked: int | N
     if narrow < 1 < wide:  # Portraits and landscapes both: only a square is fair to each.
         aspect = 1
     return (side, round(side * aspect)) if aspect >= 1 else (round(side / aspect), side)
+
+
+def refuse_mixed_sizes(sizes: Sequence[Sequence[int]], input_side: int) -> None:
+    sides = np.min(sizes, axis=1)
+    for share, factor in _MIXED.items():
+        small, large = np.quantile(sides, [share, 1 - share], method="nearest")
+        if min(large, input_side) >= factor * small:
+            raise InputError(
+                f"The sample mixes sizes: {np.mean(sides <= small):.0%} of its images have a shorter side of {small} "
+                f"pixels or less, and {np.mean(sides >= large):.0%} of {large} or more. The small ones lack the finer "
+                f"frequencies. Pass --resolution {small} to shrink the large ones, or --resolution "
+                f"{min(large, input_side)} to enlarge the small ones."
+            )
 
 
 def _is_full_size(side: float, input_side: int, asked: int | None) -> bool:

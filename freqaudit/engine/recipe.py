@@ -4,7 +4,7 @@ import json
 
 from freqaudit.engine.prepare import Prepared
 from freqaudit.registry import CORE_PROBES, Selection
-from freqaudit.request import Request
+from freqaudit.request import DataRequest, Request
 from freqaudit.results import LOCAL_PROCESSOR, DatasetRecord, ModelRecord, Options
 
 
@@ -22,6 +22,9 @@ def recorded_options(request: Request, prepared: Prepared) -> Options:
         no_labels=data.no_labels,
         restrict_classes=request.restrict_classes,
         allow_chance=request.allow_chance,
+        group_column=data.group_column,
+        pixel_range=data.pixel_range,
+        background=data.background,
     )
 
 
@@ -36,6 +39,8 @@ def command(request: Request, prepared: Prepared, selection: Selection) -> list[
         "--split": dataset.split,
         "--image-column": data.image_column,
         "--label-column": data.label_column,
+        "--group-column": data.group_column,
+        **pixel_options(data),
         "--label-map": dataset.label_map and "LABEL_MAP_FILE",
         "--limit": data.limit,
         "--seed": request.seed,
@@ -62,6 +67,11 @@ def command(request: Request, prepared: Prepared, selection: Selection) -> list[
             text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
             words += ["--set", f"{name}.{setting}={text}"]
     return words
+
+
+def pixel_options(data: DataRequest) -> dict[str, str | None]:
+    values = data.pixel_range and ",".join(repr(value).removesuffix(".0") for value in data.pixel_range)
+    return {"--pixel-range": values, "--background": data.background}
 
 
 def pinned(record: ModelRecord | DatasetRecord, placeholder: str) -> str:

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from freqaudit.devices import to_device
+from freqaudit.devices import to_device, to_host
 from freqaudit.engine import columns
 from freqaudit.engine.batch import Batch
 from freqaudit.engine.clean import CleanLogits
@@ -102,8 +102,8 @@ class Run:
         """The sample's mean of `per_image(images)`. Probes that give the same name and function share it."""
 
         def compute(positions: Items) -> Fetch:
-            total = per_image(self._pixels.load(positions.tolist())).double().sum(dim=0)
-            return lambda: _sum_table(total.cpu().numpy())
+            total = to_host(per_image(self._pixels.load(positions.tolist())).double().sum(dim=0))
+            return lambda: _sum_table(total.numpy())
 
         def add_up(tables: list[pa.Table]) -> pa.Table:
             return _sum_table(np.asarray(sum(map(_sum_of, tables))))

@@ -12,18 +12,21 @@ from freqaudit.request import Request
 
 
 def perform(request: Request) -> Report:
-    if (count := _processes(request)) > ranks.launched_processes():
-        return launch(partial(execute.execute, request), request.device, count)
-    return execute.execute(request, here(request))
+    with ranks.joined(request.device) as here:
+        if (count := _processes(request)) > here.count:
+            return launch(partial(execute.execute, request), request.device, count)
+        return execute.execute(request, here)
 
 
 def estimate(request: Request) -> Plan:
-    count = _processes(request)
-    return execute.dry_run(request, here(request), count)
+    with ranks.joined(request.device) as here:
+        return execute.dry_run(request, here, _processes(request))
 
 
-def here(request: Request) -> ranks.Ranks:
-    return ranks.join(ranks.choose_device(request.device))
+def working_shape(request: Request) -> tuple[int, int]:
+    """A process that only starts the ranks stays off the GPUs, where it would hold memory that they need."""
+    with ranks.joined("cpu" if _processes(request) > ranks.launched_processes() else request.device) as here:
+        return execute.working_shape(request, here)
 
 
 def _processes(request: Request) -> int:

@@ -6,6 +6,7 @@ and works on a network file system. A file that is damaged, or repeats another's
 
 import json
 import uuid
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,9 +46,10 @@ class Store:
     def add(self, key: str, part: Part) -> Path:
         about = {"freqaudit": json.dumps({"items": part.items, "passes": part.passes})}
         buffer = pa.BufferOutputStream()
-        pq.write_table(part.table.replace_schema_metadata(about), buffer, write_page_checksum=True, **_QUICKLY)
-        file = self.folder / key / f"{len(part.items):010}-{uuid.uuid4().hex[:12]}.parquet"
-        replace_files({file: buffer.getvalue().to_pybytes()}, self.folder)
+        pq.write_table(part.table.replace_schema_metadata(about), buffer, **_QUICKLY)
+        content = buffer.getvalue().to_pybytes()
+        file = self.folder / key / f"{len(part.items):010}-{uuid.uuid4().hex[:12]}-{_checksum(content)}.parquet"
+        replace_files({file: content}, self.folder)
         return file
 
     def replace(self, key: str, merged: Part) -> None:
@@ -57,9 +59,16 @@ class Store:
 
 def read_part(file: Path, columns: list[str] | None = None) -> Part | None:
     try:
-        with pq.ParquetFile(file, page_checksum_verification=True) as parquet:
-            about = json.loads(parquet.schema_arrow.metadata[b"freqaudit"])
-            table = parquet.read(columns, use_threads=False).replace_schema_metadata()
-    except (OSError, ValueError, KeyError, TypeError):
+        content = file.read_bytes()
+    except OSError:
         return None
-    return Part(about["items"], about["passes"], table)
+    if not file.stem.endswith(_checksum(content)):
+        return None
+    parquet = pq.ParquetFile(pa.BufferReader(content))
+    about = json.loads(parquet.schema_arrow.metadata[b"freqaudit"])
+    return Part(about["items"], about["passes"], parquet.read(columns, use_threads=False).replace_schema_metadata())
+
+
+def _checksum(content: bytes) -> str:
+    """It ends a file's name. Parquet's own checksums leave out the footer, which says what the file holds."""
+    return f"{zlib.crc32(content):08x}"

@@ -5,16 +5,22 @@ import pickle
 import signal
 import sys
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from freqaudit.errors import portable, refusing
 from freqaudit.redaction import redact_logs
 from freqaudit.tuning import tune_process
 
+_SECONDS_BETWEEN_LOOKS = 0.2
 
-def main(exchange: Path) -> None:
+
+def main(exchange: Path, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
     redact_logs()
     tune_process()
     try:
@@ -31,18 +37,20 @@ def _work(exchange: Path) -> None:
 
     with refusing("Other processes can't import your classes", "Define them in a module, or use processes=1."):
         work, device = pickle.loads((exchange / "request").read_bytes())
-    place = ranks.join(ranks.choose_device(device), (exchange / "rendezvous").as_uri())
-    report = work(place)
+    with ranks.joined(device, str(exchange / "rendezvous")) as place:
+        report = work(place)
     if place.is_main:
         (exchange / "report").write_bytes(pickle.dumps(report))
-    ranks.leave()
 
 
-def _exit_with_parent() -> None:
-    """Standard input is a pipe from the parent, and closes however the parent ends."""
-    os.read(0, 1)
+def _exit_with(pid: int) -> None:
+    """It polls. On Windows, a thread that waits on a pipe from the parent would block the import of NumPy."""
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), int(sys.argv[2]))

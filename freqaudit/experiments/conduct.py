@@ -43,6 +43,8 @@ def conduct(
     train_limit: Limit = "all",
     image_column: str | None = None,
     label_column: str | None = None,
+    pixel_range: tuple[float, float] | str | None = None,
+    background: str | None = None,
     resolution: int | None = None,
     seed: int = 0,
     device: str | None = None,
@@ -58,12 +60,13 @@ def conduct(
     if processes is not None and processes < 1:
         raise InputError(f"--processes must be at least 1, not {processes}.")
     validation = DataRequest(dataset, config, split, image_column, label_column, limit=limit)
+    validation = replace(validation, pixel_range=pixel_range, background=background)
     request = TrainingRequest(validation, train_split, train_limit, resolution, seed)
     job = _Job(experiment, request, None if out is None else Path(out).expanduser(), overwrite, progress)
-    chosen = ranks.choose_device(device)
-    if (count := ranks.count_processes(processes, chosen)) > ranks.launched_processes():
-        return launch(partial(_execute, job), device, count)
-    return _execute(job, ranks.join(chosen))
+    with ranks.joined(device) as here:
+        if (count := ranks.count_processes(processes, ranks.choose_device(device))) > here.count:
+            return launch(partial(_execute, job), device, count)
+        return _execute(job, here)
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ def _execute(job: _Job, place: Ranks) -> Report:
     if job.out and place.is_main:
         refuse_if_in_use(job.out)
     started = time.perf_counter()
-    data = read_training_data(job.request, progress=show)
+    data = read_training_data(job.request, place, progress=show)
     experiment = job.experiment.resolve(data)
     hashes = [images.record.content_hash for images in (data.training, data.validation)]
     inputs = experiment._source, experiment.version, hashes, data.resolution, data.class_names, recorded_versions()

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -11,14 +12,15 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from freqaudit import limits
-from freqaudit.data.decode import UnreadableImage
+from freqaudit.data.decode import UnreadableImage, decode
 from freqaudit.data.sample import Sample, draw_sample, usable_rows
 from freqaudit.data.sources import open_dataset, open_training_split
 from freqaudit.data.split import UNLABELLED, DataSource, Split
 from freqaudit.engine.dataset_record import dataset_record
+from freqaudit.engine.opening import open_once
 from freqaudit.engine.progress import progress_bar
 from freqaudit.engine.ranks import Ranks
-from freqaudit.engine.scan import scan
+from freqaudit.engine.scan import Scan, scan
 from freqaudit.errors import InputError, listing
 from freqaudit.request import DataRequest
 from freqaudit.results import DatasetRecord
@@ -68,28 +70,40 @@ class TrainingRequest:
             raise InputError(f"--resolution must be at least {limits.SMALLEST_RESOLUTION}, not {self.resolution}.")
 
 
-def read_training_data(request: TrainingRequest, *, progress: bool) -> TrainingData:
-    validation, source = open_dataset(request.validation, request.seed)
-    training = open_training_split(source, request.validation, request.train_split, validation)
-    for split in (validation, training):
-        if not split.has_labels:
-            raise InputError(f"Training needs labels, and {_name(split)} has none. Name them with --label-column.")
+def read_training_data(request: TrainingRequest, ranks: Ranks, *, progress: bool) -> TrainingData:
+    validation, training, source = open_once(request.validation, ranks, partial(_open_splits, request))
     is_shared = training is validation
     held_out = draw_sample(validation, _validation_limit(validation, request, is_shared=is_shared), request.seed)
     pool = _without(training, held_out.rows) if is_shared else training
+    ranks.once_a_machine(held_out.fetch)
     side = request.resolution or _usual_side(held_out)
     _check_size(len(held_out) + _capped(len(usable_rows(pool)), request.train_limit), side)
     names = _class_names(training, validation)
-    read = partial(_read, source=source, names=names, side=side, progress=progress)
-    checked = read(held_out, validation)
-    trained = read(draw_sample(pool, request.train_limit, request.seed), training)
+    read = partial(_read, request=request.validation, source=source, names=names, side=side, progress=progress)
+    checked, scanned = read(held_out, validation)
+    drawn = draw_sample(pool, request.train_limit, request.seed)
+    ranks.once_a_machine(drawn.fetch)
+    trained, also_scanned = read(drawn, training, validation=scanned)
+    ranges = [own.sample.conversion.ranges for own in (scanned, also_scanned)]
+    if any(ranges[1].get(depth, values) != values for depth, values in ranges[0].items()):
+        raise InputError("The training and the validation images hold different ranges of values. Give --pixel-range.")
 
     notes = [f"{reason}." for reason in dict.fromkeys([training.partial, validation.partial]) if reason]
     if is_shared:
         notes.append(f"The validation images were held out of {_name(training)}, and the networks never saw them.")
-    if skipped := trained.record.skipped + (len(checked.record.unreadable) if is_shared else checked.record.skipped):
-        notes.append(f"Images skipped, for having no label or being unreadable: {skipped:,}.")
-    return TrainingData(trained, checked, names, side, notes)
+    skipped_in_validation = checked.record.sampled - len(checked) if is_shared else checked.record.skipped
+    if skipped := trained.record.skipped + skipped_in_validation:
+        notes.append(f"Images skipped, as unlabelled, unreadable or copies of validation images: {skipped:,}.")
+    return TrainingData(trained, checked, names, side, notes + also_scanned.notes)
+
+
+def _open_splits(request: TrainingRequest, scratch: Path) -> tuple[Split, Split, DataSource]:
+    validation, source = open_dataset(request.validation, request.seed, scratch)
+    training = open_training_split(source, request.validation, request.train_split, validation)
+    for split in (validation, training):
+        if not split.has_labels:
+            raise InputError(f"Training needs labels, and {_name(split)} has none. Name them with --label-column.")
+    return validation, training, replace(source, splits={})
 
 
 def _name(split: Split) -> str:
@@ -118,7 +132,7 @@ def _usual_side(sample: Sample) -> int:
     sides = []
     for position in range(0, len(sample), -(-len(sample) // _IMAGES_TO_TELL_THE_SIZE)):
         with suppress(UnreadableImage):
-            sides.append(min(sample.image(position).size))
+            sides.append(min(decode(*sample.stored([position])).size))
     median = round(float(np.median(sides))) if sides else 0  # If none can be read, the scan will say why.
     return min(max(median, limits.SMALLEST_RESOLUTION), _LARGEST_DEFAULT_SIDE)
 
@@ -143,7 +157,18 @@ def _class_names(training: Split, validation: Split) -> list[str]:
     return names
 
 
-def _read(sample: Sample, split: Split, source: DataSource, names: list[str], side: int, *, progress: bool) -> Images:
+def _read(
+    sample: Sample,
+    split: Split,
+    request: DataRequest,
+    source: DataSource,
+    names: list[str],
+    side: int,
+    *,
+    progress: bool,
+    validation: Scan | None = None,
+) -> tuple[Images, Scan]:
+    """Training images keep their copies, but for those of `validation` images."""
     pixels = np.empty((len(sample), side, side, 3), np.uint8)
     places = {row: position for position, row in enumerate(sample.rows)}
 
@@ -151,7 +176,7 @@ def _read(sample: Sample, split: Split, source: DataSource, names: list[str], si
         pixels[places[row]] = np.asarray(ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC))
 
     with progress_bar("reading images", len(sample), show=progress) as bar:
-        scanned = scan(sample, Ranks(torch.device("cpu")), keep, bar.advance)
+        scanned = scan(sample, request, Ranks(torch.device("cpu")), keep, bar.advance, apart_from=validation)
     rows = scanned.sample.rows
     for position, row in enumerate(rows):  # In place, since a second copy might not fit.
         pixels[position] = pixels[places[row]]
@@ -160,4 +185,4 @@ def _read(sample: Sample, split: Split, source: DataSource, names: list[str], si
     labels = torch.tensor([numbers[split.class_names[index]] for index in split.classes[rows]])
     record = dataset_record(source, split, scanned, (side, side), label_matching="name")
     planes = torch.from_numpy(pixels[: len(rows)]).permute(0, 3, 1, 2)
-    return Images(planes, labels, [split.ids[row] for row in rows], record)
+    return Images(planes, labels, [split.ids[row] for row in rows], record), scanned

@@ -2,7 +2,7 @@
 
 from freqaudit.engine.prepare import recorded_versions
 from freqaudit.engine.ranks import Ranks
-from freqaudit.engine.recipe import pinned
+from freqaudit.engine.recipe import pinned, pixel_options
 from freqaudit.errors import AuditError
 from freqaudit.experiments.data import TrainingData, TrainingRequest
 from freqaudit.experiments.experiment import Experiment
@@ -40,6 +40,7 @@ def run(
         "--limit": asked.limit,
         "--image-column": asked.image_column,
         "--label-column": asked.label_column,
+        **pixel_options(asked),
         "--resolution": data.resolution,
         "--seed": request.seed,
         "--out": "DIR",
@@ -56,6 +57,8 @@ def run(
         no_labels=False,
         restrict_classes=False,
         allow_chance=True,
+        pixel_range=asked.pixel_range,
+        background=asked.background,
     )
     return RunRecord(
         seed=request.seed,

@@ -38,6 +38,7 @@ class Classifier:
         self.on_passes: Callable[[int], None] = lambda count: None
         self._input_shape = pipeline.shape
         self._network = Network(loaded.module, pipeline, device)
+        self.gives_probabilities = self._network.gives_probabilities
         self._regrouping: tuple[Tensor, Tensor] | None = None
         self._nan_if_not_finite = torch.zeros((), device=device)
         shape = self._network.output_shape
@@ -158,14 +159,28 @@ def automatic_batch_size(shape: tuple[int, int], device: torch.device) -> int:
 def true_fp32(device: torch.device) -> Iterator[None]:
     """Turn off TF32 and autocast, and put the caller's settings back afterwards."""
     backends: Any = torch.backends
-    kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    kernels = [backends, backends.cudnn, backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
     kernels += [backends.mkldnn.matmul, backends.mkldnn.conv]
     before = [kernel.fp32_precision for kernel in kernels]
+    # torch has two sets of flags for this, and refuses to read the older set once they disagree.
+    older = _readable(lambda: backends.cudnn.allow_tf32, True), _readable(torch.get_float32_matmul_precision, "highest")
+
+    def put(cudnn_allows_tf32: bool, matmul: str, precisions: list[str]) -> None:
+        backends.cudnn.allow_tf32 = cudnn_allows_tf32
+        torch.set_float32_matmul_precision(matmul)
+        for kernel, precision in zip(kernels, precisions, strict=True):
+            kernel.fp32_precision = precision
+
     try:
-        for kernel in kernels:
-            kernel.fp32_precision = "ieee"
+        put(False, "highest", ["ieee"] * len(kernels))
         with torch.autocast(device.type, enabled=False):
             yield
     finally:
-        for kernel, precision in zip(kernels, before, strict=True):
-            kernel.fp32_precision = precision
+        put(*older, before)
+
+
+def _readable(read: Callable[[], Any], default: Any) -> Any:
+    try:
+        return read()
+    except RuntimeError:
+        return default

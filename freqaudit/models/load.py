@@ -1,7 +1,5 @@
 """Picks the loader for a model on the Hub, on disk or in memory."""
 
-import copy
-import hashlib
 import itertools
 import os
 import re
@@ -10,16 +8,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from freqaudit.discovery import Provided, all_plugins, provided
 from freqaudit.errors import InputError, listing, refusing, unknown
 from freqaudit.models import timm_loader
 from freqaudit.models.checkpoints import named_checkpoint
+from freqaudit.models.copying import independent_copy
 from freqaudit.models.loaded import LoadedModel
 from freqaudit.models.loader import ModelLoader
 from freqaudit.models.location import Location, locate
+from freqaudit.models.weights import has_weights
 from freqaudit.request import ModelRequest
 from freqaudit.results import Checkpoint, Origin
 from freqaudit.section import NAME_PATTERN
@@ -43,14 +42,7 @@ def load_model(request: ModelRequest, plugins: Sequence[Path] = ()) -> tuple[Loa
         request = replace(request, processor=locate(os.fspath(request.processor), "processor", PROCESSOR_FILES))
     stored_processor = request.processor if isinstance(request.processor, Location) else None
     if isinstance(request.model, nn.Module):
-        # A copy, so that the caller's module keeps its mode, device and gradients.
-        with refusing("The model can't be copied"):
-            module = copy.deepcopy(request.model)
-        # Accelerate's mixed precision wraps `forward`, and would round an audit that says fp32.
-        for layer in module.modules():
-            if "_original_forward" in vars(layer):
-                layer.forward = vars(layer).pop("_original_forward")
-        loaded = _wrap_live(module, request)
+        loaded = _wrap_live(independent_copy(request.model), request)
         source = ModelSource(type(request.model).__name__, "memory", None, stored_processor)
     elif isinstance(request.model, str | os.PathLike):
         if request.preprocessing is not None:
@@ -78,6 +70,10 @@ def model_files(plugins: Sequence[Path] = ()) -> tuple[str, ...]:
 
 def holds_a_model(folder: Path, plugins: Sequence[Path] = ()) -> bool:
     return any((folder / file).is_file() for file in model_files(plugins))
+
+
+def has_a_loader(folder: Path) -> bool:
+    return any(loader.item().accepts(Location(str(folder))) for loader in loaders().values())
 
 
 def _checked_name(loader: Any) -> str:
@@ -123,16 +119,6 @@ def _wrap_live(module: nn.Module, request: ModelRequest) -> LoadedModel:
     )
 
 
-def has_weights(module: nn.Module, recorded: str) -> bool:
-    """Records from 0.1 hashed the layers that an adapter replaces too."""
-    return any(weights_hash(module, with_replaced=choice) == recorded for choice in (False, True))
-
-
-def weights_hash(module: nn.Module, *, with_replaced: bool = False) -> str:
-    """Without the head that a PEFT adapter replaces: it is never run, and often drawn at random on loading."""
-    digest = hashlib.sha256()
-    for name, tensor in sorted(module.state_dict().items()):
-        if isinstance(tensor, torch.Tensor) and (with_replaced or ".original_module." not in name):
-            digest.update(f"{name}{tuple(tensor.shape)}".encode())
-            digest.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
-    return f"sha256:{digest.hexdigest()}"
+def holds_weights(request: ModelRequest, recorded: str, plugins: Sequence[Path] = ()) -> bool:
+    loaded, _ = load_model(replace(request, weights_only=True), plugins)
+    return has_weights(loaded.module.float(), recorded)

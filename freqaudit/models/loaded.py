@@ -8,6 +8,8 @@ import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
+from freqaudit.results import Correction
+
 Transform = Callable[[Image], Tensor]
 Geometry = Callable[[Image], Image]
 
@@ -29,3 +31,4 @@ class LoadedModel:
     template: str | None = None
     zero_shot: "Callable[[LoadedModel, list[str], torch.device], tuple[LoadedModel, list[list[int]]]] | None" = None
     """Makes a classifier of an image-text model, for these class names. It also returns the prompts' tokens."""
+    corrections: tuple[Correction, ...] = ()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from freqaudit.errors import InputError, refusing
+from freqaudit.models import activations
 from freqaudit.models.folding import folded
 from freqaudit.models.pipeline import Pipeline
 from freqaudit.results import Precision
@@ -28,11 +29,16 @@ class Network:
                 self.output_shape = self._try_layout(torch.channels_last, noise)
             except RuntimeError:
                 self.output_shape = self._try_layout(torch.contiguous_format, noise)
-            self.in_use = folded(self.original, partial(_logits, inputs=self.normalised(noise)))
+            self._to_logits = activations.way_to_logits(partial(_output, self.original, self.normalised(noise)))
+            self.in_use = folded(self.original, partial(self._logits, inputs=self.normalised(noise)))
+        self.gives_probabilities = self._to_logits is not activations.as_given
 
     def __call__(self, inputs: Tensor, precision: Precision) -> Tensor:
         with torch.autocast(self.device.type, _HALF_TYPES.get(precision), enabled=precision != "fp32"):
-            return _logits(self.in_use, inputs).float()
+            return self._logits(self.in_use, inputs).float()
+
+    def _logits(self, module: nn.Module, inputs: Tensor) -> Tensor:
+        return self._to_logits(partial(_output, module, inputs))
 
     def normalised(self, images: Tensor) -> Tensor:
         """Differentiable, unlike `normalise_into`."""
@@ -56,14 +62,14 @@ class Network:
     def _try_layout(self, layout: torch.memory_format, images: Tensor) -> tuple[int, ...]:
         self._layout = layout
         self.original.to(memory_format=layout)
-        return tuple(_logits(self.original, self.normalised(images)).shape[1:])
+        return tuple(_output(self.original, self.normalised(images)).shape[1:])
 
 
 def _rows(images: Tensor) -> Tensor:
     return images.permute(0, 2, 3, 1).view(len(images), images.shape[2], -1)
 
 
-def _logits(module: nn.Module, inputs: Tensor) -> Tensor:
+def _output(module: nn.Module, inputs: Tensor) -> Tensor:
     output = module(inputs)
     logits = output.get("logits") if isinstance(output, Mapping) else output
     if not isinstance(logits, Tensor):

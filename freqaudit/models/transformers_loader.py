@@ -72,7 +72,7 @@ def refuse_untrained(config: Any, weights: Collection[str]) -> None:
 def wrap(module: Any, processor: Any, request: ModelRequest, location: Location | None = None) -> LoadedModel:
     config = module.config
     _refuse_other_heads(config)
-    images = _image_processor(processor, request)
+    images = transformers.ViTImageProcessor() if request.weights_only else _image_processor(processor, request)
     settings = json.loads(images.to_json_string())
     vision = getattr(config, "vision_config", config)
     patch = getattr(vision, "patch_size", None)
@@ -84,7 +84,7 @@ def wrap(module: Any, processor: Any, request: ModelRequest, location: Location 
         class_names=[str(config.id2label[index]) for index in sorted(config.id2label, key=int)],
         patch_size=patch if isinstance(patch, int) else None,
     )
-    if not hasattr(module, "get_text_features"):
+    if request.weights_only or not hasattr(module, "get_text_features"):
         return loaded
     template = request.template or zero_shot.DEFAULT_TEMPLATE
     tokenizer = _tokenizer([processor, location], request)

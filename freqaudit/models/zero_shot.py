@@ -1,6 +1,7 @@
 """CLIP, SigLIP and their kin as classifiers: an image's logits are its similarities to a prompt for each class."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -40,9 +41,14 @@ def with_classes(
     prompts = [loaded.template.replace("{}", name) for name in names]
     with refusing("The model can't be used for zero-shot classification"):
         # SigLIP reads the last token, and was trained with every text padded to its full length.
-        padding = "max_length" if "siglip" in model.config.model_type else "longest"
+        is_siglip = "siglip" in model.config.model_type
         length = model.config.text_config.max_position_embeddings
-        tokens = tokenizer(prompts, padding=padding, max_length=length, truncation=True, return_tensors="pt")
+        padding = "max_length" if is_siglip else "longest"
+        tokenize = partial(tokenizer, padding=padding, max_length=length, truncation=True, return_tensors="pt")
+        # It also learnt on lower case, which the tokenizer of SigLIP 2 leaves to its caller.
+        tokens = tokenize([prompt.lower() for prompt in prompts] if is_siglip else prompts)
+        if not tokens["input_ids"].equal(tokenize(prompts)["input_ids"]):
+            loaded = replace(loaded, corrections=(*loaded.corrections, "prompts"))
         batches = [
             {name: values[start : start + _PROMPTS_AT_ONCE].to(device) for name, values in tokens.items()}
             for start in range(0, len(prompts), _PROMPTS_AT_ONCE)

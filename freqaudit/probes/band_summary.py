@@ -2,11 +2,13 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from freqaudit import Chart, Figure, Headline, Metric, Section, Series, stats
 from freqaudit.probes.bands import NO_DROP, RADIUS_LABEL, BandRows
 from freqaudit.stats import Floats
 
+_WITH_MIDDLE = {"lower": "low_and_middle_share", "higher": "middle_and_high_share"}
 _GUIDE = (
     "Each position is one band of frequencies, taken out of every image while the rest stay. A frequency of 10 cycles "
     "per image is a pattern that repeats 10 times across it. By default the bands hold equal energy, so the fine ones "
@@ -40,6 +42,11 @@ def summarize_bands(rows: BandRows, method: str, *, keep: bool) -> Section:
     if rows.any_drop:
         metrics["centroid"] = _weighted_by_drop(ranks, rows.lost, rows.info.seed, extremes)
         metrics["high_share"] = _weighted_by_drop(rows.upper_half, rows.lost, rows.info.seed, extremes)
+    if count % 2:  # A finding can't name half of a band, so it gives one of these.
+        for half, name in _WITH_MIDDLE.items():
+            members = _members(rows, half).astype(float)
+            share = _weighted_by_drop(members, rows.lost, rows.info.seed, extremes) if rows.any_drop else None
+            metrics[name] = share or Metric.undefined(NO_DROP, n)
     if (joint_margins.low > 0).any():
         metrics["margin_centroid"] = _weighted_by_drop(ranks, rows.margin_drop, rows.info.seed, [])
 
@@ -90,12 +97,12 @@ def _finding(rows: BandRows, metrics: dict[str, Metric]) -> str:
         worst += f"{rows.radii(int(rows.joint_drops.value.argmax()))} cycles per image"
         if half := _half(share):
             part = share.value if half == "higher" else 1 - (share.value or 0)
-            members = np.flatnonzero(rows.upper_half > 0 if half == "higher" else rows.upper_half < 1)
-            return (
-                f"The model depends mostly on {half} frequencies: that half of the bands "
-                f"({rows.radii(members[0], members[-1])} cycles per image) accounts for "
-                f"{part:.0%} of the {score} lost, and {worst}."
-            )
+            members = np.flatnonzero(_members(rows, half))
+            radii = f"({rows.radii(members[0], members[-1])} cycles per image)"
+            named = f"that half of the bands {radii} accounts for {part:.0%}"
+            if whole := metrics.get(_WITH_MIDDLE[half]):
+                named = f"{len(members)} of the {len(rows.bands)} bands {radii} account for {whole.value:.0%}"
+            return f"The model depends mostly on {half} frequencies: {named} of the {score} lost, and {worst}."
         return (
             f"Removing a band lowers {score}, but this sample does not tell whether the lower or the higher "
             f"bands matter more; {worst}."
@@ -106,6 +113,11 @@ def _finding(rows: BandRows, metrics: dict[str, Metric]) -> str:
     if half := _half(metrics["margin_centroid"]):
         return f"{steady}, but confidence falls, with the loss centred on the {half} frequencies."
     return f"{steady}; confidence falls, but not clearly more for the lower or the higher frequencies."
+
+
+def _members(rows: BandRows, half: str) -> NDArray[np.bool_]:
+    """Of an odd number of bands, each half has the middle one."""
+    return rows.upper_half > 0 if half == "higher" else rows.upper_half < 1
 
 
 def _half(position: Metric) -> str | None:

@@ -65,18 +65,19 @@ class InterpolationSpectrum(Probe):
         mean, square = run.mean("channel-moments", _channel_moments)
         # The sample's deviation, not the model's, so that every model walks the same paths.
         deviation = np.maximum(np.sqrt(np.maximum(square - mean**2, 0)), _FLAT_CHANNEL).tolist()
-        parts = [
-            run.sweep(self.measure, pairs=pairs, kind=kind, deviation=deviation)
-            for kind, pairs in self._draw_pairs(run).items()
-        ]
+        parts = []
+        for kind, pairs in self._draw_pairs(run).items():
+            # A sweep of their own, with no pass: read while walking, they would make a GPU wait for each batch.
+            lengths = run.sweep(_path_lengths, pairs=pairs, deviation=deviation).get("length", [])
+            by_start = {start: float(length) for (start, _), length in zip(pairs, lengths, strict=True)}
+            parts.append(run.sweep(self.measure, pairs=pairs, kind=kind, lengths=by_start))
         return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
 
-    def measure(self, batch: Batch, model: Classifier, kind: str, deviation: list[float]) -> Iterator[Columns]:
+    def measure(self, batch: Batch, model: Classifier, kind: str, lengths: dict[int, float]) -> Iterator[Columns]:
         assert batch.partner is not None
         assert self.step is not None
         changes = batch.partner.images - batch.images
-        lengths = changes.flatten(2).double().norm(dim=2) / batch.on_device(np.array(deviation))
-        distances = lengths.norm(dim=1).tolist()
+        distances = [lengths[position] for position in batch.positions]
         counts = [math.floor(distance / self.step) + 1 for distance in distances]
         walked = [index for index, points in enumerate(counts) if points > 1]  # Not the same image twice, or nearly.
         # The model's own layout, which saves rearranging every point.
@@ -129,6 +130,12 @@ class InterpolationSpectrum(Probe):
             "between_class": between_class_pairs(run.labels, self.pairs, run.generator("between-class pairs")),
         }
         return drawn | {kind: list(fixed) for kind in _KINDS if (fixed := getattr(self, kind)) is not None}
+
+
+def _path_lengths(batch: Batch, model: Classifier, deviation: list[float]) -> Iterator[Columns]:
+    assert batch.partner is not None
+    by_channel = (batch.partner.images - batch.images).flatten(2).double().norm(dim=2)
+    yield {"length": (by_channel / batch.on_device(np.array(deviation))).norm(dim=1)}
 
 
 def _typical_distance(run: Run) -> float:

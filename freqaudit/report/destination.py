@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import json
 import logging
 import os
 import shutil
@@ -11,17 +12,19 @@ from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
 
 from freqaudit.errors import AuditError, FatalError, InputError, listing, refusing
-from freqaudit.files import DRAFT_SUFFIX, file_digest, is_as_written, replace_files
+from freqaudit.files import DRAFT_SUFFIX, is_as_written, replace_files
 from freqaudit.report.identity import Identity
-from freqaudit.report.report import SUMMARY_FILES, files_of, read_results, rows_path
+from freqaudit.report.report import SUMMARY_FILES, read_results, rows_path
 from freqaudit.results import Results
 from freqaudit.section import Record
 
 DEFAULT_PARENT = Path("freqaudit-runs")
 STORE = "rows/_resume"
 _CLAIM = f"{STORE}/claim.json"
+_WRITTEN = ".freqaudit-run.json"  # The claim's digests again, for when the store is deleted or git leaves it out.
 _LOCK = f"{STORE}/lock"
 _SECONDS_FOR_A_KILLED_RUN_TO_END = 2
 
@@ -75,6 +78,7 @@ class Destination:
         # A run that is killed among the renames leaves some files of each kind.
         either = {name: self._ours.get(name, []) + written.get(name, []) for name in self._ours | written}
         self._write_claim(_Claim(identity=self._identity, files=either))
+        contents = {_WRITTEN: json.dumps(written, indent=1, sort_keys=True).encode()} | contents
         replace_files({self.folder / name: content for name, content in contents.items()}, self.store)
         for name in stale:
             (self.folder / name).unlink()
@@ -111,7 +115,8 @@ class Destination:
         finished = Identity.of_results(results) if results else None
         for earlier in filter(None, [finished, claim.identity if claim else None]):
             # Nobody chose the default folder, so there even other settings get a folder of their own.
-            loss = self._identity.would_not_repeat(earlier) if self._is_default else None
+            # Elsewhere they replace earlier results only if stored rows can bring those back.
+            loss = self._identity.would_not_repeat(earlier) if self._is_default or claim is None else None
             if obstacle := self._identity.other_subject(earlier) or loss:
                 return obstacle
         probes, ours = self._identity.probes, _our_files(folder)
@@ -171,5 +176,6 @@ def _read_claim(folder: Path) -> _Claim | None:
 def _our_files(folder: Path) -> dict[str, list[str]]:
     if claim := _read_claim(folder):
         return claim.files
-    results = _earlier_results(folder)  # A folder that was copied without its store.
-    return {name: [file_digest(folder / name)] for name in files_of(results)} if results else {}
+    with suppress(OSError, ValueError):
+        return TypeAdapter(dict[str, list[str]]).validate_json((folder / _WRITTEN).read_bytes())
+    return {}

@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, Self
 
+from pydantic import Field
+
 from freqaudit.errors import listing
 from freqaudit.redaction import redact
 from freqaudit.results import DatasetRecord, ModelRecord, Results
@@ -20,6 +22,8 @@ class Identity(Record):
     view: str
     """How the model's outputs and the images were read."""
     probes: dict[str, str]
+    former_model: str | None = Field(None, exclude=True)
+    """What a folder from before 0.3 calls the same model."""
 
     @classmethod
     def of(
@@ -27,13 +31,12 @@ class Identity(Record):
     ) -> Self:
         """`probes` gives each probe's version and settings."""
         names = (re.sub(r"[^\w.]+", "-", record.id.split("/")[-1]).strip("-.")[:60] for record in (model, dataset))
-        sampled = dataset.images + len(dataset.unreadable)
         return cls(
             name="--".join(names),
             model=_text(model.weights_hash, model.preprocessing),
             dataset=_text(dataset.id, dataset.revision, dataset.config, dataset.split, dataset.rows),
             content_hash=dataset.content_hash,
-            sampling=_text(seed, sampled, dataset.labelled, dataset.label_map, dataset.partial),
+            sampling=_text(seed, dataset.sampled, dataset.labelled, dataset.label_map, dataset.partial),
             view=_text(model.classes, model.template, dataset.shape, precision),
             probes={name: _text(probe) for name, probe in probes.items()},
         )
@@ -43,8 +46,11 @@ class Identity(Record):
         probes = {name: (probe.version, probe.settings) for name, probe in results.probes.items() if not probe.error}
         return cls.of(results.model, results.dataset, results.run.seed, results.run.precision, probes)
 
+    def also_known_by(self, former_hash: str, model: ModelRecord) -> Self:
+        return self.model_copy(update={"former_model": _text(former_hash, model.preprocessing)})
+
     def other_subject(self, earlier: Self) -> str | None:
-        if earlier.model != self.model:
+        if earlier.model not in (self.model, self.former_model):
             return "an audit of another model"
         # The same way of sampling gives the same images, unless the data changed under its name.
         resampled = earlier.dataset == self.dataset and earlier.sampling != self.sampling

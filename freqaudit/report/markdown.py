@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 
+from freqaudit.redaction import redact
 from freqaudit.report import summary
 from freqaudit.report.recipe import END_MARKER, Recipe
 from freqaudit.results import Results
@@ -24,9 +25,13 @@ def figure_path(probe: str, figure: Figure, folder: str = FIGURES) -> str:
 
 def render_section(results: Results, figures_in: str = FIGURES) -> str:
     """With its markers, the first of which holds the recipe."""
+    body = render_body(results, figures_in)
+    return f"{Recipe.of(results, redact(body)).start_marker()}\n\n{body}\n{END_MARKER}\n"
+
+
+def render_body(results: Results, figures_in: str = FIGURES) -> str:
     template = "experiment" if results.experiment else "section"
-    body = render_markdown(template, results=results, summary=summary, path=partial(figure_path, folder=figures_in))
-    return f"{Recipe.of(results).start_marker()}\n\n{body}\n{END_MARKER}\n"
+    return render_markdown(template, results=results, summary=summary, path=partial(figure_path, folder=figures_in))
 
 
 def render_markdown(template: str, **values: Any) -> str:

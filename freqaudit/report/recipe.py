@@ -4,8 +4,9 @@ import json
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
+from freqaudit.report.statements import checksum, statements
 from freqaudit.results import LOCAL_PROCESSOR, Options, Origin, Precision, Results
 from freqaudit.section import NAME_PATTERN, Record
 
@@ -41,12 +42,17 @@ class _Dataset(_Source):
     split: str | None
     content_hash: str
     label_map: dict[str, list[str]] | None
+    fingerprint: str | None = None
 
 
 class _Probe(Record):
     version: int
     package: str | None
     settings: dict[str, Any]
+
+
+def _split(text: Any) -> Any:
+    return text.split() if isinstance(text, str) else text
 
 
 class Recipe(Record):
@@ -59,6 +65,8 @@ class Recipe(Record):
     options: Options
     probes: dict[Annotated[str, Field(pattern=NAME_PATTERN)], _Probe]
     experiment: str | None = None
+    checksums: Annotated[list[str], BeforeValidator(_split), PlainSerializer(" ".join)] = []  # noqa: RUF012
+    """Of each statement in the section, as it was written."""
 
     @model_validator(mode="after")
     def _check_processor(self) -> Self:
@@ -68,18 +76,20 @@ class Recipe(Record):
         return self
 
     @classmethod
-    def of(cls, results: Results) -> Self:
+    def of(cls, results: Results, body: str) -> Self:
+        dataset = results.dataset.model_copy(update={"fingerprint": results.dataset.fingerprint_for_cards})
         probes = {name: probe for name, probe in results.probes.items() if not probe.error}
         return cls(
             format=1,
             freqaudit=results.run.versions["freqaudit"],
             model=_Model.model_validate(results.model, from_attributes=True),
-            dataset=_Dataset.model_validate(results.dataset, from_attributes=True),
+            dataset=_Dataset.model_validate(dataset, from_attributes=True),
             seed=results.run.seed,
             precision=results.run.precision,
             options=results.run.options,
             probes={name: _Probe.model_validate(probe, from_attributes=True) for name, probe in probes.items()},
             experiment=results.experiment.name if results.experiment else None,
+            checksums=list(map(checksum, statements(body))),
         )
 
     def start_marker(self) -> str:

@@ -71,13 +71,6 @@ def rows_path(probe: str) -> str:
     return f"rows/{probe}.parquet"
 
 
-def files_of(results: Results) -> set[str]:
-    """The files in the folder of a run with these results."""
-    figures = {figure_path(name, figure) for name, probe in results.probes.items() for figure in probe.figures}
-    rows = {rows_path(name) for name, probe in results.probes.items() if not probe.error}
-    return {*SUMMARY_FILES, *figures, *rows}
-
-
 def probe_files(name: str, section: Section, rows: pd.DataFrame) -> dict[str, bytes]:
     return {rows_path(name): rows.to_parquet(compression="zstd")} | figure_files(name, section)
 

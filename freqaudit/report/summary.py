@@ -14,8 +14,8 @@ _LONGEST_LABEL_MAP = 1000
 ABOUT_FREQUENCIES = "Low frequencies carry broad shapes and colour; high frequencies carry fine detail and texture."
 ABOUT_SEEDS = "Intervals are 95%, and reflect both the seeds of the trainings and the choice of validation images."
 DEMONSTRATION = (
-    "This is a demonstration on a few unlabelled views of 8 photographs, with lighter settings. The views overlap, "
-    "so the intervals are too narrow. For numbers to publish, name a dataset:"
+    "This is a demonstration on a few unlabelled photographs, with lighter settings. For numbers to publish, name a "
+    "dataset:"
 )
 
 
@@ -40,7 +40,7 @@ def training_text(results: Results) -> str:
 
 def _images_text(dataset: DatasetRecord) -> str:
     count = f"{dataset.images:,} image{'s' * (dataset.images != 1)}"
-    if dataset.images + len(dataset.unreadable) < dataset.available:
+    if dataset.sampled < dataset.available:
         count = f"a random {dataset.images:,} of the {dataset.available:,} images"
     name = dataset.id if dataset.origin in ("hub", "local") else f"the {dataset.id}"
     parts = [part for part in (dataset.config, dataset.split) if part not in (None, "default")]

@@ -3,7 +3,8 @@
 import copy
 import json
 import shutil
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,8 +27,11 @@ from freqaudit.report.destination import STORE
 from freqaudit.report.report import Report
 from freqaudit.section import Section
 from freqaudit.testing.differences import row_difference, section_difference
+from freqaudit.testing.gpu import pretend_gpu
 from freqaudit.testing.stand_ins import SIDE, SmallNetwork, textures
 
+_UNUSED_GPU = 99  # A probe may keep tensors by device, and a real GPU must never be given the pretend one's.
+_OUR_CODE = tuple(str(Path(__file__).parents[1] / package) for package in ("engine", "models", "devices.py"))
 _ADVICE = {
     "changes its inputs": "Work on a copy: write `images + x`, not `images += x`, and avoid methods that end in _.",
     "gives another result each time": (
@@ -44,6 +48,10 @@ _ADVICE = {
     "depends on how the images are shared among processes": (
         "Each process sees only some of the images, so measure must not count them or remember earlier ones. "
         "batch.positions gives their places in the sample."
+    ),
+    "does not work on a GPU": (
+        "Make tensors beside the images, with batch.on_device(array) or device=batch.images.device, and copy them "
+        "with .cpu() before NumPy or Pillow reads them."
     ),
     "does not survive a resume": (
         "A resumed audit reads stored rows in place of calling measure, so collect must use only what run.sweep "
@@ -88,6 +96,10 @@ def _differences(probe: Probe, first: Report, run: Callable[..., Report], scratc
     yield "gives another result each time", against(run(), "On a second audit")
     for size in (1, 64):
         yield "depends on the batch size", against(run(batch_size=size), f"With batches of {size} in place of 5")
+    with pretend_gpu(_UNUSED_GPU) as gpu:
+        on_gpu = run(device=str(gpu.device), batch_size=1, out=scratch / "gpu")
+    yield "does not work on a GPU", against(on_gpu, "On a pretend one, which keeps CUDA's rules")
+    _warn_of_waits(probe, gpu.waits, first.results.dataset.images)
     run(seed=first.results.run.seed + 1, limit=max(2, first.results.dataset.images // 2))  # Spoils what it remembers.
     yield from _summary_differences(probe, Report.load(scratch / "first"))
     yield "depends on how the images are shared among processes", against(run(processes=2), "On two processes")
@@ -97,6 +109,16 @@ def _differences(probe: Probe, first: Report, run: Callable[..., Report], scratc
         yield "does not survive a resume", f"With all of its rows stored, it made {passes:,} passes again"
     _forget_half(Store(scratch / "first" / STORE))
     yield "does not survive a resume", against(run(out=scratch / "first"), "With half of its rows stored")
+
+
+def _warn_of_waits(probe: Probe, waits: Mapping[str, int], batches: int) -> None:
+    """It only costs speed, and a probe that needs Pillow or NumPy can't avoid it."""
+    if lines := [line for line, count in waits.items() if count >= batches and not line.startswith(_OUR_CODE)]:
+        warnings.warn(
+            f"{probe.name} makes a GPU wait for each batch, at {', '.join(lines)}. Yield tensors as they are, without "
+            ".cpu(), .item() or an `if` on them, and make new ones with batch.on_device(array).",
+            stacklevel=4,
+        )
 
 
 def _summary_differences(probe: Probe, stored: Report) -> Iterator[tuple[str, str]]:

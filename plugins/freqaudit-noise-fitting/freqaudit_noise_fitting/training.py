@@ -1,4 +1,4 @@
-"""Trains one network with Accelerate."""
+"""Trains one network."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from accelerate import Accelerator
 from torch import Tensor, nn
 
 from freqaudit import AuditError, Images, TrainingData, Workspace
@@ -36,16 +35,13 @@ class Learner:
     def __init__(self, schedule: Schedule, data: TrainingData, workspace: Workspace) -> None:
         self.schedule, self.data, self.workspace = schedule, data, workspace
         self.standardise = Standardiser.of(data.training.pixels)
+        self.standardise_on_device = self.standardise.to(workspace.device)
         self.seed_for(0)
-        network = build(schedule.architecture, len(data.class_names), data.resolution)
-        network.to(workspace.device).to(memory_format=torch.channels_last)
-        optimiser = torch.optim.SGD(
-            network.parameters(), momentum=0.9, nesterov=True, weight_decay=schedule.weight_decay, fused=True
+        self.network: nn.Module = build(schedule.architecture, len(data.class_names), data.resolution)
+        self.network.to(workspace.device).to(memory_format=torch.channels_last)
+        self.optimiser = torch.optim.SGD(
+            self.network.parameters(), momentum=0.9, nesterov=True, weight_decay=schedule.weight_decay, fused=True
         )
-        self.accelerator = Accelerator(cpu=workspace.device.type == "cpu", device_placement=False, mixed_precision="no")
-        # Each rank trains networks of its own, so nothing may wrap this one to share its gradients.
-        self.network: nn.Module = self.accelerator.prepare_model(network, evaluation_mode=True)
-        self.optimiser = self.accelerator.prepare_optimizer(optimiser)
 
     def seed_for(self, epoch: int) -> None:
         """Each epoch has its own seed, so that a resumed training draws what an unbroken one does."""
@@ -56,17 +52,17 @@ class Learner:
         """One epoch, counted from 1, with this smoothing of each image's label."""
         self.seed_for(epoch)
         self.network.train()
-        images, device = self.data.training, self.workspace.device
+        images, on_device = self.data.training, self.workspace.on_device
         # Batches of nearly one size, and never of one image, which batch norm can't take.
         count = min(math.ceil(len(images) / self.schedule.batch_size), len(images) // 2)
         for step, chosen in enumerate(torch.randperm(len(images)).tensor_split(count)):
             progress = (epoch - 1 + (step + 0.5) / count) / self.schedule.epochs
             share = min(1, progress / _WARM_UP) * (1 + math.cos(math.pi * progress)) / 2
             self.optimiser.param_groups[0]["lr"] = share * self.schedule.learning_rate
-            logits = self.network(augment(self.standardise(images.pixels[chosen].to(device))))
-            clean, uniform = losses(logits, images.labels[chosen].to(device))
+            logits = self.network(augment(self.standardise_on_device(on_device(images.pixels[chosen]))))
+            clean, uniform = losses(logits, on_device(images.labels[chosen]))
             self.optimiser.zero_grad()
-            self.accelerator.backward(torch.lerp(clean, uniform, smoothing[chosen].to(device)).mean())
+            torch.lerp(clean, uniform, on_device(smoothing[chosen])).mean().backward()
             self.optimiser.step()
             self.workspace.advance(len(chosen))
 
@@ -74,8 +70,8 @@ class Learner:
     def validate(self) -> dict[str, Tensor]:
         self.network.eval()
         images: Images = self.data.validation
-        batches = images.pixels.split(self.schedule.batch_size)
-        logits = torch.cat([self.network(self.standardise(batch.to(self.workspace.device))) for batch in batches]).cpu()
+        batches = map(self.workspace.on_device, images.pixels.split(self.schedule.batch_size))
+        logits = torch.cat([self.network(self.standardise_on_device(batch)) for batch in batches]).cpu()
         self.workspace.advance(len(images))
         if not logits.isfinite().all():
             raise AuditError(f"{self.schedule.architecture} diverged in training. Lower --learning-rate.")

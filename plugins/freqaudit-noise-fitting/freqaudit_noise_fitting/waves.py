@@ -32,8 +32,11 @@ class Standardiser:
         mean, square = totals / len(pixels)
         return cls(mean.float(), (square - mean.square()).clamp(min=_FLAT_CHANNEL).sqrt().float())
 
+    def to(self, device: torch.device) -> "Standardiser":
+        return Standardiser(self.mean.to(device), self.deviation.to(device))
+
     def __call__(self, pixels: Tensor) -> Tensor:
-        return (pixels - self.mean.to(pixels.device)) / self.deviation.to(pixels.device)
+        return (pixels - self.mean) / self.deviation
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,27 @@
+"""What a split's name says of its use, however it is spelt: `val`, `seg_test`, `Training Set`, `val2017`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+
+HELD_OUT = ("validation", "valid", "val", "dev", "test", "testing", "eval")
+TRAINING = ("train", "training")
+SPLIT_WORDS = (*HELD_OUT, *TRAINING)
+
+
+def _words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?i:(?<=[a-z])(?=(?:set|data|images)$))", " ", name)
+    return re.findall(r"[^\W\d_]+|\d+", spaced.lower())
+
+
+def split_word(name: str | None) -> str | None:
+    return next((word for word in _words(name or "") if word in SPLIT_WORDS), None)
+
+
+def names_of_splits(folders: Collection[str]) -> set[str]:
+    """`seg_train` and `seg_test` differ only in their split word. `bullet_train` and `test_tube` are classes."""
+    alike = defaultdict(set)
+    for name in folders:
+        if word := split_word(name):
+            alike[tuple(other for other in _words(name) if other != word)].add(name)
+    return {name for rest, names in alike.items() if not rest or len(names) > 1 for name in names}
