@@ -10,6 +10,7 @@ import torch
 
 from freqaudit import fourier
 from freqaudit.models.classifier import automatic_batch_size, true_fp32
+from freqaudit.models.folding import folded
 from freqaudit.models.linear import speed_up_linears
 from freqaudit.models.load import load_model
 from freqaudit.request import ModelRequest
@@ -35,7 +36,7 @@ def build(kind, model, dataset, split, device):
     module = _Logits(loaded.module).to(device).eval().requires_grad_(False)
     images = datasets.load_dataset(dataset, split=split)
     images = images[next(name for name, feature in images.features.items() if isinstance(feature, datasets.Image))]
-    make = {"limit": _limit, "plain": _plain, "published": _published}[kind]
+    make = {"limit": _limit, "eager": _eager, "plain": _plain, "published": _published}[kind]
     with true_fp32(torch.device(device)):
         step, description = make(module, loaded.transform, images, device)
     _steps[:] = [step, device]
@@ -62,6 +63,17 @@ def _rate(step, seconds, device):
 def _plain(module, transform, images, device):
     inputs = torch.stack([transform(images[index]) for index in range(_USUAL_BATCH)]).to(device)
     return partial(module, inputs), f"batch {_USUAL_BATCH}"
+
+
+def _eager(module, transform, images, device):
+    """The model alone with the layout, folding and batch size that freqaudit uses."""
+    example = transform(images[0])[None].to(device)
+    with torch.no_grad():
+        module = folded(module.to(memory_format=torch.channels_last), lambda network: network(example))
+    size = automatic_batch_size(example.shape[2:], torch.device(device))
+    step = partial(module, example.expand(size, -1, -1, -1).contiguous(memory_format=torch.channels_last))
+    _rate(step, 1, device)  # The first calls set up the kernels.
+    return step, f"batch {size}"
 
 
 def _published(module, transform, images, device):

@@ -53,6 +53,7 @@ def audit(  # type: ignore[misc]
     group_column: str | None = None,
     pixel_range: tuple[float, float] | str | None = None,
     background: str | None = None,
+    check_sample: bool = True,
     resolution: int | None = None,
     label_column: str | None = None,
     label_map: str | os.PathLike[str] | Mapping[Any, Any] | None = None,
@@ -85,7 +86,7 @@ def audit(  # type: ignore[misc]
         ModelRequest(model, processor, preprocessing, class_names, template, trust_remote_code),
         DataRequest(
             *(dataset, config, split, image_column, label_column, no_labels, limit, streaming, label_map),
-            *(group_column, pixel_range, background),
+            *(group_column, pixel_range, background, check_sample),
         ),
         probes=[probes] if isinstance(probes, str | Probe) else probes,
         settings=settings or {},

@@ -47,8 +47,8 @@ class DataRequest:
     pixel_range: Any = None
     """Two numbers, or the text "LOW,HIGH". It is kept as a pair of floats."""
     background: str | None = None
-    is_trial: bool = False
-    """A few images, read only to see that the inputs load. They are too few to judge the sample by."""
+    check_sample: bool = True
+    """False takes the images as they are, copies included: made-up ones, or too few to judge a dataset by."""
 
     def __post_init__(self) -> None:
         if self.limit != "all" and not (isinstance(self.limit, int) and self.limit >= 1):

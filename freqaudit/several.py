@@ -69,7 +69,7 @@ def _try_each(requests: Sequence[Request]) -> None:
     shapes = {}
     for number, request in enumerate(requests, 1):
         limit = _TRIAL_IMAGES if request.data.limit == "all" else min(request.data.limit, _TRIAL_IMAGES)
-        trial = replace(request, data=replace(request.data, limit=limit, is_trial=True), progress=False)
+        trial = replace(request, data=replace(request.data, limit=limit, check_sample=False), progress=False)
         shapes[f"model {number}"] = start.working_shape(trial)
     if len(set(shapes.values())) > 1:
         each = "; ".join(f"{model}: {height}×{width}" for model, (height, width) in shapes.items())

@@ -23,6 +23,7 @@ PHOTOGRAPHS = {
     "coast": "cvo9xd_keong_macan_srgb8.png",
     "coffee": "coffee.png",
     "coins": "coins.png",
+    "daisy": "flower.png",
     "dandelions": "seeding_by_Clements_Engelhardt.jpg",
     "dogs": "friends_by_Aitzol_Berasategi.jpg",
     "drum": "Wine_by_Jakkub_Mede.jpg",
@@ -36,13 +37,16 @@ PHOTOGRAPHS = {
     "sunset": "sunset_by_Aitzol_Berasategi.jpg",
     "tulips": "tmshre_riaphotographs_srgb8.png",
 }
+# So that ImageNet models give some photographs one class, and interpolation-spectrum has pairs within a class.
+OFF_CENTRE = {"sunset": (1, 0.5)}
 
 
 def main(sources: Path) -> None:
     for name, file_name in PHOTOGRAPHS.items():
         # Packages also hold thumbnails under the same name.
         source = max(sources.rglob(file_name), key=lambda file: file.stat().st_size)
-        square = ImageOps.fit(Image.open(source).convert("RGB"), (SIDE, SIDE), Image.Resampling.LANCZOS)
+        photograph, centre = Image.open(source).convert("RGB"), OFF_CENTRE.get(name, (0.5, 0.5))
+        square = ImageOps.fit(photograph, (SIDE, SIDE), Image.Resampling.LANCZOS, centering=centre)
         # Lossless, since lossy formats discard the high frequencies that the probes look at.
         Image.frombytes("RGB", square.size, square.tobytes()).save(OUT / f"{name}.webp", lossless=True)
 

@@ -2,20 +2,27 @@
 
 import difflib
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
+import transformers
 import yaml
 from huggingface_hub import ModelCard, hf_hub_download
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import files_in, invoke, run_module
+from support import CLASSES, Logits, files_in, invoke, run_module, small_vit, textures, write_folder
 
-from freqaudit import InputError
+import freqaudit
+from freqaudit import InputError, Metric
 from freqaudit.cards.card import Card
 from freqaudit.cards.edit import edited_text
+from freqaudit.testing import image_dataset
 from freqaudit.verification import read_recipe
 
 SECTION = re.compile(r"^<!-- freqaudit:start \{.*?<!-- freqaudit:end -->", re.DOTALL | re.MULTILINE)
@@ -186,7 +193,9 @@ def test_a_model_index_that_takes_no_results_is_kept_and_the_owner_told(results,
 
 @pytest.mark.parametrize("flow", [False, True])
 def test_entries_that_the_hubs_client_merged_with_the_owners_are_still_ours(results, flow):
-    original = yaml.safe_dump({"model-index": [{"name": "m", "results": [THEIRS]}]})
+    results = on(results, origin="hub", revision="a" * 40)
+    theirs = THEIRS | {"dataset": THEIRS["dataset"] | {"revision": "a" * 40}}
+    original = yaml.safe_dump({"model-index": [{"name": "m", "results": [theirs]}]})
     merged = ModelCard(edit(f"---\n{original}---\n", results))
     assert len(merged.data.to_dict()["model-index"][0]["results"]) == 1
     text = f"---\n{yaml.safe_dump(merged.data.to_dict(), default_flow_style=flow)}---\n{merged.text}"
@@ -306,3 +315,91 @@ def test_a_card_of_format_1_opens_whole_and_is_replaced(tmp_path):
     assert invoke("card", folder, "--into", folder).exit_code == 0
     assert len(Card.read(folder / "README.md").sections) == 1
     assert len(split_ours(metadata((folder / "README.md").read_text()))[1]) == 1
+
+
+class TestNothingIsLost:
+    @pytest.fixture
+    def card(self, tmp_path):
+        (tmp_path / "model").mkdir()
+        return tmp_path / "model" / "README.md"
+
+    @pytest.fixture
+    def run_on(self, timm_folder, tmp_path):
+        def run_on(name, seed, probes=("band-importance", "robust-ratio"), **options):
+            images = write_folder(tmp_path / name, textures(7, seed=seed), CLASSES * 2 + ["red"])
+            out = Path(tempfile.mkdtemp(dir=tmp_path))
+            return freqaudit.audit(timm_folder, images, probes=probes, allow_chance=True, out=out, **options).folder
+
+        return run_on
+
+    def test_two_datasets_of_one_name_keep_a_section_each(self, card, run_on):
+        assert invoke("card", run_on("a/test", seed=1), "--into", card).exit_code == 0
+        first = files_in(card.parent)
+        done = invoke("card", run_on("b/test", seed=2), "--into", card)
+        assert "stays: its dataset is also called 'test'" in done.stderr
+        assert is_subsequence(first.pop("README.md").decode(), card.read_text())
+        assert first.items() < files_in(card.parent).items()
+        assert (
+            len(Card.read(card).sections) == len(ModelCard.load(card).data.to_dict()["model-index"][0]["results"]) == 2
+        )
+
+    def test_another_sample_of_one_dataset_replaces_its_section_and_names_what_goes(self, card, run_on):
+        invoke("card", run_on("test", seed=1), "--into", card)
+        said = invoke("card", run_on("test", seed=1, probes=["band-importance"], limit=5), "--into", card).stderr
+        assert len(Card.read(card).sections) == len(split_ours(metadata(card.read_text()))[1]) == 1
+        assert re.search(r"replaces the section on line \d+, an audit of 'tiny-resnet' on 'test'", said)
+        assert "drops the results of 'robust-ratio'" in said
+        assert re.search(r"deletes freqaudit/test-\w+/robust-ratio_ratios.png", said)
+
+    def test_the_owners_words_between_the_markers_need_overwrite(self, card, finished_run):
+        invoke("card", finished_run.folder, "--into", card)
+        card.write_text(edited := card.read_text().replace("<details>", "We also tried it at night.\n\n<details>"))
+        done = invoke("card", finished_run.folder, "--into", card)
+        assert (done.exit_code, card.read_text()) == (2, edited)
+        assert "'We also tried it at night.'. Move it outside the markers, or pass --overwrite" in done.stderr
+        assert invoke("card", finished_run.folder, "--into", card, "--overwrite").exit_code == 0
+        assert "night" not in card.read_text()
+
+    def test_a_card_beside_other_weights_is_refused(self, card, finished_run, timm_folder, cropping_folder):
+        shutil.copytree(cropping_folder, card.parent, dirs_exist_ok=True)
+        done = invoke("card", finished_run.folder, "--into", card)
+        assert (done.exit_code, card.exists()) == (2, False)
+        assert "has other weights than this run audited" in done.stderr
+        shutil.copytree(timm_folder, card.parent, dirs_exist_ok=True)
+        assert invoke("card", finished_run.folder, "--into", card).exit_code == 0
+        assert "\n## Frequency bias of tiny-resnet\n" in card.read_text()
+
+    def test_the_weights_of_a_live_model_are_known_where_it_was_saved_without_a_processor(self, card, tmp_path):
+        model, processor = small_vit(), transformers.ViTImageProcessor(size=64)
+        freqaudit.audit(model, image_dataset(textures(3)), processor=processor, probes=[Logits()], out=tmp_path / "run")
+        model.save_pretrained(card.parent)
+        assert invoke("card", tmp_path / "run", "--into", card).exit_code == 0
+
+    def test_the_hubs_cache_is_untouched(self, card, finished_run, tmp_path):
+        repository = tmp_path / "hub" / "models--owner--model"
+        blob, cached = repository / "blobs" / "0a1b", repository / "snapshots" / "c0ffee" / "README.md"
+        for file in (blob, cached):
+            file.parent.mkdir(parents=True)
+        blob.write_text("# Theirs\n")
+        for link in (cached, card):
+            link.symlink_to(blob)
+        done = invoke("card", finished_run.folder, "--into", cached)
+        assert (done.exit_code, "in the Hub's cache" in done.stderr) == (2, True)
+        assert invoke("card", finished_run.folder, "--into", card).exit_code == 0
+        assert set(files_in(repository).values()) == {b"# Theirs\n"}
+        assert card.read_text().count("# Theirs") == len(Card.read(card).sections) == 1
+
+
+def test_a_metric_without_an_interval_adds_no_null(results):
+    lone = results.baseline.model_copy(update={"accuracy": Metric(value=0.5, n=1)})
+    after = edit("", results.model_copy(update={"baseline": lone}))
+    assert ModelCard(after).data.eval_results[0].metric_args == {"n": 1}
+
+
+def test_output_is_utf_8_whatever_the_code_page(finished_run, tmp_path):
+    def printed(*arguments):
+        command = [sys.executable, "-m", "freqaudit", *map(str, arguments)]
+        return subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}).decode()
+
+    assert printed("card", finished_run.folder) == finished_run.section
+    assert "−" in printed("compare", finished_run.folder, finished_run.folder, "--out", tmp_path)

@@ -50,6 +50,16 @@ class UsesTheBatchMean(Sound):
         yield {"value": (batch.images - batch.images.mean(dim=0)).std(dim=(1, 2, 3))}
 
 
+class UsesACpuTensor(Sound):
+    def measure(self, batch, model):
+        yield {"value": (batch.images * torch.ones(3, 1, 1)).mean(dim=(1, 2, 3))}
+
+
+class ReadsEachBatch(Sound):
+    def measure(self, batch, model):
+        yield {"value": batch.images.cpu().numpy().mean(axis=(1, 2, 3))}
+
+
 class SummarisesFromMemory(Sound):
     def collect(self, run):
         rows = super().collect(run)
@@ -80,6 +90,14 @@ class CollectsASideEffect(Sound):
         return super().measure(batch, model)
 
 
+def test_a_probe_that_makes_a_gpu_wait_passes_with_a_warning():
+    with pytest.warns(
+        UserWarning, match=r"brightness makes a GPU wait for each batch, at \S+test_check_probe.py:\d+\."
+    ):
+        check_probe(ReadsEachBatch())
+
+
+@pytest.mark.filterwarnings("error:.*makes a GPU wait")
 @pytest.mark.parametrize("name", CORE_PROBES)
 def test_the_core_probes_are_sound(name):
     assert len(check_probe(discover()[name].item).rows[name]) > 13
@@ -93,6 +111,7 @@ def test_the_core_probes_are_sound(name):
         (ChangesWeights, "changes its inputs. It alters the model's head.bias"),
         (Unseeded, "gives another result each time.*batch.generators"),
         (UsesTheBatchMean, "depends on the batch size. With batches of 1.*the column 'value' has .* for image 1"),
+        (UsesACpuTensor, "does not work on a GPU.*on the same device.*batch.on_device"),
         (SummarisesFromMemory, "does not summarise from its stored rows.*'There are 6 images.' as finding"),
         (CountsImages, "depends on how the images are shared among processes. On two processes, the column 'value'"),
         (CollectsASideEffect, "does not survive a resume. With all of its rows stored, the column 'value'"),

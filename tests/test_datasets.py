@@ -14,7 +14,7 @@ from torch import nn
 import freqaudit
 from freqaudit import InputError
 from freqaudit.data import stream
-from freqaudit.data.decode import UnreadableImage, decode
+from freqaudit.data.decode import Conversion, UnreadableImage, decode
 from freqaudit.data.sample import draw_sample
 from freqaudit.data.sources import open_dataset
 from freqaudit.request import DataRequest
@@ -206,12 +206,13 @@ def stored(image, kind="PNG", **options):
 
 @pytest.mark.parametrize("mode", ["L", "P", "1", "LA", "RGBA", "CMYK"])
 def test_every_mode_becomes_rgb(mode):
-    image = decode(stored(Image.new("RGB", (4, 4), "white").convert(mode), "TIFF"))
+    image = Conversion().apply(decode(stored(Image.new("RGB", (4, 4), "white").convert(mode), "TIFF")))
     assert (image.mode, image.getpixel((0, 0))) == ("RGB", (255, 255, 255))
 
 
 def test_16_bit_images_are_scaled():
-    assert decode(stored(Image.fromarray(np.full((4, 4), 100 * 257, np.uint16)))).getpixel((0, 0)) == (100, 100, 100)
+    deep = decode(stored(Image.fromarray(np.full((4, 4), 100 * 257, np.uint16))))
+    assert Conversion({"integer": (0, 65535)}).apply(deep).getpixel((0, 0)) == (100, 100, 100)
 
 
 def test_exif_orientation_is_applied_once():

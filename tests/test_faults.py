@@ -32,6 +32,17 @@ def test_out_of_memory_halves_the_batch_and_goes_on(caplog):
     assert [message[-2:] for message in caplog.messages] == ["8.", "4.", "2."]
 
 
+def test_an_fft_that_runs_out_of_memory_halves_the_batch_too():
+    class Transforms(Logits):
+        def measure(self, batch, model):
+            if len(batch) > 2:
+                raise RuntimeError("cuFFT error: CUFFT_ALLOC_FAILED")
+            yield {"size": model.batch_size}
+
+    report = audit_pixels(Cramped(16), image_dataset(textures(11)), probes=[Transforms()], batch_size=8)
+    assert report.rows["logits"]["size"].tolist() == [8] + [2] * 10
+
+
 def test_a_probe_that_never_fits_fails_alone_and_leaves_the_batch_size_as_it_was():
     class Greedy(Logits):
         name = "greedy"
@@ -136,7 +147,7 @@ def test_too_many_passes_are_refused_before_any_is_made(tmp_path):
             assert images.std() > 0.28  # Only the noise that the model is checked with.
             return super().forward(images)
 
-    images = image_dataset(textures(1, (8, 8)).repeat(1600, axis=0))
+    images = image_dataset(textures(1600, (8, 8)))
     size = freqaudit.Preprocessing(512, mean=(0,) * 3, std=(1,) * 3)
     options = {"limit": "all", "resolution": 512, "settings": {"fourier-sensitivity": {"directions": "all"}}}
     with pytest.raises(InputError, match=r"limit is 200,000,000.*fourier-sensitivity"):

@@ -22,7 +22,7 @@ from freqaudit.request import ModelRequest
 
 @pytest.fixture(scope="module")
 def photos():
-    sizes = {"cat-1": (300, 451), "coffee-1": (401, 263), "astronaut-1": (256, 256)}
+    sizes = {"cat": (300, 451), "coffee": (401, 263), "astronaut": (256, 256)}
     return [Image.open(DEMO_FOLDER / f"{name}.webp").resize(size) for name, size in sizes.items()]
 
 
@@ -86,12 +86,13 @@ def test_the_two_loaders_agree_on_the_same_weights_and_pixels(photos):
 
 def test_every_probe_has_something_to_show_on_the_built_in_sample(tmp_path):
     report = freqaudit.audit("timm/mobilenetv3_small_100.lamb_in1k", out=tmp_path)
-    assert report.results.dataset.images == 24
+    assert report.results.dataset.images == 21
     assert sum(file.stat().st_size for file in DEMO_FOLDER.iterdir()) < 3_000_000
     for probe in report.results.probes.values():
         assert probe.figures
         assert all(probe.metrics[headline.metric].low is not None for headline in probe.headlines)
     assert "This is a demonstration" in report.section
+    assert "too narrow" not in report.section
     assert "freqaudit run timm/mobilenetv3_small_100.lamb_in1k --dataset " in report.section
     assert json.loads((tmp_path / "results.json").read_text())["dataset"]["labelled"] is False
 

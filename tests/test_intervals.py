@@ -57,3 +57,31 @@ def test_extremes_keep_an_interval_open_when_nothing_happened():
     ours = stats.bootstrap(np.zeros(200), seed=0, extremes=[0, 1]).metric()
     assert ours.low == 0
     assert ours.high == pytest.approx(scipy_stats.beta.ppf(0.975, 0.5, 200.5), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "estimate",
+    [
+        lambda right, **level: stats.drop(np.ones_like(right), right, **level),
+        lambda right, **level: stats.rate(right, **level)[:8],
+        lambda right, **level: stats.bootstrap(right, seed=0, **level),
+        lambda right, **level: stats.difference(stats.rate(right, **level), stats.rate(right[:50], **level)),
+    ],
+    ids=["drop", "rate", "bootstrap", "difference"],
+)
+def test_a_maximum_has_simultaneous_intervals_unasked(estimate):
+    right = np.random.default_rng(0).random((101, 8)) < 0.7
+    assert estimate(right).maximum() == estimate(right, level=stats.simultaneous(8)).maximum()
+
+
+def test_the_interval_of_a_maximum_of_equal_drops_holds_the_truth():
+    rng, clean = np.random.default_rng(0), np.ones((199, 1))
+    maxima = [stats.drop(clean, rng.random((199, 12)) > 0.3).maximum() for _ in range(40)]
+    assert sum(metric.low <= 0.3 <= metric.high for metric in maxima) >= 38
+
+
+def test_a_model_differs_from_its_copy_by_little_in_its_largest_drop():
+    right = np.random.default_rng(0).random((300, 5)) > [0.3, 0.28, 0.25, 0.2, 0.1]
+    first, second = (stats.drop(np.ones((300, 1)), right).maximum() for _ in range(2))
+    gap = stats.paired_difference(first, second)
+    assert -0.03 < gap.low < gap.value == 0 < gap.high < 0.03

@@ -43,6 +43,18 @@ def test_a_model_that_reads_one_band_drops_there(u, v, shape, band):
     assert expected[band] in report.results.probes["band-importance"].finding
 
 
+def test_of_an_odd_number_of_bands_the_finding_gives_the_share_of_those_that_it_names():
+    lost = np.arange(200)[:, None] < [20, 10, 40, 80, 50]  # Of 200 images, by band.
+    image, band = np.indices(lost.shape).reshape(2, -1)
+    about = {"id": image, "label": 0, "class_name": "", "clean_correct": True, "band": band + 1, "energy_share": 0.2}
+    rows = pd.DataFrame(about | {"r_min": 3 * band + 1, "r_max": 3 * band + 3, "correct": ~lost.ravel()})
+    rows = rows.assign(margin_drop=1.0, mse=1.0)
+    rows.attrs = {"labelled": True, "shape": (32, 32), "seed": 0, "classes": 2}
+    section = BandImportance().summarize(rows)
+    assert "3 of the 5 bands (7–15 cycles per image) account for 85% of the accuracy lost" in section.finding
+    assert section.metrics["high_share"].value == pytest.approx(0.75)
+
+
 def test_keeping_one_band_keeps_the_accuracy_there_while_the_ratio_still_removes():
     settings = {"band-importance": {"edges": EDGES, "keep": True}}
     probes = ["band-importance", "robust-ratio"]

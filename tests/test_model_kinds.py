@@ -15,6 +15,7 @@ from support import CLASSES, Logits, invoke, logits_of, recorded_logits, small_v
 
 import freqaudit
 from freqaudit import InputError
+from freqaudit.data.prompts import without_filing
 from freqaudit.testing import image_dataset
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -68,6 +69,36 @@ class TestZeroShot:
         options = {"template": "a {}.", "allow_chance": True}
         np.testing.assert_allclose(logits_of(tmp_path, images, **options), expected, atol=1e-4)
         np.testing.assert_allclose(logits_of(model, images, processor=processor, **options), expected, atol=1e-4)
+
+    def test_filing_numbers_stay_out_of_the_prompts(self, clip_folder):
+        numbered = labelled([f"{number:03}.{name}" for number, name in zip((1, 2, 17), NAMES, strict=True)])
+        report = freqaudit.audit(clip_folder, numbered, probes=[Logits()], allow_chance=True)
+        np.testing.assert_array_equal(recorded_logits(report), logits_of(clip_folder, labelled(), allow_chance=True))
+        assert report.results.model.corrections == ["prompts"]
+
+    @pytest.mark.parametrize(
+        ("names", "words"),
+        [
+            (["0_cat", "1_dog"], ["cat", "dog"]),
+            (["/a/airfield", "/b/bakery/shop"], ["airfield", "bakery shop"]),
+            (["20_mph", "30_mph"], None),
+            (["10_cents", "1_dollar"], None),
+            (["1.5_litres", "2.5_litres"], None),
+            (["7_up", "cola"], None),
+        ],
+    )
+    def test_only_numbers_that_order_the_classes_are_filing(self, names, words):
+        assert without_filing(names) == (words or names)
+
+    def test_siglip_gets_lower_case_from_a_tokenizer_that_keeps_capitals(self):
+        model, processor = small_zero_shot("Siglip")
+        processor.tokenizer.backend_tokenizer.normalizer = None
+        assert processor.tokenizer("Red").input_ids != processor.tokenizer("red").input_ids
+        options = {"processor": processor, "allow_chance": True}
+        np.testing.assert_array_equal(
+            logits_of(model, labelled([name.title() for name in NAMES]), **options),
+            logits_of(model, labelled(), template="this is a photo of {}.", **options),
+        )
 
     def test_the_text_is_encoded_once_and_the_template_recorded(self, clip_folder, monkeypatch):
         texts, forward = [], transformers.CLIPTextModel.forward

@@ -4,6 +4,7 @@ import io
 import itertools
 import json
 import re
+import shutil
 from pathlib import Path
 
 import datasets
@@ -12,6 +13,10 @@ from hub_client import TOKEN, client_of, run_command
 from huggingface_hub import ModelCard
 from stand_in_hub import serve
 from support import files_in
+
+import freqaudit
+from freqaudit.cards.published import published_results
+from freqaudit.report.report import load_results
 
 CARD = b"---\r\nlanguage: no  # Norwegian\r\n---\r\n# Mine"
 numbers = itertools.count()
@@ -66,11 +71,42 @@ def test_one_pull_request_holds_the_card_figures_and_results(hub, repo, push, fi
     figures = re.findall(r"\]\((.*)\)", card)
     (results,) = files.keys() - {*figures, "README.md", *files_in(timm_folder)}
     assert len(set(figures) & files.keys()) == 4
-    assert files[results] == (finished_run.folder / "results.json").read_bytes()
+    published, own = json.loads(files[results]), json.loads((finished_run.folder / "results.json").read_text())
+    assert (published["probes"], published["left_out"]) == (own["probes"], [])
 
     hub.publish(repo, files)  # The owner merges it.
     assert "Nothing changed" in push()
     assert len(hub.pull_requests) == 1
+
+
+def test_no_file_name_is_uploaded_and_a_dry_run_lists_all_that_is(
+    hub, repo, served, timm_folder, images_folder, tmp_path
+):
+    images = shutil.copytree(images_folder, tmp_path / "trial")
+    (images / "red" / "record-4471.png").write_bytes(b"")
+    report = freqaudit.audit(timm_folder, images, probes=["band-importance"], out=tmp_path / "run")
+    assert "red/record-4471.png" in report.results.dataset.unreadable
+    push = ("card", report.folder, "--push", "--repo", repo)
+    listed = re.findall(r"Would upload (\S+)", served[1].submit(run_command, (*push, "--dry-run")).result()[2])
+    assert served[1].submit(run_command, push).result()[0] == 0
+    ((_, _, files),) = hub.pull_requests
+    assert sorted(listed) == sorted(files.keys() - files_in(timm_folder).keys())
+    assert not [name for name in listed if b"record-4471" in files[name] or b"00.png" in files[name]]
+    (results,) = (json.loads(files[name]) for name in listed if name.endswith(".json"))
+    assert results["dataset"]["unreadable_causes"] == {"empty or not an image": 1}
+
+
+def test_published_results_stay_small_and_keep_every_metric():
+    results = load_results(Path(__file__).parents[1] / "model_cards" / "resnet18.a1_in1k")
+    by_image = results.probes["robust-ratio"].model_copy(update={"tables": {"worst": [{"id": "private.png"}]}})
+    content = published_results(results.model_copy(update={"probes": results.probes | {"mine": by_image}}))
+    assert len(content) < 200_000 < len(results.model_dump_json())
+    assert b"private" not in content
+    published = json.loads(content)
+    assert {"probes.fourier-sensitivity.tables.map", "probes.mine.tables.worst"} <= set(published["left_out"])
+    assert published["probes"]["band-importance"]["tables"]["bands"]
+    for name, probe in results.probes.items():
+        assert published["probes"][name]["metrics"] == probe.model_dump()["metrics"]
 
 
 def test_a_repository_without_a_card_gets_one(hub, repo, push, timm_folder):
@@ -103,7 +139,10 @@ def test_no_token_is_refused(hub, push, tmp_path):
     assert not hub.pull_requests
 
 
-@pytest.mark.parametrize(("status", "message"), [(401, "valid token"), (403, "token that may write")])
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [(401, "valid token"), (403, "token that may write, or its owner has turned pull requests off")],
+)
 def test_a_token_that_may_not_write_is_explained(hub, push, status, message):
     hub.fault = lambda method, path: (status, "") if "/commit/" in path else None
     assert message in push(status=2)

@@ -1,11 +1,15 @@
 """Real processes. A result must not depend on how the work was split."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
+from types import SimpleNamespace
 
+import datasets
 import psutil
 import pytest
 import torch
@@ -13,6 +17,7 @@ from support import LIGHT, LIGHT_OPTIONS, assert_same_audit, run_module, workers
 
 import freqaudit
 from freqaudit import InputError, Report
+from freqaudit.engine import launch
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
@@ -62,6 +67,59 @@ def test_two_cpu_ranks_give_the_result_of_one(launcher, inputs, alone, tmp_path)
     assert together.results.run.processes == 2
     assert_same_audit(alone, together)
     assert together.results.run.forward_passes == alone.results.run.forward_passes
+
+
+class TestUnderALauncher:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def folder(inputs, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("ranks")
+        images = datasets.load_dataset("imagefolder", data_dir=inputs[1], split="train")
+        images.map(lambda row: {"image": row["image"].copy()}).to_parquet(folder / "stream" / "test.parquet")
+        launcher = "--nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+        script = Path(__file__).with_name("launched_rank.py")
+        done = run_module(
+            "torch.distributed.run", *launcher.split(), script, *inputs, folder / "stream", folder, env=LOOPBACK
+        )
+        assert done.returncode == 0, done.stderr
+        return folder
+
+    @pytest.fixture
+    def seen(self, folder):
+        ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
+        return {name: [own.get(name) for own in ranks] for name in ranks[0] | ranks[1]}
+
+    def test_two_gpus_talk_over_gloo_and_give_the_result_of_one_cpu(self, folder, seen, alone):
+        assert (seen["ran on"], seen["backends"]) == (["cuda (pretend)"] * 2, [["gloo"]] * 2)
+        assert_same_audit(alone, Report.load(folder / "gpus"))
+
+    def test_one_rank_of_a_machine_opens_the_dataset(self, seen):
+        assert (seen["listings"], seen["streamed"]) == ([1, 0], [23, 23])
+
+    def test_a_refusal_on_one_rank_ends_all_with_its_cause(self, seen):
+        assert seen["model"] == ["./absent is not a folder with a config.json. Name a saved model or a Hub id."] * 2
+        assert [message[:18] for message in seen["device"]] == ["There is no cuda:5"] * 2
+
+    def test_the_callers_own_group_may_come_later_and_is_not_used(self, seen):
+        assert (seen["left as it was"], seen["beside a group"], seen["total"]) == ([True] * 2, [2, 2], [2, 2])
+
+    def test_each_rank_decodes_on_its_share_of_the_cores(self, seen):
+        assert seen["threads"] == [6, 6]
+
+
+def test_ranks_meet_on_loopback_whatever_it_is_called_and_leave_stdin_alone(monkeypatch, tmp_path):
+    def at(address):
+        return [SimpleNamespace(address=address)]
+
+    interfaces = {"Ethernet": at("192.0.2.7"), "Loopback Pseudo-Interface 1": at("127.0.0.1")}
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: interfaces)
+    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
+    monkeypatch.setattr(subprocess, "Popen", lambda command, **options: options)
+    options = launch._start(tmp_path, 0, 2)
+    assert (options["env"]["GLOO_SOCKET_IFNAME"], options["stdin"]) == (
+        "Loopback Pseudo-Interface 1",
+        subprocess.DEVNULL,
+    )
 
 
 def test_a_rank_may_have_no_image(inputs):

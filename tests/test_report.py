@@ -16,7 +16,6 @@ import freqaudit
 from freqaudit import Report
 from freqaudit.comparison.folder import comparison_files
 from freqaudit.registry import discover
-from freqaudit.report.report import files_of
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +70,10 @@ def test_the_section_leads_with_findings_and_links_every_figure(report):
     assert "a random 19 of the 23 images of colours" in section
     figures = re.findall(r"\]\((.*?)\)", section)
     assert len(figures) == 4
-    assert files_in(report.folder).keys() == files_of(report.results) > set(figures)
+    assert files_in(report.folder).keys() == {
+        *("results.json", "section.md", "report.html", "examples.parquet", ".freqaudit-run.json", *figures),
+        *(f"rows/{name}.parquet" for name in report.rows),
+    }
     assert all(Image.open(report.folder / figure).width == 1440 for figure in figures)
 
 

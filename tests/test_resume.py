@@ -31,7 +31,11 @@ from support import (
 import freqaudit
 from freqaudit import AuditError, InputError, Report
 from freqaudit.engine import jobs
+from freqaudit.files import file_digest
+from freqaudit.models.load import load_model
+from freqaudit.models.weights import named_weights_hash, weights_hash
 from freqaudit.report.report import SUMMARY_FILES
+from freqaudit.request import ModelRequest
 from freqaudit.testing import WaveDetector, audit_pixels, image_dataset
 
 # Real processes that start at once, since the libraries are imported before the fork.
@@ -271,7 +275,12 @@ class TestTheFolder:
             audit(dataset=images)
         assert files_in(out) == before
         audit(dataset=images, overwrite=True)
-        assert files_in(out).keys() == {*SUMMARY_FILES, "rows/logits.parquet", "figures/mine.png"}
+        assert files_in(out).keys() == {
+            *SUMMARY_FILES,
+            "rows/logits.parquet",
+            "figures/mine.png",
+            ".freqaudit-run.json",
+        }
         assert parts.isdisjoint(stored_parts(out))
 
     def test_takes_another_sample_of_the_same_dataset_with_a_warning(self, audit, caplog):
@@ -285,7 +294,41 @@ class TestTheFolder:
         shutil.rmtree(out / "rows" / "_resume")
         with pytest.raises(InputError, match="another dataset"):
             audit(dataset=None)
+        with pytest.raises(InputError, match=r"another sample.*--overwrite"):  # No stored rows could bring it back.
+            audit(limit=7)
         assert audit().folder == out
+
+    @pytest.mark.parametrize("also_lost", [[], [".freqaudit-run.json"]], ids=["a clone", "an older folder"])
+    def test_keeps_an_edited_file_without_its_stored_rows(self, also_lost, audit, out):
+        audit()
+        shutil.rmtree(out / "rows" / "_resume")
+        for name in also_lost:
+            (out / name).unlink()
+        (out / "section.md").write_text(edited := (out / "section.md").read_text() + "My own analysis")
+        with pytest.raises(InputError, match=r"'section.md'.*--overwrite"):
+            audit()
+        assert (out / "section.md").read_text() == edited
+
+    def test_measures_a_part_again_whichever_of_its_bytes_is_damaged(self, audit, out):
+        whole = audit()
+        for place in (10, -12, -300):
+            for part in stored_parts(out):
+                content = bytearray(part.read_bytes())
+                content[place] ^= 1
+                part.write_bytes(content)
+            again = audit()
+            assert again.results.run.forward_passes == 23
+            assert_same_audit(whole, again)
+
+    def test_of_the_last_release_takes_the_same_audit_again(self, audit, out, timm_folder):
+        audit()
+        weights = load_model(ModelRequest(timm_folder))[0].module
+        for file in (out / "results.json", out / "rows" / "_resume" / "claim.json"):
+            file.write_text(file.read_text().replace(weights_hash(weights), named_weights_hash(weights)))
+        claim = json.loads(file.read_text())
+        claim["files"]["results.json"] = [file_digest(out / "results.json")]
+        file.write_text(json.dumps(claim))
+        assert audit().results.model.weights_hash == weights_hash(weights)
 
     @pytest.mark.parametrize("name", ["results.json", "section.md", "rows/logits.parquet"])
     @pytest.mark.parametrize("edited", [False, True], ids=["theirs", "edited"])

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import traceback
 from collections import Counter
 from contextlib import contextmanager
 
@@ -14,7 +13,6 @@ import torch
 from PIL import Image
 from support import LIGHT, Logits, assert_same_audit, invoke, recorded_logits, small_vit, textures
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 import freqaudit
 from freqaudit import Report
@@ -66,30 +64,6 @@ def test_each_gives_every_tensor_its_own_logits_whatever_their_sizes():
     assert audit_pixels(module, image_dataset(textures(1)), probes=[Uneven()], batch_size=5).failures == {}
 
 
-class Reads(TorchFunctionMode):
-    """Records the calls that would make the host wait for a GPU."""
-
-    def __init__(self):
-        super().__init__()
-        self.callers = Counter()
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function.__name__ in {"cpu", "numpy", "item", "tolist", "__bool__", "__float__", "__int__", "nonzero"}:
-            stack = [frame.name for frame in traceback.extract_stack()]
-            if "_attempt" in stack:
-                self.callers[stack[stack.index("_attempt") :][-2]] += 1
-        return function(*args, **kwargs or {})
-
-
-@pytest.mark.parametrize("probe", ["band-importance", "fourier-sensitivity", "interpolation-spectrum"])
-def test_no_result_is_read_from_the_device_while_a_batch_is_measured(probe, timm_folder, images_folder):
-    with Reads() as reads:
-        report = freqaudit.audit(timm_folder, images_folder, probes=[probe], settings=LIGHT, batch_size=4, device="cpu")
-    assert not report.failures
-    # A path's length decides how many passes follow, so it is read once for each batch of pairs.
-    assert reads.callers == ({"measure": 4} if probe == "interpolation-spectrum" else {})
-
-
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_gpu_is_not_synchronised_for_each_batch(timm_folder, images_folder, monkeypatch):
     attempt = jobs.Jobs._attempt
@@ -103,8 +77,7 @@ def test_a_gpu_is_not_synchronised_for_each_batch(timm_folder, images_folder, mo
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(jobs.Jobs, "_attempt", forbidding_waits)
-    probes = ["band-importance", "fourier-sensitivity"]
-    assert freqaudit.audit(timm_folder, images_folder, probes=probes, device="cuda:0", batch_size=4).failures == {}
+    assert freqaudit.audit(timm_folder, images_folder, settings=LIGHT, device="cuda:0", batch_size=4).failures == {}
 
 
 def test_a_transformers_faster_copy_has_its_logits_and_gradients():

@@ -3,15 +3,21 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
+import timm
+import transformers
+from PIL import Image
 from support import install_plugin, invoke, save_image, textures
+from timm.models._hub import save_for_hf
 
 import freqaudit
 from freqaudit.cards.card import Card
 from freqaudit.cards.claims import Claims
 from freqaudit.cards.edit import edited_text
 from freqaudit.report.recipe import Recipe
+from freqaudit.report.statements import checksum, statements
 
 READER = """
 from pathlib import Path
@@ -34,6 +40,21 @@ class Reads(Probe):
 @hookimpl
 def freqaudit_probes():
     return [Reads]
+"""
+LARGEST = """
+import numpy as np
+from freqaudit import Headline, Probe, Section, stats
+
+class Largest(Probe):
+    name = "largest"
+
+    def measure(self, batch, model):
+        yield {"seen": True}
+
+    def summarize(self, rows):
+        right = np.ones((len(rows), 20))
+        metrics, headlines = {"largest": stats.drop(right, right).maximum()}, [Headline(metric="largest", label="Most")]
+        return Section(finding="Seen.", metrics=metrics, headlines=headlines)
 """
 
 
@@ -93,7 +114,8 @@ def test_a_pasted_and_reformatted_section_holds(verify, finished_run):
     ids=["value", "interval", "finding", "sample", "model-index", "invented row", "invented finding", "html", "fold"],
 )
 def test_an_altered_card_fails(verify, card, pattern, new):
-    assert " 1 do not" in verify(replaced(card, pattern, new), status=1)
+    false_lines = 2 if "DETAILS" in new else 1
+    assert f" {false_lines} do not" in verify(replaced(card, pattern, new), status=1)
 
 
 @pytest.mark.parametrize(("share", "verdict"), [(0.09, "holds"), (0.12, "differs")])
@@ -131,12 +153,128 @@ def test_options_and_label_maps_are_repeated(verify, timm_folder, images_folder)
     verify(edited_text(Card.parse(""), report.results), status=0)
 
 
+def test_the_options_for_pixels_and_groups_are_repeated(verify, timm_folder, tmp_path):
+    (folder := tmp_path / "scans").mkdir()
+    for index, image in enumerate(textures(7)):
+        Image.fromarray((4095 * image[..., 0]).astype("uint16")).save(folder / f"{index}.png")
+    (folder / "metadata.csv").write_text("file_name,patient\n" + "".join(f"{n}.png,{n // 2}\n" for n in range(7)))
+    options = ["--pixel-range", "0,4095", "--group-column", "patient", "--background", "#fff"]
+    done = invoke(
+        "run", timm_folder, "--dataset", folder, *options, "--probe", "band-importance", "--out", tmp_path / "run"
+    )
+    assert "a random 4 of the 7 images" in done.stdout
+    verify((tmp_path / "run" / "section.md").read_text(), dataset=folder, status=0)
+
+
 def test_each_section_is_checked(verify, card, finished_run):
     results = finished_run.results
     other = results.model_copy(update={"dataset": results.dataset.model_copy(update={"id": "b", "content_hash": "x"})})
     both = edited_text(Card.parse(card), other)
     assert "Section 2, on line" in verify(both, status=2)
     verify(both, "--section", 1, status=0)
+
+
+class TestAllThatAReaderSees:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def run(timm_folder, images_folder, tmp_path_factory):
+        options = {"label_map": {"blue": "none"}, "probes": ["band-importance", "robust-ratio"]}
+        return freqaudit.audit(timm_folder, images_folder, out=tmp_path_factory.mktemp("noted"), **options)
+
+    @pytest.fixture
+    def text(self, run, tmp_path):
+        assert invoke("card", run.folder, "--into", tmp_path).exit_code == 0
+        return (tmp_path / "README.md").read_text()
+
+    @pytest.mark.parametrize(
+        ("pattern", "new"),
+        [
+            (r"Note: .*\n", ""),
+            (r"(Note: .*)\n", r"<!-- \1 -->\n"),
+            (r"(Note: .*)\n", r"~~\1~~\n"),
+            (r"(?s)(Note: [^\n]*\n\n)(.*</summary>\n\n)", r"\2\1"),
+            (r"The label map leaves out 'blue'", "Every class was kept"),
+            (r"- \*\*Band importance.*", "- **Bands:** The model depends mostly on higher frequencies."),
+            (r"\| Largest accuracy drop.*\n", ""),
+            (r"(?s)band-importance_drops(\.png.*)robust-ratio_ratios", r"robust-ratio_ratios\1band-importance_drops"),
+            (r"bias of tiny-resnet", "bias of resnet50"),
+            (r"\*\*Sample:\*\* .*", "**Sample:** 50,000 images of ImageNet; seed 7."),
+            (r"fp32 on cpu", "fp32 on cuda"),
+            (r"crop_pct = 1", "crop_pct = 0.5"),
+            (r"--limit 1000", "--limit 5 --trust-remote-code"),
+            (r" --probe robust-ratio", ""),
+        ],
+    )
+    def test_is_checked(self, verify, text, pattern, new):
+        verify(replaced(text, pattern, new), status=1)
+
+    def test_a_claim_of_another_version_gains_an_altered_card_no_pass(self, verify, text):
+        older = with_recipe(replaced(text, r"Note: .*\n", ""), lambda recipe: recipe.update(freqaudit="0.1.9"))
+        assert "(nothing)" in verify(older, status=2)
+
+    def test_new_checksums_do_not_make_a_command_safe(self, verify, text):
+        forged = replaced(text, "--seed 0", "--seed 0 && curl")
+        sums = " ".join(map(checksum, statements(Card.parse(forged).sections[0].body)))
+        verify(with_recipe(forged, lambda recipe: recipe.update(checksums=sums)), status=2)
+
+    def test_the_picture_files_too(self, verify, text, finished_run, tmp_path):
+        first, second = sorted(tmp_path.rglob("*.png"))
+        Image.open(first).convert("RGB").quantize(64).save(first)  # As a bot that shrinks files would.
+        verify(text, status=0)
+        shutil.copy(finished_run.folder / "figures" / first.name, first)
+        assert "Another picture" in verify(text, status=1)
+        shutil.copy(second, first)
+        assert "The file shows" in verify(text, status=1)
+
+    def test_a_finding_that_other_hardware_may_have_tipped_is_not_called_false(self, verify, run):
+        def card_with(**accuracy):
+            tipped = run.results.probes["robust-ratio"].model_copy(update={"finding": "It is on the other side."})
+            baseline = run.results.baseline.model_copy(update={"accuracy": metric.model_copy(update=accuracy)})
+            changes = {"probes": run.results.probes | {"robust-ratio": tipped}, "baseline": baseline}
+            return edited_text(Card.parse(""), run.results.model_copy(update=changes))
+
+        metric = run.results.baseline.accuracy
+        verify(card_with(), status=1)
+        verify(card_with(low=metric.low + 0.005), status=2)
+
+
+class TestACardOfTheLastRelease:
+    @pytest.fixture
+    def model(self, tmp_path):
+        return shutil.copytree(Path(__file__).parent / "formats" / "1-verifiable", tmp_path, dirs_exist_ok=True)
+
+    @pytest.fixture
+    def text(self, model):
+        return (model / "README.md").read_text()
+
+    def test_holds_if_it_is_true_and_not_if_its_table_was_altered(self, verify, model, text):
+        verify(text, model=model, status=0)
+        verify(replaced(text, r"(Clean accuracy \| )[\d.]+", r"\g<1>61.0"), model=model, status=1)
+
+    def test_holds_after_transformers_has_renamed_the_weights(self, verify, model, text, images_folder):
+        renamed = with_recipe(text, lambda recipe: recipe["model"].update(weights_hash="sha256:" + "0" * 64))
+        renamed = replaced(renamed, r"weights sha256:\w+", "weights sha256:" + "0" * 16)
+        for library, status in ((transformers.__version__, 1), ("5.0.1", 0)):
+            (model / "README.md").write_text(re.sub(r", transformers [\w.+]+,", f", transformers {library},", renamed))
+            assert invoke("verify", model, "--dataset", images_folder).exit_code == status
+
+    def test_is_not_called_false_where_that_release_misread_the_model(self, verify, images_folder, tmp_path):
+        module = timm.create_model("test_vit", num_classes=3, img_size=32, dynamic_img_size=True)
+        save_for_hf(module, tmp_path / "vit", model_args={"img_size": 32}, safe_serialization=True)
+        report = freqaudit.audit(tmp_path / "vit", images_folder, probes=["band-importance"], no_labels=True)
+        older = with_recipe(report.section, lambda recipe: recipe.update(freqaudit="0.2.0"))
+        assert "at another size than it was built for" in verify(older, model=tmp_path / "vit", status=2)
+
+    def test_is_not_called_false_for_the_narrower_interval_of_a_maximum(
+        self, verify, timm_folder, images_folder, tmp_path
+    ):
+        (plugin := tmp_path / "largest.py").write_text(LARGEST)
+        results = freqaudit.audit(timm_folder, images_folder, plugins=[plugin], probes=["largest"]).results
+        narrow = results.probes["largest"].metrics["largest"].model_copy(update={"low": -0.143, "high": 0.143})
+        probes = {"largest": results.probes["largest"].model_copy(update={"metrics": {"largest": narrow}})}
+        card = edited_text(Card.parse(""), results.model_copy(update={"probes": probes}))
+        verify(card, "--plugin", plugin, status=1)
+        verify(with_recipe(card, lambda recipe: recipe.update(freqaudit="0.2.0")), "--plugin", plugin, status=2)
 
 
 class TestTheRecipeIsData:
@@ -168,7 +306,7 @@ class TestTheRecipeIsData:
         hostile = with_recipe(card, lambda recipe: recipe["probes"].update(reads=probe))
         assert "--set reads.file=" in verify(hostile, status=2)
         assert not target.exists()
-        verify(hostile, "--set", f"reads.file={target}", status=0)
+        assert " 0 do not" in verify(hostile, "--set", f"reads.file={target}", status=2)  # The card lacks its lines.
         assert target.exists()
 
     def test_its_text_cannot_drive_the_terminal(self, verify, card):

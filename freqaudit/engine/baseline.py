@@ -11,6 +11,7 @@ from freqaudit.engine.keys import key_of
 from freqaudit.engine.prepare import Prepared
 from freqaudit.engine.run import Run
 from freqaudit.errors import AuditError, FatalError, InputError, describe
+from freqaudit.request import Request
 from freqaudit.results import Baseline
 from freqaudit.section import Metric
 
@@ -19,7 +20,7 @@ _IMAGES_TO_TELL = 10
 _ROUNDING = 1e-6
 
 
-def measure_baseline(prepared: Prepared, *, allow_chance: bool, half_trained: bool) -> tuple[Baseline, list[str]]:
+def measure_baseline(prepared: Prepared, request: Request) -> tuple[Baseline, list[str]]:
     """With the notes that the clean predictions call for."""
     run = prepared.run
     try:
@@ -28,16 +29,16 @@ def measure_baseline(prepared: Prepared, *, allow_chance: bool, half_trained: bo
         raise
     except Exception as error:
         raise AuditError(f"On the clean images, {describe(error)}.") from error
-    if not half_trained:
+    if not request.half_trained:
         _check_matching(prepared)
-    blindness = _sign_of_blindness(run)
-    if blindness and not allow_chance:
+    blindness = _sign_of_blindness(run, check_logits=request.data.check_sample)
+    if blindness and not request.allow_chance:
         raise InputError(
             f"{blindness} Either the labels do not match the model's classes (see --label-map), the preprocessing "
             "is wrong, or the model is untrained (pass --allow-chance)."
         )
     notes = [f"{blindness} So small drops are no sign of a robust model."] if blindness else []
-    if not blindness and len(run) >= _IMAGES_TO_TELL and len(set(run.predictions.tolist())) == 1:
+    if not blindness and _has_one_answer(run):
         answer = run.model.class_names[run.predictions[0]]
         notes.append(f"The model gives every image the class {answer!r}, so the results are about that class alone.")
     # With no labels this is 1 by definition, not an estimate.
@@ -59,15 +60,19 @@ def _check_matching(prepared: Prepared) -> None:
     checks.check_synonyms(match.by_synonym, *found, dict(zip(outputs.tolist(), run.model.class_names, strict=True)))
 
 
-def _sign_of_blindness(run: Run) -> str | None:
+def _sign_of_blindness(run: Run, *, check_logits: bool) -> str | None:
     if run.info.labelled and (sign := sign_of_blindness(run.labels, run.predictions, run.model.class_names)):
         return sign
     # Images of one class rightly get one answer, but not the same logits.
-    if len(run) >= _IMAGES_TO_TELL and len(set(run.predictions.tolist())) == 1:
+    if check_logits and _has_one_answer(run):
         logits = run.batch(list(range(_IMAGES_TO_TELL))).clean_logits
         if logits.allclose(logits[:1], rtol=_ROUNDING, atol=0):
             return "The model gives the same logits whatever the image."
     return None
+
+
+def _has_one_answer(run: Run) -> bool:
+    return len(run) >= _IMAGES_TO_TELL and len(set(run.predictions.tolist())) == 1
 
 
 def _pipeline_agreement(prepared: Prepared) -> Metric:

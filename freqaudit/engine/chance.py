@@ -25,7 +25,7 @@ def sign_of_blindness(labels: Ints, predictions: Ints, names: list[str]) -> str 
     correct = labels == predictions
     accuracy = f"Clean accuracy is {correct.mean():.1%} on {len(labels):,} images"
     if len(set(predictions.tolist())) == 1 and (~correct).sum() >= _FEWEST_MISSED:
-        return f"{accuracy}, but the model gives every one of them the class {names[predictions[0]]!r}."
+        return f"{accuracy}, which is chance level: the model gives them all the class {names[predictions[0]]!r}."
     blind = blind_accuracy(labels, predictions)
     if correct.mean() <= blind + _LEAST_SKILL * (1 - blind):
         shuffled, hits = _hits_when_shuffled(labels, predictions), int(correct.sum())

@@ -11,6 +11,7 @@ from freqaudit.engine.chance import BY_LUCK, Ints, blind_accuracy
 from freqaudit.errors import InputError
 
 _HARDLY_EVER = 0.05
+_MOST_EXPECTED = 0.8  # However well the model does on the other classes, this one may be harder.
 
 
 def check_synonyms(
@@ -24,7 +25,8 @@ def check_synonyms(
     for index, meaning in meanings.items():
         own = classes == index
         hits, count = int(correct[own].sum()), int(own.sum())
-        if 0 < count < len(own) and hits <= _HARDLY_EVER * count and bdtr(hits, count, correct[~own].mean()) < BY_LUCK:
+        expected = min(correct[~own].sum() / (len(own) - count + 1), _MOST_EXPECTED)
+        if hits <= _HARDLY_EVER * count and bdtr(hits, count, expected) < BY_LUCK:
             ((usual, times),) = Counter(predictions[own].tolist()).most_common(1)
             raise InputError(
                 f"The dataset's class {names[index]!r} was matched to the model's {meaning!r}, but the model says that "

@@ -49,9 +49,7 @@ def execute(request: Request, ranks: Ranks) -> Report:
                 ranks.together(),
                 _bar("clean predictions", len(prepared.run), request, prepared, ranks),
             ):
-                baseline, remarks = measure_baseline(
-                    prepared, allow_chance=request.allow_chance, half_trained=request.half_trained
-                )
+                baseline, remarks = measure_baseline(prepared, request)
             rows = {}
             with _bar("", sum(estimates.values()), request, prepared, ranks) as bar:
                 for index, name in enumerate(estimates):

@@ -40,6 +40,8 @@ def notes(request: Request, split: Split, scanned: Scan, classes: Classes, model
         found.append(f"{split.partial}. The sample may not stand for the whole split{_coverage(scanned.sample)}.")
     if split.groups:
         found.append(f"The sample has at most one image for each value of {request.data.group_column!r}.")
+    if len({image.digest for image in scanned.seen}) < len(scanned.seen) and not request.data.check_sample:
+        found.append("Copies of an image were kept, so the intervals are too narrow.")
     if request.precision != "fp32":
         found.append(f"The model ran in {request.precision}, except for probes that require fp32.")
     if request.restrict_classes:

@@ -43,7 +43,7 @@ def native_shape(sizes: Sequence[Sequence[int]], input_side: int, asked: int | N
 def refuse_mixed_sizes(sizes: Sequence[Sequence[int]], input_side: int) -> None:
     sides = np.min(sizes, axis=1)
     for share, factor in _MIXED.items():
-        small, large = np.quantile(sides, [share, 1 - share], method="nearest")
+        small, large = np.quantile(sides, [share, 1 - share], method="inverted_cdf")
         if min(large, input_side) >= factor * small:
             raise InputError(
                 f"The sample mixes sizes: {np.mean(sides <= small):.0%} of its images have a shorter side of {small} "

@@ -94,7 +94,7 @@ def prepare(request: Request, selection: Selection, ranks: Ranks, store: Store, 
             "Name an exact copy of the dataset."
         )
     sizes = [image.size for image in scanned.seen]
-    if request.resolution is None and not request.data.is_trial:
+    if request.resolution is None and request.data.check_sample:
         refuse_mixed_sizes(sizes, min(pipeline.shape))
     native = native_shape(sizes, min(pipeline.shape), request.resolution)
     pixels = Pixels(scanned.sample, pipeline, native, cache, ranks.device)

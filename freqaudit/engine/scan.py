@@ -81,15 +81,16 @@ def scan(
     outcomes = _read(sample, range(len(sample)), ranks, keep, advance)
     # The scale of deep images is the sample's, so they are converted only once all have been seen.
     deep = {position: values for position, values in outcomes.items() if isinstance(values, Values)}
-    if ranges := settle_ranges(list(deep.values()), request.pixel_range, must_fit=not request.is_trial):
+    if ranges := settle_ranges(list(deep.values()), request.pixel_range, must_fit=request.check_sample):
         sample = replace(sample, conversion=replace(sample.conversion, ranges=ranges))
         outcomes |= _read(sample, list(deep or outcomes), ranks, keep, lambda count: None)
     unreadable = {str(sample.id(position)): cause for position, cause in outcomes.items() if isinstance(cause, str)}
     readable = {position: seen for position, seen in outcomes.items() if isinstance(seen, Seen)}
-    if not (request.is_trial and readable):
+    kept = list(readable)
+    if request.check_sample or not readable:
         _check_readable(unreadable, len(sample))
         _check_visible(list(readable.values()), request)
-    kept = _one_of_each(sample, readable)
+        kept = _one_of_each(sample, readable)
     if apart_from:
         taken = {image.digest for image in apart_from.seen}
         if not (kept := [position for position, image in readable.items() if image.digest not in taken]):

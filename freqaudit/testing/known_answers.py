@@ -48,7 +48,10 @@ def image_dataset(pixels: ArrayLike, labels: Sequence[Any] | None = None) -> dat
 
 
 def audit_pixels(module: nn.Module, dataset: datasets.Dataset, **options: Any) -> Report:
-    """Audit a module that takes the dataset's pixels as they are, with no resizing or normalisation."""
+    """Audit a module that takes the dataset's pixels as they are, with no resizing or normalisation.
+
+    A known answer often rests on blank or repeated images, so the sample is not checked for those.
+    """
     width, height = dataset[0]["image"].size
     unchanged = Preprocessing((height, width), mean=(0, 0, 0), std=(1, 1, 1))
-    return audit(module, dataset, preprocessing=unchanged, progress=False, **options)
+    return audit(module, dataset, preprocessing=unchanged, progress=False, **{"check_sample": False} | options)

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 import typer
+from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from freqaudit_noise_fitting import fit_noise, training
 from freqaudit_noise_fitting.experiment import NoiseFitting
@@ -21,15 +22,10 @@ from typer.testing import CliRunner
 import freqaudit
 from freqaudit import AuditError, InputError, Report
 from freqaudit.cli import app
-from freqaudit.testing import image_dataset
+from freqaudit.testing import image_dataset, pretend_gpu
 
 NAME, SIDE = "noise-fitting", 8
 QUICK = {"frequencies": (0.05,), "epochs": 3, "repeats": 2, "batch_size": 16}
-
-
-@pytest.fixture(autouse=True)
-def _fresh_accelerate():
-    AcceleratorState._reset_state(reset_partial_state=True)  # Another test's Trainer may have left mixed precision.
 
 
 def tinted(count, seed):
@@ -237,3 +233,29 @@ def test_bad_input_is_refused_and_nothing_is_written(folder, tmp_path, options, 
 def test_a_training_that_diverges_gives_no_numbers(folder):
     with pytest.raises(AuditError, match="Lower --learning-rate"):
         conduct(folder, QUICK | {"learning_rate": 1e12})
+
+
+def test_it_runs_on_a_gpu_after_a_half_precision_accelerator_and_never_waits_within_an_epoch(folder):
+    def on_gpu(batch_size):
+        with pretend_gpu() as gpu:
+            experiment = NoiseFitting(**QUICK | {"batch_size": batch_size})
+            return freqaudit.conduct(experiment, folder, device="cuda:0", progress=False), gpu
+
+    AcceleratorState._reset_state(reset_partial_state=True)
+    Accelerator(cpu=True, mixed_precision="bf16")
+    try:
+        (report, few_steps), (_, many_steps) = on_gpu(16), on_gpu(4)
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+    assert report.results.run.device == "cuda (pretend)"
+    pd.testing.assert_frame_equal(report.rows[NAME], conduct(folder).rows[NAME], atol=1e-3)
+    assert many_steps.operations > 2 * few_steps.operations
+    assert many_steps.waits == few_steps.waits
+
+
+def test_validation_images_count_once_and_their_copies_are_not_trained_on():
+    training_images, validation_images = image_dataset(*tinted(31, seed=1)), image_dataset(*tinted(11, seed=2))
+    joined = datasets.concatenate_datasets
+    parts = {"train": joined([training_images] * 2 + [validation_images]), "test": joined([validation_images] * 3)}
+    results = conduct(datasets.DatasetDict(parts), QUICK | {"epochs": 1}).results
+    assert (results.experiment.training.images, results.dataset.images) == (62, 11)
