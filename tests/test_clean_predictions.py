@@ -1,6 +1,7 @@
 """The clean predictions must beat a blind model's, and show that the classes were matched rightly."""
 
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -47,6 +48,13 @@ def test_far_below_chance_the_names_may_be_swapped():
         audit(brightest_channel(), ["ab"[tint] for tint in tints], tints, class_names=["b", "a", "c"])
 
 
+def test_labels_of_minus_one_and_one_are_two_classes():
+    tints, head = [0, 1] * 6, nn.Linear(3, 2, bias=False)
+    head.weight.data = torch.eye(2, 3)
+    results = audit(nn.Sequential(brightest_channel(), head), [2 * tint - 1 for tint in tints], tints).results
+    assert (results.dataset.images, results.baseline.accuracy.value) == (12, 1)
+
+
 @pytest.mark.parametrize(
     ("shares", "count"), [([0.6, 0.4], 500), ([0.9, 0.1], 1000), ([0.1] * 10, 200), ([0.001] * 1000, 100)]
 )
@@ -84,6 +92,16 @@ class TestABareWord:
             self.audit("plane", class_names=names)
         offer = json.loads(str(refusal.value).splitlines()[-1])
         assert self.audit("plane", class_names=names, label_map=offer).baseline.accuracy.value == 1
+
+    @pytest.mark.parametrize("comes_close", [False, True])
+    def test_on_three_images_is_refused_unless_its_output_comes_close(self, comes_close):
+        head = nn.Linear(3, 1000, bias=False)
+        head.weight.data = torch.eye(1000)[:, [404, 472, 814]]
+        head.weight.data[726, 0] = 0.9 if comes_close else -1
+        tints = list(self.tints[4:])
+        labels = [["plane", "canoe", "speedboat"][tint] for tint in tints]
+        with nullcontext() if comes_close else pytest.raises(InputError, match="0 of its 3 images"):
+            assert audit(nn.Sequential(brightest_channel(), head), labels, tints).results.dataset.images == 25
 
     def test_that_is_only_a_synonym_is_shown(self):
         assert not [note for note in self.audit("airliner").notes if "synonym" in note]

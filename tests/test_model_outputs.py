@@ -54,10 +54,12 @@ def test_probabilities_give_the_results_of_their_logits(end):
             assert found == (metric.value and pytest.approx(metric.value, rel=1e-3, abs=1e-5))
 
 
-def test_a_clip_tower_is_a_backbone_unless_its_outputs_are_named():
+def test_a_clip_tower_is_a_backbone_unless_its_outputs_are_named(tmp_path):
     tower = timm.create_model("vit_base_patch32_clip_224.openai", depth=1)
-    with pytest.raises(InputError, match="image tower of a CLIP model: a backbone"):
-        freqaudit.audit(tower, IMAGES)
+    save_for_hf(tower, tmp_path, model_args={"depth": 1}, safe_serialization=True)
+    for model in (tower, tmp_path):
+        with pytest.raises(InputError, match="image tower of a CLIP model: a backbone"):
+            freqaudit.audit(model, IMAGES)
     tower.pretrained_cfg["label_names"] = [f"class {index}" for index in range(512)]
     assert logits_of(tower, IMAGES).shape == (7, 512)
     assert logits_of(timm.create_model("test_resnet", num_classes=512), IMAGES).shape == (7, 512)

@@ -225,7 +225,7 @@ class TestRepeats:
         assert np.mean(from_large) == pytest.approx(0.25, abs=0.06)
 
     @pytest.mark.parametrize(
-        ("column", "cause"), [("patinet", "Did you mean 'patient'"), ("patient", "1 images have no")]
+        ("column", "cause"), [("patinet", "Did you mean 'patient'"), ("Patient", "1 images have no")]
     )
     def test_a_faulty_group_column_is_refused(self, column, cause):
         with pytest.raises(InputError, match=cause):

@@ -18,10 +18,10 @@ from freqaudit.results import Results
 FindFile = Callable[[str], Path | None]
 """Given a path from the card's folder, the file if it is there."""
 
-# At this size, a bar that moved by a few flipped images, or text in another renderer, changes hardly any cell.
 _COARSE = (120, 48)
 _CLEAR_CHANGE = 40  # Grey levels.
-_MOST_CHANGED = 0.01
+# Shares of the cells. In the gallery, up to three flipped predictions change 3%, and another model 3% to 34%.
+_MOST_CHANGED, _MOST_CHANGED_BY_FLIPS = 0.01, 0.04
 _MOST_PIXELS = 25_000_000
 
 
@@ -38,8 +38,8 @@ class _Picture:
             cells = np.asarray(image.convert("RGB").resize(_COARSE, Image.Resampling.BOX), dtype=np.int16)
             return cls(cells, image.info.get("Software"))
 
-    def looks_like(self, other: Self) -> bool:
-        return bool((np.abs(self.cells - other.cells).max(axis=2) > _CLEAR_CHANGE).mean() <= _MOST_CHANGED)
+    def share_changed(self, other: Self) -> float:
+        return float((np.abs(self.cells - other.cells).max(axis=2) > _CLEAR_CHANGE).mean())
 
 
 def check_figures(body: str, fresh: Results, find: FindFile, *, is_exact_repeat: bool) -> Iterator[Check]:
@@ -63,9 +63,10 @@ def _judge(file: Path, name: str, drawn: dict[str, _Picture], *, is_exact_repeat
         shown = _Picture.of(file)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):  # Such as a Git LFS pointer.
         return "The file can't be read as a PNG figure.", "not checked"
-    if shown.looks_like(drawn[name]):
+    allowed = _MOST_CHANGED if is_exact_repeat else _MOST_CHANGED_BY_FLIPS
+    if shown.share_changed(drawn[name]) <= allowed:
         return "The same picture.", "holds"
-    if others := [other for other, picture in drawn.items() if shown.looks_like(picture)]:
+    if others := [other for other, picture in drawn.items() if shown.share_changed(picture) <= allowed]:
         return f"The file shows {others[0]}.", "differs"
     return "Another picture.", "differs" if is_exact_repeat and shown.software == drawn[
         name

@@ -108,10 +108,11 @@ def read_split(name: str | None, rows: Rows, request: DataRequest) -> Split:
     images = table.select_columns([image_column]).cast_column(image_column, datasets.Image(decode=False))
     if image_column != "image":
         images = images.rename_column(image_column, "image")
+    group_column = request.group_column and _column_named(request.group_column, features)
     labels = [
         column
         for column, feature in features.items()
-        if column not in (*pictures, request.group_column)
+        if column not in (*pictures, group_column)
         and (isinstance(feature, datasets.ClassLabel) or _LABEL_NAMES.fullmatch(column))
     ]
     class_names: list[str] = []
@@ -130,13 +131,11 @@ def read_split(name: str | None, rows: Rows, request: DataRequest) -> Split:
         rows.not_images,
         rows.partial,
         rows.fetch,
-        None if request.group_column is None else _read_groups(table, request.group_column),
+        _read_groups(table, group_column) if group_column else None,
     )
 
 
 def _read_groups(table: datasets.Dataset, column: str) -> list[str]:
-    if column not in table.features:
-        raise unknown("column", column, table.features)
     if not isinstance(table.features[column], datasets.ClassLabel | datasets.Value):
         raise InputError(f"--group-column needs one name or number for each image, which {column!r} does not hold.")
     names = [_class_name(value) for value in table.select_columns([column]).to_dict()[column]]
@@ -150,11 +149,18 @@ def _holds_images(feature: Any) -> bool:
 
 
 def _choose(kind: str, asked: str | None, candidates: list[str], columns: dict[str, Any]) -> str | None:
-    if asked is not None and asked not in columns:
-        raise unknown("column", asked, columns)
-    if asked is None and len(candidates) > 1:
+    if asked is not None:
+        return _column_named(asked, columns)
+    if len(candidates) > 1:
         raise InputError(f"The {kind}s could be in {listing(candidates)}. Choose with --{kind}-column.")
-    return asked or next(iter(candidates), None)
+    return next(iter(candidates), None)
+
+
+def _column_named(name: str, columns: dict[str, Any]) -> str:
+    alike = [name] if name in columns else [column for column in columns if column.casefold() == name.casefold()]
+    if len(alike) != 1:
+        raise unknown("column", name, columns)
+    return alike[0]
 
 
 def _read_classes(table: datasets.Dataset, column: str) -> tuple[list[str], NDArray[np.int64]]:
@@ -171,6 +177,8 @@ def _read_classes(table: datasets.Dataset, column: str) -> tuple[list[str], NDAr
             raise InputError(f"The column {column!r} has a class {indices.max()}, but only {len(feature.names)} names.")
         return list(feature.names), indices
     texts = [_class_name(value) for value in values]
+    if set(texts) - {None} != {"-1", "1"}:  # Beside 1 alone, -1 is the other class of two, and no withheld label.
+        texts = [None if text == "-1" else text for text in texts]
     names = sorted({text for text in texts if text is not None})
     index: dict[str | None, int] = {name: position for position, name in enumerate(names)}
     return names, np.array([index.get(text, UNLABELLED) for text in texts], dtype=np.int64)
@@ -181,4 +189,4 @@ def _class_name(value: Any) -> str | None:
         return None
     # A column of whole numbers becomes floats when pandas saves it with gaps.
     text = re.sub(r"^(-?\d+)\.0$", r"\1", str(value).strip())
-    return None if text in ("", "-1") else text
+    return text or None

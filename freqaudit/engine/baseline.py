@@ -1,10 +1,12 @@
 """The clean predictions, and the checks on them."""
 
+from functools import partial
+
 import numpy as np
 
 from freqaudit import stats
 from freqaudit.engine import checks
-from freqaudit.engine.chance import sign_of_blindness
+from freqaudit.engine.chance import Ints, sign_of_blindness
 from freqaudit.engine.columns import batch_table
 from freqaudit.engine.jobs import Fetch, Items
 from freqaudit.engine.keys import key_of
@@ -57,7 +59,13 @@ def _check_matching(prepared: Prepared) -> None:
     found = sample.split.classes[sample.rows], sample.split.class_names, outputs[run.labels], outputs[run.predictions]
     if match.by_index:
         checks.check_class_order(*found)
-    checks.check_synonyms(match.by_synonym, *found, dict(zip(outputs.tolist(), run.model.class_names, strict=True)))
+    names = dict(zip(outputs.tolist(), run.model.class_names, strict=True))
+    checks.check_synonyms(match.by_synonym, *found, names, partial(_rank_of_label, run))
+
+
+def _rank_of_label(run: Run, positions: list[int]) -> Ints:
+    batch = run.batch(positions)
+    return (batch.clean_logits > batch.clean_logits.gather(1, batch.labels[:, None])).sum(dim=1).cpu().numpy()
 
 
 def _sign_of_blindness(run: Run, *, check_logits: bool) -> str | None:

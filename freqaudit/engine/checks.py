@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -11,29 +12,48 @@ from freqaudit.engine.chance import BY_LUCK, Ints, blind_accuracy
 from freqaudit.errors import InputError
 
 _HARDLY_EVER = 0.05
+_FEWEST_IMAGES = 3
+_FAR_BEHIND = 10
 _MOST_EXPECTED = 0.8  # However well the model does on the other classes, this one may be harder.
 
 
 def check_synonyms(
-    meanings: dict[int, str], classes: Ints, names: list[str], labels: Ints, predictions: Ints, outputs: dict[int, str]
+    meanings: dict[int, str],
+    classes: Ints,
+    names: list[str],
+    labels: Ints,
+    predictions: Ints,
+    outputs: dict[int, str],
+    rank_of_label: Callable[[list[int]], Ints],
 ) -> None:
-    """Refuse a class that was matched by a bare word, if the model hardly ever gives that answer for its images.
+    """Refuse the classes that a bare word matched, if the model steadily takes their images for something else.
 
     `meanings` is by index into the dataset's `names`, as `classes` are. The rest are the model's outputs.
+    `rank_of_label` says how many outputs beat the label, for some positions in the sample.
     """
-    correct = labels == predictions
+    correct, signs, offer = labels == predictions, [], {}
     for index, meaning in meanings.items():
         own = classes == index
         hits, count = int(correct[own].sum()), int(own.sum())
+        if count < _FEWEST_IMAGES or hits > _HARDLY_EVER * count:
+            continue
         expected = min(correct[~own].sum() / (len(own) - count + 1), _MOST_EXPECTED)
-        if hits <= _HARDLY_EVER * count and bdtr(hits, count, expected) < BY_LUCK:
-            ((usual, times),) = Counter(predictions[own].tolist()).most_common(1)
-            raise InputError(
-                f"The dataset's class {names[index]!r} was matched to the model's {meaning!r}, but the model says that "
-                f"for {hits} of its {count} images, and {outputs[usual]!r} for {times}. The word may mean something "
-                "else here. Save the map below as map.json, with the class or classes that you mean, and pass "
-                f"--label-map map.json.\n{json.dumps({names[index]: int(usual)}, ensure_ascii=False)}"
+        ((usual, times),) = Counter(predictions[own].tolist()).most_common(1)
+        # A few images may miss by luck. But a class that is only confused, as laptop is with notebook, comes close.
+        is_steady = 2 * times > count and expected > 0.5
+        if bdtr(hits, count, expected) < BY_LUCK or (
+            is_steady and np.median(rank_of_label(np.flatnonzero(own).tolist())) >= _FAR_BEHIND
+        ):
+            offer[names[index]] = usual
+            signs.append(
+                f"The dataset's class {names[index]!r} was matched to the model's {meaning!r}, but the model says "
+                f"that for {hits} of its {count} images, and {outputs[usual]!r} for {times}."
             )
+    if offer:
+        raise InputError(
+            f"{' '.join(signs[:3])} A word may mean something else here. Save the map below as map.json, with the "
+            f"classes that you mean, and pass --label-map map.json.\n{json.dumps(offer, ensure_ascii=False)}"
+        )
 
 
 def check_class_order(classes: Ints, names: list[str], labels: Ints, predictions: Ints) -> None:

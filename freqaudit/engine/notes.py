@@ -10,7 +10,7 @@ from freqaudit.errors import listing
 from freqaudit.request import Request
 from freqaudit.results import ModelRecord
 
-_SYNONYMS_SHOWN = 10
+_SYNONYMS_SHOWN = 5
 _CORRECTIONS = {
     "logits": "The model gives probabilities, so the probes used the logits behind them.",
     "input size": "The model was run at the image size that it was built for, which is not the one in its config.",
@@ -52,6 +52,7 @@ def notes(request: Request, split: Split, scanned: Scan, classes: Classes, model
 def _synonyms(split: Split, classes: Classes) -> list[str]:
     by_synonym = classes.match.by_synonym if classes.match else {}
     meanings = [(split.class_names[index], meaning) for index, meaning in by_synonym.items()]
+    meanings.sort(key=lambda pair: len(pair[0]))  # Short words are the likeliest to have two meanings.
     inexact = [f"{name!r} as {meaning!r}" for name, meaning in meanings if plain(name) != plain(meaning)]
     more = f"; and {len(inexact) - _SYNONYMS_SHOWN:,} more" if inexact[_SYNONYMS_SHOWN:] else ""
     return [f"Classes matched by a synonym: {'; '.join(inexact[:_SYNONYMS_SHOWN])}{more}."] if inexact else []
