@@ -9,12 +9,12 @@ import datasets
 import torch
 
 from freqaudit import fourier
-from freqaudit.models.classifier import automatic_batch_size, true_fp32
-from freqaudit.models.folding import folded
-from freqaudit.models.linear import speed_up_linears
-from freqaudit.models.load import load_model
-from freqaudit.request import ModelRequest
-from freqaudit.tuning import tune_process
+from freqaudit.base.allocator import tune_process
+from freqaudit.base.devices import true_fp32
+from freqaudit.contract.loader import ModelRequest
+from freqaudit.models.folding import folded, speed_up_linears
+from freqaudit.models.loaders.load import load_model
+from freqaudit.models.network import automatic_batch_size
 
 _USUAL_BATCH = 64
 _steps = []

@@ -108,7 +108,7 @@ def run(inputs, device):
     import torch
 
     import freqaudit
-    from freqaudit.tuning import tune_process
+    from freqaudit.base.allocator import tune_process
 
     tune_process()
     started = time.monotonic()

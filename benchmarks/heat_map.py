@@ -18,9 +18,9 @@ from inputs import data_folder
 
 import freqaudit
 from freqaudit import stats
+from freqaudit.base.allocator import tune_process
 from freqaudit.probes import FourierSensitivity
-from freqaudit.probes.directions import Deal
-from freqaudit.tuning import tune_process
+from freqaudit.probes.fourier_sensitivity.directions import Schedule
 
 NAME = FourierSensitivity.name
 MOST_RMS = 0.03
@@ -74,7 +74,7 @@ class Given(FourierSensitivity):
         return len(run) * len(self.cells)
 
     def collect(self, run):
-        return self._play(run, Deal([np.array(self.cells)], [len(self.cells)]), "given")
+        return self._try(run, Schedule([np.array(self.cells)], [len(self.cells)]), "given")
 
     def summarize(self, rows):
         return freqaudit.Section(finding="Measured.")

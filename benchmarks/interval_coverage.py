@@ -14,7 +14,7 @@ import pandas as pd
 
 from freqaudit import fourier, stats
 from freqaudit.probes import BandImportance, FourierSensitivity, InterpolationSpectrum, RobustRatio
-from freqaudit.probes.directions import deal, range_of
+from freqaudit.probes.fourier_sensitivity.directions import random_schedule, range_of
 
 SHAPE = (16, 16)
 CLEAN_ACCURACY = 0.9
@@ -120,8 +120,8 @@ def waves(rng, seed, images, error_rate, fragile_share):
     def chance(u, v):
         return error_rate * (1.4 - fourier.radius(u, v, SHAPE) / 12) * np.where(u % 2, 1.2, 0.8)
 
-    dealt = deal(SHAPE, None, 12, rng)
-    u, v = dealt.hands(range(images), range(12)).transpose(2, 1, 0).reshape(2, -1)
+    schedule = random_schedule(SHAPE, None, 12, rng)
+    u, v = schedule.directions(range(images), range(12)).transpose(2, 1, 0).reshape(2, -1)
     image = np.repeat(np.arange(images), 12)
     fragile = rng.random(images) < fragile_share
     wrong = fragile[image] & (rng.random(len(u)) < chance(u, v) / fragile_share)

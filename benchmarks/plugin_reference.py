@@ -15,7 +15,7 @@ from inputs import data_folder
 from reference import MODEL, count_failures
 
 import freqaudit
-from freqaudit.tuning import tune_process
+from freqaudit.base.allocator import tune_process
 
 LOW_PASS = {0.1: 0.067, 0.2: 0.315, 0.3: 0.534, 0.4: 0.781, 0.5: 0.862}
 HIGH_PASS = {0.1: 0.005, 0.3: 0.015, 0.5: 0.069}

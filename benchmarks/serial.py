@@ -21,24 +21,27 @@ import torch
 from inputs import data_folder
 
 from freqaudit import fourier
-from freqaudit.engine.columns import ITEM, join_tables
-from freqaudit.engine.store import Part, Store
+from freqaudit.base.allocator import tune_process
+from freqaudit.engine.sweeps.columns import ITEM, join_tables
+from freqaudit.engine.sweeps.store import Part, Store
 from freqaudit.probes import BandImportance, FourierSensitivity, InterpolationSpectrum, RobustRatio
-from freqaudit.probes.directions import deal
-from freqaudit.probes.peaks import weigh
+from freqaudit.probes.fourier_sensitivity.directions import random_schedule
+from freqaudit.probes.fourier_sensitivity.peaks import weigh
 from freqaudit.report.report import probe_files
-from freqaudit.tuning import tune_process
 
 IMAGES, SHAPE, GPUS = 50_000, (224, 224), 8
 PASSES = IMAGES * (1 + 10 + 24) + 15_000
 ASSUMED_PASSES_A_SECOND = (1000, 3000)
 MOST_SUMMARY_SECONDS = 30
 LOADING = """
-import sys, freqaudit.api, freqaudit.request as request
-from freqaudit.data import sample, sources
-from freqaudit.models import load, weights
-weights.weights_hash(load.load_model(request.ModelRequest("timm/resnet50.a1_in1k"))[0].module)
-sample.draw_sample(sources.open_dataset(request.DataRequest(sys.argv[1], split="train"))[0], "all", 0)
+import sys, freqaudit.api
+from freqaudit.data.sample import draw_sample
+from freqaudit.data.sources.find import open_dataset
+from freqaudit.models.loaders.load import load_model
+from freqaudit.models.weights import weights_hash
+from freqaudit.options import Options
+weights_hash(load_model(freqaudit.ModelRequest("timm/resnet50.a1_in1k"))[0].module)
+draw_sample(open_dataset(Options(dataset=sys.argv[1], split="train"))[0], "all", 0)
 """
 
 
@@ -57,8 +60,8 @@ def simulated_rows(rng):
         ids, band=band, r_min=band, r_max=band, energy_share=0.1, correct=correct,
         margin_drop=rng.normal(1 / band), mse=rng.gamma(3, 0.01 / band),
     )  # fmt: skip
-    hands = deal(SHAPE, None, 24, rng).hands(range(IMAGES), range(24))
-    u, v = hands.transpose(2, 1, 0).reshape(2, -1).astype(np.int16)
+    tried = random_schedule(SHAPE, None, 24, rng).directions(range(IMAGES), range(24))
+    u, v = tried.transpose(2, 1, 0).reshape(2, -1).astype(np.int16)
     ids = np.repeat(np.arange(IMAGES), 24)
     waves = table(ids, u=u, v=v, correct=clean[ids] & (rng.random(len(ids)) > 0.4), targeted=False, harmonic=False)
     pair, line = np.divmod(np.arange(200 * 2 * 60), 2 * 60)

@@ -18,15 +18,16 @@ from torch import nn
 from transformers import Trainer, TrainerCallback
 
 from freqaudit.api import audit
+from freqaudit.base.errors import InputError, describe, listing
 from freqaudit.cards.local import plan_edit
 from freqaudit.comparison.compare import compare
-from freqaudit.engine import ranks
-from freqaudit.errors import InputError, describe, listing
+from freqaudit.engine.ranks.group import Ranks, joined
 from freqaudit.models.weights import weights_hash
+from freqaudit.options import Options
+from freqaudit.registry.selection import discover
 from freqaudit.report.report import RESULTS, Report
 
 _SMALL: dict[str, Any] = {"limit": 128, "progress": False}
-_LIGHT = {"interpolation-spectrum": {"pairs": 16}, "fourier-sensitivity": {"directions": 6}}
 _OURS_TO_SET = {"model", "out", "overwrite", "dry_run", "processes", "device", "checkpoints", "step", "training"}
 _FOLDER = "_freqaudit"  # The Trainer uploads nothing that begins with "_", and run folders hold dataset images.
 
@@ -118,7 +119,9 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
     def _audit(self, model: nn.Module, options: dict[str, Any], **ours: Any) -> Any:
         asked = options.get("settings") or {}
         objects = {getattr(probe, "name", None) for probe in options.get("probes") or ()}  # They bring their settings.
-        settings = {name: light | dict(asked.get(name, {})) for name, light in _LIGHT.items() if name not in objects}
+        installed = discover(Options.of({"plugins": options.get("plugins", ())}).plugins)
+        light = {name: dict(found.item.callback_settings) for name, found in installed.items() if name not in objects}
+        settings = {name: own | dict(asked.get(name, {})) for name, own in light.items() if own}
         processor = {} if "preprocessing" in options else {"processor": self._trainer.processing_class}
         options = processor | options | {"settings": dict(asked) | settings}
         return audit(model, self._dataset, **options, **ours, device=str(self._device))
@@ -134,7 +137,7 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
         model = self._trainer.accelerator.unwrap_model(self._trainer.model, keep_torch_compile=False)
         return model.get_base_model() if hasattr(model, "get_base_model") else model
 
-    def _snapshot(self, place: ranks.Ranks) -> nn.Module:
+    def _snapshot(self, place: Ranks) -> nn.Module:
         """The model as the main rank would save it: each rank's batch norms keep statistics of their own."""
         twin = copy.deepcopy(self._model, {id(weight): weight for weight in self._model.parameters()})
         theirs = place.from_main([buffer.cpu() for buffer in twin.buffers()])
@@ -157,8 +160,8 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
         return latest if resumed else free
 
     @contextmanager
-    def _joined(self) -> Iterator[ranks.Ranks]:
-        with _undisturbed(self._device), ranks.joined(str(self._device)) as place:
+    def _joined(self) -> Iterator[Ranks]:
+        with _undisturbed(self._device), joined(str(self._device)) as place:
             yield place
 
     @contextmanager

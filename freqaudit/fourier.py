@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from freqaudit.devices import to_device
+from freqaudit.base.devices import to_device
 
 Shape = tuple[int, int]
 Norm = Literal["l1", "l2", "max"]
@@ -28,24 +28,37 @@ def _signed(index: Ints, size: int) -> Ints:
 
 
 def frequencies(shape: Shape) -> tuple[Ints, Ints]:
-    """Grids of u and of v."""
+    """Two H×W grids: of u, and of v.
+
+    >>> frequencies((2, 4))[1][0].tolist()
+    [0, 1, 2, -1]
+    """
     u, v = np.indices(shape)
     return _signed(u, shape[0]), _signed(v, shape[1])
 
 
 def radius(u: Ints, v: Ints, shape: Shape, norm: Norm = "l2") -> Floats:
+    """How fine each wave (u, v) is: l2 is √(u² + v²), l1 is |u| + |v|, and max is the larger of the two."""
     scaled = np.stack([u * min(shape) / shape[0], v * min(shape) / shape[1]])
     return np.asarray(np.linalg.norm(scaled, ord={"l1": 1, "l2": 2, "max": np.inf}[norm], axis=0))
 
 
 def rings(shape: Shape, norm: Norm = "l1") -> Ints:
-    """Each frequency's radius as a whole number. Ring 0 holds the zero frequency alone."""
+    """An H×W grid of each frequency's radius, rounded. Ring 0 holds the zero frequency alone: the mean colour.
+
+    >>> rings((4, 4))[:2].tolist()
+    [[0, 1, 2, 1], [1, 2, 3, 2]]
+    """
     exact = radius(*frequencies(shape), shape, norm)
     return np.where(exact > 0, np.maximum(np.floor(exact + 0.5 + 1e-9), 1), 0).astype(np.int64)
 
 
 def directions(shape: Shape) -> Ints:
-    """One row (u, v) for each direction: (u, v) and (-u, -v) count once, and (0, 0) not at all."""
+    """One row (u, v) for each distinct wave: (u, v) and (-u, -v) count once, and (0, 0) not at all.
+
+    >>> directions((224, 224)).shape
+    (25089, 2)
+    """
     u, v = frequencies(shape)
     mirror_u, mirror_v = _signed(-u, shape[0]), _signed(-v, shape[1])
     chosen = ((u > mirror_u) | ((u == mirror_u) & (v >= mirror_v))) & ((u != 0) | (v != 0))
@@ -53,7 +66,7 @@ def directions(shape: Shape) -> Ints:
 
 
 def half_spectrum(images: Tensor) -> Tensor:
-    """The DFT divided by the number of pixels, for v from 0 to W // 2. The other half is its mirror image."""
+    """The DFT over the number of pixels, from (..., H, W) to (..., H, W // 2 + 1). The rest is its mirror image."""
     spectrum: Tensor = torch.fft.rfft2(images, norm="forward")
     return spectrum
 
@@ -80,7 +93,12 @@ def power(spectrum: Tensor) -> Tensor:
 
 
 def filtered(images: Tensor, masks: Iterable[NDArray[Any]]) -> Iterator[Tensor]:
-    """The images with only the frequencies of each mask in turn: the real part, unclipped."""
+    """The (..., H, W) images with only the frequencies of each H×W mask in turn: the real part, unclipped.
+
+    >>> (mean_alone,) = filtered(torch.tensor([[0.0, 1.0], [1.0, 0.0]]), [rings((2, 2)) == 0])
+    >>> mean_alone.tolist()
+    [[0.5, 0.5], [0.5, 0.5]]
+    """
     spectrum = half_spectrum(images)
     for mask in masks:
         yield from_half_spectrum(
@@ -102,5 +120,9 @@ def wave_factors(uv: Ints, shape: Shape, device: torch.device) -> tuple[Tensor, 
 
 
 def waves(uv: Ints, shape: Shape, device: torch.device | None = None) -> Tensor:
-    """For each row (u, v), cos 2π(uy/H + vx/W) scaled to an L2 length of 1."""
+    """An H×W image for each row (u, v): the stripes cos 2π(uy/H + vx/W), scaled to an L2 length of 1.
+
+    >>> waves(np.array([[0, 2]]), (1, 4)).round(decimals=2).tolist()
+    [[[0.5, -0.5, 0.5, -0.5]]]
+    """
     return torch.matmul(*wave_factors(uv, shape, device or torch.device("cpu")))

@@ -12,10 +12,10 @@ import numpy as np
 
 import freqaudit
 from freqaudit import stats
+from freqaudit.base.allocator import tune_process
 from freqaudit.comparison.folder import comparison_files
-from freqaudit.probes.bands import BandRows
+from freqaudit.probes.band_importance.summary import Bands
 from freqaudit.report.report import EXAMPLES, PAGE, RESULTS, probe_files, summary_files
-from freqaudit.tuning import tune_process
 
 HERE = Path(__file__).parent
 IMAGES = 200
@@ -107,8 +107,8 @@ def answer(comparison, model, other):
 
 
 def peak_row(name, report):
-    bands = BandRows.of(report.rows["robust-ratio"])
-    values = np.stack([bands.lost @ THIRDS, bands.mse @ THIRDS], axis=1)
+    bands = Bands(report.rows["robust-ratio"])
+    values = np.stack([bands.lost @ THIRDS, bands["mse"] @ THIRDS], axis=1)
     extremes = [np.stack([sign * flip, values[:, 1].mean(axis=0)]) for flip in np.eye(3) for sign in (1, -1)]
 
     def rise_and_fall(means):

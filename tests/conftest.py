@@ -20,6 +20,14 @@ def pytest_configure():
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Else the workers' idle threads spin on each other's cores.
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _brief_dry_runs():
+    """No test reads the times that they estimate."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("freqaudit.audits.plan._SECONDS_TO_TIME", 0.01)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "FREQAUDIT_DATA" not in os.environ:

@@ -9,7 +9,7 @@ import pytest
 from support import invoke
 
 import freqaudit.api  # noqa: F401  Imported later, the libraries would log to the first command's closed stream.
-from freqaudit.redaction import redact_logs
+from freqaudit.base.redaction import redact_logs
 
 TOKEN = "mirror-secret-0123456789"
 

@@ -12,7 +12,7 @@ from support import LIGHT
 from torch import distributed
 
 import freqaudit
-from freqaudit.engine import threads
+from freqaudit.engine.images import threads
 from freqaudit.testing import pretend_gpu
 
 model, images, stream, folder = sys.argv[1:]

@@ -82,7 +82,7 @@ def logits_of(model, images, **options):
 
 
 def workers_of(parent):
-    return [child for child in parent.children() if "freqaudit.engine.worker" in child.cmdline()]
+    return [child for child in parent.children() if "freqaudit.engine.ranks.worker" in child.cmdline()]
 
 
 def invoke(*arguments):

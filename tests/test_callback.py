@@ -16,7 +16,10 @@ from support import CLASSES, Logits, files_in, invoke, logits_of, recorded_logit
 
 import freqaudit
 from freqaudit import FrequencyAuditCallback, InputError, Report
-from freqaudit.models.weights import has_weights, named_weights_hash
+from freqaudit.audits.migration import has_weights
+from freqaudit.models.weights import hash_with_names, named_weights_hash
+
+pytestmark = pytest.mark.slow
 
 QUICK = {"eval_strategy": "no", "save_strategy": "no"}
 
@@ -129,7 +132,7 @@ def test_an_adapters_section_is_of_the_weights_that_it_saves(tmp_path):
     np.testing.assert_allclose(recorded_logits(callback.report), recorded_logits(saved), atol=1e-5)
     assert callback.report.results.model.weights_hash == saved.results.model.weights_hash
     live = trainer.model.get_base_model()
-    as_first_released = named_weights_hash(live, with_replaced=True)
+    as_first_released = hash_with_names(live.state_dict())
     assert as_first_released != named_weights_hash(live)
     assert has_weights(live, as_first_released)
 

@@ -14,16 +14,15 @@ import pytest
 import transformers
 import yaml
 from huggingface_hub import ModelCard, hf_hub_download
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from support import CLASSES, Logits, files_in, invoke, run_module, small_vit, textures, write_folder
 
 import freqaudit
 from freqaudit import InputError, Metric
+from freqaudit.audits.verify import read_recipe
 from freqaudit.cards.card import Card
 from freqaudit.cards.edit import edited_text
 from freqaudit.testing import image_dataset
-from freqaudit.verification import read_recipe
 
 SECTION = re.compile(r"^<!-- freqaudit:start \{.*?<!-- freqaudit:end -->", re.DOTALL | re.MULTILINE)
 THEIRS = {"task": {"type": "image-classification"}, "dataset": {"type": "colours", "name": "Colours"}}
@@ -134,6 +133,7 @@ def cards(draw):
 
 @settings(max_examples=100)
 @given(text=cards())
+@pytest.mark.slow
 def test_nothing_outside_our_section_and_our_entries_changes(results, text):
     after = edit(text, results)
     before, card = Card.parse(text), Card.parse(after)
@@ -253,6 +253,7 @@ def test_a_demonstration_adds_no_results_to_the_metadata(results):
     assert edit("", on(results, origin="built-in")).startswith("<!-- freqaudit:start")
 
 
+@pytest.mark.slow
 def test_the_command_edits_the_card_and_copies_the_figures_without_torch(finished_run, tmp_path):
     card = tmp_path / "README.md"
     card.write_text("# Mine\n")
@@ -300,6 +301,7 @@ def test_figures_that_only_the_old_section_showed_are_removed(finished_run, resu
         "google/vit-base-patch16-224",
     ],
 )
+@pytest.mark.slow
 def test_real_cards_take_a_section_and_still_load(results, repo):
     text = Path(hf_hub_download(repo, "README.md")).read_bytes().decode()
     before, after = ModelCard(text), ModelCard(edit(text, results))
@@ -396,6 +398,7 @@ def test_a_metric_without_an_interval_adds_no_null(results):
     assert ModelCard(after).data.eval_results[0].metric_args == {"n": 1}
 
 
+@pytest.mark.slow
 def test_output_is_utf_8_whatever_the_code_page(finished_run, tmp_path):
     def printed(*arguments):
         command = [sys.executable, "-m", "freqaudit", *map(str, arguments)]

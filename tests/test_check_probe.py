@@ -7,8 +7,10 @@ import pytest
 import torch
 
 from freqaudit import Probe, Section, stats
-from freqaudit.registry import CORE_PROBES, discover
+from freqaudit.registry.selection import CORE_PROBES, discover
 from freqaudit.testing import check_probe
+
+pytestmark = pytest.mark.slow
 
 REMEMBERED = {}
 

@@ -10,8 +10,8 @@ from support import Logits, brightest_channel, textures
 from torch import nn
 
 from freqaudit import InputError
-from freqaudit.data import imagenet
-from freqaudit.engine.chance import sign_of_blindness
+from freqaudit.audits.checks.chance import sign_of_blindness
+from freqaudit.data.labels import imagenet
 from freqaudit.testing import audit_pixels, image_dataset
 
 NAMES = [str(index) for index in range(1000)]

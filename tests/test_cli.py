@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import LIGHT_OPTIONS, invoke, run_module
 
-from freqaudit.registry import CORE_PROBES
+from freqaudit.registry.selection import CORE_PROBES
 
 
 def test_probes_lists_each_with_its_settings():
@@ -75,6 +75,7 @@ def test_help_does_not_import_torch():
     assert "torch" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_built_wheel_runs_the_demonstration_with_a_progress_bar(timm_folder, tmp_path):
     built = run_module("hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=Path(__file__).parents[1])
     assert built.returncode == 0, built.stderr

@@ -13,16 +13,16 @@ from torch import nn
 
 import freqaudit
 from freqaudit import InputError
-from freqaudit.data import stream
 from freqaudit.data.decode import Conversion, UnreadableImage, decode
 from freqaudit.data.sample import draw_sample
-from freqaudit.data.sources import open_dataset
-from freqaudit.request import DataRequest
+from freqaudit.data.sources import stream
+from freqaudit.data.sources.find import open_dataset
+from freqaudit.options import Options
 from freqaudit.testing import audit_pixels, image_dataset
 
 
 def opened(dataset, **options):
-    return open_dataset(DataRequest(dataset, **options))[0]
+    return open_dataset(Options(dataset=dataset, **options))[0]
 
 
 def labels_of(split):

@@ -116,13 +116,14 @@ def test_a_failed_probe_gives_exit_status_1(timm_folder, tmp_path, monkeypatch):
     assert "empty failed: NotImplementedError" in done.stdout
     assert "Traceback" not in done.stderr
     assert json.loads((tmp_path / "run" / "results.json").read_text())["probes"]["band-importance"]["metrics"]
-    assert "in measure" in invoke(*command, "--device", "cpu", "--debug").stderr
+    assert "raise NotImplementedError" in invoke(*command, "--device", "cpu", "--debug").stderr
 
 
 class FaultyToo(Faulty):
     name = "faulty-too"
 
 
+@pytest.mark.slow
 def test_a_probe_that_raises_on_one_rank_leaves_the_ranks_in_step(audit):
     probes = Faulty(stage="measure", rank="1"), FaultyToo(stage="collect", rank="1"), "band-importance"
     report = audit(*probes, processes=2)
@@ -134,6 +135,7 @@ def test_a_probe_that_raises_on_one_rank_leaves_the_ranks_in_step(audit):
     assert next(metrics) == next(metrics)
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_ends_the_run_with_no_orphan_and_its_rows_are_kept(audit, tmp_path):
     with pytest.raises(AuditError, match="Process 1 was killed by signal 9"):
         audit("band-importance", Faulty(stage="die", rank="1"), processes=2, out=tmp_path)
@@ -141,6 +143,7 @@ def test_a_rank_that_dies_ends_the_run_with_no_orphan_and_its_rows_are_kept(audi
     assert audit("band-importance", out=tmp_path).results.run.forward_passes == 0
 
 
+@pytest.mark.slow
 def test_too_many_passes_are_refused_before_any_is_made(tmp_path):
     class MustNotRun(Cramped):
         def forward(self, images):

@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import example, given
-from hypothesis import strategies as st
+from hypothesis import example, given, strategies as st
 from support import brightest_channel, cosine
 
 from freqaudit import fourier
 from freqaudit.probes import BandImportance
-from freqaudit.probes.bands import equal_share_edges
-from freqaudit.probes.directions import deal, range_of
+from freqaudit.probes.band_importance import equal_share_edges
+from freqaudit.probes.fourier_sensitivity.directions import random_schedule, range_of
 from freqaudit.testing import audit_pixels, image_dataset
 
 shapes = st.tuples(st.integers(8, 33), st.integers(8, 33))
@@ -78,10 +77,10 @@ def test_a_wave_is_the_cosine_at_unit_length(shape, u, v):
 
 @pytest.mark.parametrize("window", [None, 5])
 def test_directions_are_balanced_across_the_sample(window):
-    dealt = deal((32, 32), window, 24, np.random.default_rng(0))
-    hands = dealt.hands(range(101), range(24)).swapaxes(0, 1)
-    assert all(len(np.unique(hand, axis=0)) == 24 for hand in hands)
-    drawn, counts = np.unique(np.concatenate(hands), axis=0, return_counts=True)
+    schedule = random_schedule((32, 32), window, 24, np.random.default_rng(0))
+    tried = schedule.directions(range(101), range(24)).swapaxes(0, 1)
+    assert all(len(np.unique(own, axis=0)) == 24 for own in tried)
+    drawn, counts = np.unique(np.concatenate(tried), axis=0, return_counts=True)
     ranges = range_of(drawn[:, 0], drawn[:, 1], (32, 32))
     if window:
         assert len(drawn) == (11 * 11 - 1) // 2
@@ -92,4 +91,4 @@ def test_directions_are_balanced_across_the_sample(window):
 
 
 def test_a_range_with_few_directions_passes_its_quota_on():
-    assert deal((8, 8), None, 24, np.random.default_rng(0)).quotas == [2, 8, 14]
+    assert random_schedule((8, 8), None, 24, np.random.default_rng(0)).quotas == [2, 8, 14]

@@ -15,8 +15,9 @@ from test_model_kinds import labelled, small_zero_shot
 
 import freqaudit
 from freqaudit import FrequencyAuditCallback
-from freqaudit.engine import jobs
-from freqaudit.registry import discover
+from freqaudit.audits import plan
+from freqaudit.engine.sweeps import jobs
+from freqaudit.registry.selection import discover
 from freqaudit.testing import image_dataset, pretend_gpu
 
 SETTINGS = LIGHT | {"critical-band": {"steps": 1}, "fourier-sensitivity": {"directions": 16}}
@@ -105,12 +106,12 @@ class TestOnIt:
         options = {"processor": processor, "probes": [Logits(), "band-importance"], "allow_chance": True}
         assert_same_on_a_gpu_with_no_wait_for_each_batch(model, labelled(), **options)
 
-    def test_a_dry_run(self, timm_folder, images_folder, monkeypatch):
-        monkeypatch.setattr("freqaudit.engine.plan._SECONDS_TO_TIME", 0.01)
+    def test_a_dry_run(self, timm_folder, images_folder):
         with pretend_gpu():
-            plan = freqaudit.audit(timm_folder, images_folder, batch_size=8, dry_run=True)
-        assert plan.passes["band-importance"] == 115
+            planned = freqaudit.audit(timm_folder, images_folder, batch_size=8, dry_run=True)
+        assert planned.passes["band-importance"] == 115
 
+    @pytest.mark.slow
     def test_the_callback(self, tmp_path, caplog):
         def train(batch_size):
             AcceleratorState._reset_state(reset_partial_state=True)
@@ -124,7 +125,7 @@ class TestOnIt:
             assert callback.report.results.run.device == "cuda (pretend)"
             assert not callback.report.failures
             assert any("eval_freqaudit/accuracy" in entry for entry in trainer.state.log_history)
-            return Counter({line: count for line, count in gpu.waits.items() if "plan.py" not in line})  # It is timed.
+            return Counter({line: n for line, n in gpu.waits.items() if plan.__file__ not in line})  # That is timed.
 
         try:
             assert train(64) >= train(4)
@@ -139,7 +140,7 @@ def test_the_parent_of_a_comparison_on_several_gpus_touches_none(
     def launch(work, device, processes):
         raise KeyboardInterrupt(processes)
 
-    monkeypatch.setattr("freqaudit.engine.start.launch", launch)
+    monkeypatch.setattr("freqaudit.audits.lifecycle.launch", launch)
     with pretend_gpu(index=7) as gpu, pytest.raises(KeyboardInterrupt, match="8"):
         freqaudit.audit([timm_folder, cropping_folder], images_folder)
     assert (gpu.operations, gpu.waits) == (0, {})

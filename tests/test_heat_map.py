@@ -10,8 +10,8 @@ from torch import nn
 
 from freqaudit import fourier
 from freqaudit.probes import FourierSensitivity
-from freqaudit.probes.directions import deal, directions_within
-from freqaudit.probes.peaks import harmonics
+from freqaudit.probes.fourier_sensitivity.directions import directions_within, random_schedule
+from freqaudit.probes.fourier_sensitivity.peaks import harmonics
 from freqaudit.testing import audit_pixels, image_dataset
 
 SHAPE = (64, 64)
@@ -78,7 +78,7 @@ def test_the_maps_intervals_cover_a_smooth_truth_and_invent_no_peak():
         return 0.1 + 0.3 * np.exp(-((np.hypot(u, 1.3 * v) - 14) ** 2) / 120)
 
     for seed in range(12):
-        u, v = deal(SHAPE, None, 24, rng).hands(range(200), range(24)).transpose(2, 1, 0).reshape(2, -1)
+        u, v = random_schedule(SHAPE, None, 24, rng).directions(range(200), range(24)).transpose(2, 1, 0).reshape(2, -1)
         image = np.repeat(np.arange(200), 24)
         wrong = rng.random(len(u)) < rng.uniform(0, 2, 200)[image] * truth(u, v)
         rows = as_rows({"id": image, "u": u, "v": v, "correct": ~wrong, "targeted": False, "harmonic": False}, seed)

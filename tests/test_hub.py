@@ -17,6 +17,8 @@ from support import CLASSES, files_in, textures
 from freqaudit import Report
 from freqaudit.testing import image_dataset
 
+pytestmark = pytest.mark.slow
+
 CARD = b"""---
 configs:
 - config_name: other

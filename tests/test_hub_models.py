@@ -13,11 +13,13 @@ from support import Logits, recorded_logits
 from timm.data import create_transform, resolve_model_data_config
 
 import freqaudit
-from freqaudit.data.sources import DEMO_FOLDER
-from freqaudit.models.classifier import Classifier
-from freqaudit.models.load import load_model
+from freqaudit.contract.loader import ModelRequest
+from freqaudit.data.sources.find import DEMO_FOLDER
+from freqaudit.models.loaders.load import load_model
+from freqaudit.models.network import Network
 from freqaudit.models.pipeline import Pipeline
-from freqaudit.request import ModelRequest
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +82,8 @@ def test_the_two_loaders_agree_on_the_same_weights_and_pixels(photos):
     logits = []
     for name in ("microsoft/resnet-50", "timm/resnet50.a1_in1k"):
         loaded, _ = load_model(ModelRequest(name))
-        logits.append(Classifier(loaded, Pipeline(loaded.transform), torch.device("cpu"), 2)(pixels / 255))
+        network = Network(loaded, Pipeline(loaded.transform), torch.device("cpu"))
+        logits.append(network(network.faster, network.normalised(pixels / 255), "fp32"))
     np.testing.assert_allclose(*logits, atol=1e-4)
 
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from interval_coverage import SCENARIOS, coverage
-from scipy import optimize
-from scipy import stats as scipy_stats
+from scipy import optimize, stats as scipy_stats
 
 from freqaudit import stats
 
@@ -11,6 +10,7 @@ SIMULTANEOUS = {"largest drop", "peak ratio"}
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.slow
 def test_intervals_cover_about_95_percent(scenario):
     held = coverage(scenario, REPEATS)
     for name, outcomes in held.items():

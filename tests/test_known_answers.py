@@ -7,7 +7,7 @@ import torch
 from support import brightest_channel, cosine, textures
 
 from freqaudit.probes import BandImportance, FourierSensitivity, InterpolationSpectrum
-from freqaudit.probes.paths import between_class_pairs, path_spectrum, within_class_pairs
+from freqaudit.probes.interpolation_spectrum import between_class_pairs, path_spectrum, within_class_pairs
 from freqaudit.testing import Oscillator, WaveDetector, audit_pixels, image_dataset
 
 EDGES = (3, 6, 10, 15)

@@ -8,13 +8,14 @@ import torch
 from support import CLASSES, Logits, brightest_channel, invoke, recorded_logits, textures
 from torch import nn
 
-from freqaudit import InputError, Report, limits
-from freqaudit.data import imagenet
-from freqaudit.data.label_map import check_label_map_file, read_label_map
-from freqaudit.data.labels import match_labels, names_a_class
-from freqaudit.data.names import Outputs
-from freqaudit.data.sources import open_dataset
-from freqaudit.request import DataRequest
+from freqaudit import InputError, Report
+from freqaudit.base import limits
+from freqaudit.data.labels import imagenet
+from freqaudit.data.labels.label_map import check_label_map_file, read_label_map
+from freqaudit.data.labels.matching import match_labels, names_a_class
+from freqaudit.data.labels.names import Outputs
+from freqaudit.data.sources.find import open_dataset
+from freqaudit.options import Options
 from freqaudit.testing import audit_pixels, image_dataset
 
 IMAGENET = Outputs(imagenet.lemmas_1k())
@@ -25,7 +26,7 @@ def matched(tmp_path, name, text, classes=tuple(EXPECTED)):
     file = tmp_path / name
     file.write_bytes(text if isinstance(text, bytes) else text.encode())
     table = image_dataset(textures(len(classes), (8, 8)), range(len(classes)))
-    split, _ = open_dataset(DataRequest(table.cast_column("label", datasets.ClassLabel(names=list(classes)))))
+    split, _ = open_dataset(Options(dataset=table.cast_column("label", datasets.ClassLabel(names=list(classes)))))
     check_label_map_file(file)
     label_map = read_label_map(file, split, lambda text: names_a_class(text, IMAGENET))
     outputs = match_labels(split.class_names, split.used_classes, IMAGENET, label_map).outputs

@@ -3,9 +3,9 @@ import pytest
 from support import CLASSES, brightest_channel, textures
 
 from freqaudit import InputError
-from freqaudit.data import imagenet
-from freqaudit.data.labels import match_labels
-from freqaudit.data.names import Outputs
+from freqaudit.data.labels import imagenet
+from freqaudit.data.labels.matching import match_labels
+from freqaudit.data.labels.names import Outputs
 from freqaudit.testing import audit_pixels, image_dataset
 
 LEMMAS, WNIDS = imagenet.lemmas_1k(), imagenet.wnids_1k()

@@ -14,9 +14,10 @@ from torch import nn
 
 import freqaudit
 from freqaudit import InputError
-from freqaudit.models.weights import has_weights, named_weights_hash, weights_hash
+from freqaudit.audits.migration import has_weights
+from freqaudit.models.weights import named_weights_hash, weights_hash
 from freqaudit.testing import audit_pixels, image_dataset
-from freqaudit.testing.stand_ins import SmallNetwork
+from freqaudit.testing.known_answers import SmallNetwork
 
 IMAGES = image_dataset(textures(7))
 PROCESSOR = transformers.ViTImageProcessor(size={"height": 64, "width": 64})

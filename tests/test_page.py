@@ -13,7 +13,7 @@ from support import cosine, textures
 
 import freqaudit
 from freqaudit import Report
-from freqaudit.report.flips import flipped_classes, flipped_images
+from freqaudit.report.examples import flipped_classes, flipped_images
 from freqaudit.report.report import summary_files
 from freqaudit.testing import WaveDetector, audit_pixels, image_dataset
 

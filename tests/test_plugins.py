@@ -17,7 +17,7 @@ from support import assert_same_audit, install_plugin, invoke, logits_of, run_mo
 
 import freqaudit
 from freqaudit import InputError, Report
-from freqaudit.registry import CORE_PROBES, discover, select
+from freqaudit.registry.selection import CORE_PROBES, discover, select
 
 ROOT = Path(__file__).parents[1]
 BLUR, MIRROR, TEST, LOADER, COMMAND = re.findall(
@@ -86,12 +86,14 @@ def test_the_manuals_first_probe_is_short_and_is_found_when_installed(site, run)
     assert "Did you mean 'radii'" in run("--probe", "blur", "--set", "blur.radi=1", status=2)
 
 
+@pytest.mark.slow
 def test_the_manuals_test_passes_on_a_probe_that_no_file_defines():
     notebook = {"__name__": "__main__"}
     exec(BLUR + TEST, notebook)
     assert notebook["test_blur_is_sound"]() is None  # It raises for a fault.
 
 
+@pytest.mark.slow
 def test_a_file_runs_on_every_rank_and_an_edit_is_measured_afresh(run, tmp_path):
     file = tmp_path / "my probe.py"
     file.write_text(MIRROR)
@@ -192,6 +194,7 @@ def test_the_manuals_loader_gives_torchvisions_logits(tmp_path, images_folder, m
         assert ours == pytest.approx(module(torch.stack([image for image, _ in images])).numpy(), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_plugins_command_runs_and_a_broken_one_costs_nothing(site, finished_run):
     install_plugin(site, "freqaudit-count", COMMAND, entry_point="commands")
     install_plugin(site, "a-usurper", COMMAND.replace("count_probes", "verify"), entry_point="commands")
@@ -206,6 +209,7 @@ def test_a_plugins_command_runs_and_a_broken_one_costs_nothing(site, finished_ru
     assert (refused.returncode, "Traceback" in refused.stderr) == (2, False)
 
 
+@pytest.mark.slow
 def test_a_scaffold_installs_passes_its_tests_and_lands_in_a_card(site, tmp_path, run, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert invoke("new-plugin", "soft-focus").exit_code == 0

@@ -18,6 +18,8 @@ import freqaudit
 from freqaudit.cards.published import published_results
 from freqaudit.report.report import load_results
 
+pytestmark = pytest.mark.slow
+
 CARD = b"---\r\nlanguage: no  # Norwegian\r\n---\r\n# Mine"
 numbers = itertools.count()
 

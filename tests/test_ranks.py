@@ -17,7 +17,7 @@ from support import LIGHT, LIGHT_OPTIONS, assert_same_audit, run_module, workers
 
 import freqaudit
 from freqaudit import InputError, Report
-from freqaudit.engine import launch
+from freqaudit.engine.ranks import launch
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
@@ -58,6 +58,7 @@ def test_other_probes_change_nothing_but_the_seed_does(inputs, alone):
     ],
     ids=["own", "torchrun", "accelerate"],
 )
+@pytest.mark.slow
 def test_two_cpu_ranks_give_the_result_of_one(launcher, inputs, alone, tmp_path):
     options = ["--dataset", inputs[1], "--device", "cpu", "--batch-size", 5, "--out", tmp_path, *LIGHT_OPTIONS]
     done = run_module(*launcher.split(), inputs[0], *options, env=LOOPBACK)
@@ -69,6 +70,7 @@ def test_two_cpu_ranks_give_the_result_of_one(launcher, inputs, alone, tmp_path)
     assert together.results.run.forward_passes == alone.results.run.forward_passes
 
 
+@pytest.mark.slow
 class TestUnderALauncher:
     @pytest.fixture(scope="class")
     @staticmethod
@@ -122,11 +124,13 @@ def test_ranks_meet_on_loopback_whatever_it_is_called_and_leave_stdin_alone(monk
     )
 
 
+@pytest.mark.slow
 def test_a_rank_may_have_no_image(inputs):
     options = {"limit": 1, "resolution": 16, "device": "cpu"}
     assert_same_audit(freqaudit.audit(*inputs, **options), freqaudit.audit(*inputs, processes=2, **options))
 
 
+@pytest.mark.slow
 def test_ranks_end_when_their_parent_is_killed(inputs, tmp_path):
     slow = ["--device", "cpu", "--processes", "2", "--set", "interpolation-spectrum.step=0.01"]
     command = [sys.executable, "-m", "freqaudit", "run", inputs[0], "--dataset", inputs[1], *slow]
@@ -143,7 +147,7 @@ def test_ranks_end_when_their_parent_is_killed(inputs, tmp_path):
 
 
 def test_the_default_is_one_process_for_each_visible_gpu(monkeypatch):
-    from freqaudit.engine.ranks import count_processes
+    from freqaudit.engine.ranks.group import count_processes
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     assert [count_processes(None, torch.device(name)) for name in ("cuda", "cuda:1", "cpu")] == [4, 1, 1]

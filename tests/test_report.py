@@ -15,7 +15,7 @@ from support import LIGHT, assert_same_audit, files_in, invoke, leaves
 import freqaudit
 from freqaudit import Report
 from freqaudit.comparison.folder import comparison_files
-from freqaudit.registry import discover
+from freqaudit.registry.selection import discover
 
 
 @pytest.fixture(scope="module")

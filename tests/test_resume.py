@@ -1,5 +1,6 @@
 """No work is lost, and no row is reused for other inputs."""
 
+import hashlib
 import json
 import multiprocessing
 import os
@@ -30,12 +31,11 @@ from support import (
 
 import freqaudit
 from freqaudit import AuditError, InputError, Report
-from freqaudit.engine import jobs
-from freqaudit.files import file_digest
-from freqaudit.models.load import load_model
+from freqaudit.contract.loader import ModelRequest
+from freqaudit.engine.sweeps import jobs
+from freqaudit.models.loaders.load import load_model
 from freqaudit.models.weights import named_weights_hash, weights_hash
 from freqaudit.report.report import SUMMARY_FILES
-from freqaudit.request import ModelRequest
 from freqaudit.testing import WaveDetector, audit_pixels, image_dataset
 
 # Real processes that start at once, since the libraries are imported before the fork.
@@ -97,6 +97,7 @@ def audit(timm_folder, images_folder, out):
     return audit
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_ten_random_moments_always_resumes_to_the_same_result(command, out, unbroken):
     rng, saved = random.Random(0), []
     parts = wait_for_parts(start(*command, "--batch-size", 3), out, float("inf"))
@@ -117,6 +118,7 @@ def test_a_run_killed_at_ten_random_moments_always_resumes_to_the_same_result(co
     assert len(set(saved)) > 5
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_with_another_number_of_processes(command, out, unbroken):
     process = start(*command, "--batch-size", 3)
     wait_for_parts(process, out, 30)
@@ -145,6 +147,7 @@ def test_ctrl_c_keeps_even_the_rows_that_were_not_due_to_be_written(audit):
 
 
 @pytest.mark.parametrize("fault", ["ctrl-c", "full while measuring", "full while saving"])
+@pytest.mark.slow
 def test_after_a_fault_the_same_command_goes_on(fault, command, out, unbroken):
     process = start(*command, largest_file={"full while measuring": 6000, "full while saving": 40_000}.get(fault))
     if fault == "ctrl-c":
@@ -203,6 +206,7 @@ def edit_config(folder, **changes):
 
 
 @pytest.mark.parametrize("change", ["weights", "normalisation", "activation", "class names", "pixels", "seed", "size"])
+@pytest.mark.slow
 def test_changed_inputs_never_reuse_rows(change, audit, timm_folder, images_folder, tmp_path):
     model, images = shutil.copytree(timm_folder, tmp_path / "model"), shutil.copytree(images_folder, tmp_path / "data")
     options = {"probes": ["fourier-sensitivity"], "settings": LIGHT, "allow_chance": True}
@@ -235,6 +239,7 @@ def test_live_modules_without_weights_are_told_apart(out):
     assert [passes(1, 2, 0.1), passes(1, 2, 0.1), passes(1, 3, 0.1)] == [3, 0, 3]
 
 
+@pytest.mark.slow
 def test_an_edited_probe_is_measured_again_and_another_process_reuses_the_rest(command, out, tmp_path):
     source = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text().split("```")[1].removeprefix("python")
     command += ["--probe", "blur", "--probe", "band-importance"]
@@ -250,6 +255,7 @@ def test_an_edited_probe_is_measured_again_and_another_process_reuses_the_rest(c
 
 
 class TestTheFolder:
+    @pytest.mark.slow
     def test_in_use_is_refused_even_with_overwrite(self, command, out, audit):
         process = start(*command, "--set", "interpolation-spectrum.step=0.01", "--batch-size", 1)
         try:
@@ -326,7 +332,8 @@ class TestTheFolder:
         for file in (out / "results.json", out / "rows" / "_resume" / "claim.json"):
             file.write_text(file.read_text().replace(weights_hash(weights), named_weights_hash(weights)))
         claim = json.loads(file.read_text())
-        claim["files"]["results.json"] = [file_digest(out / "results.json")]
+        (out / ".freqaudit-run.json").unlink()
+        claim["files"] = {name: [hashlib.sha256(content).hexdigest()] for name, content in files_in(out).items()}
         file.write_text(json.dumps(claim))
         assert audit().results.model.weights_hash == weights_hash(weights)
 

@@ -12,8 +12,8 @@ from support import CLASSES, Logits, assert_same_audit, brightest_channel, invok
 import freqaudit
 from freqaudit import InputError, Report
 from freqaudit.data.sample import draw_sample
-from freqaudit.data.sources import open_dataset
-from freqaudit.request import DataRequest
+from freqaudit.data.sources.find import open_dataset
+from freqaudit.options import Options
 from freqaudit.testing import image_dataset
 
 AS_IS = freqaudit.Preprocessing(32, (0,) * 3, (1,) * 3)
@@ -34,7 +34,7 @@ def saved(folder, images, suffix="tif"):
 def layout(root, *files):
     for index, file in enumerate(files):
         save_image(root / file, textures(1, (8, 8), seed=index)[0])
-    split, _ = open_dataset(DataRequest(root))
+    split, _ = open_dataset(Options(dataset=root))
     return split.name, {
         name: split.class_names[split.classes[row]] if split.has_labels else None for row, name in enumerate(split.ids)
     }
@@ -63,6 +63,7 @@ class TestFolders:
             audit(tmp_path)
 
     @pytest.mark.parametrize("out", [[], ["--out", "."], ["--out", "red/audit"]])
+    @pytest.mark.slow
     def test_a_run_inside_the_dataset_does_not_find_its_own_output(self, out, colours, timm_folder, monkeypatch):
         monkeypatch.chdir(colours)
         records = []
@@ -220,7 +221,7 @@ class TestRepeats:
         report = audit(images, freqaudit.Preprocessing(8, (0,) * 3, (1,) * 3), group_column="patient")
         assert sorted(patients[row] for row in report.rows["logits"]["id"]) == sorted(set(patients))
         assert "--group-column patient" in report.section
-        split, _ = open_dataset(DataRequest(images, group_column="patient"))
+        split, _ = open_dataset(Options(dataset=images, group_column="patient"))
         from_large = [row < 300 for seed in range(50) for row in draw_sample(split, 8, seed).rows]
         assert np.mean(from_large) == pytest.approx(0.25, abs=0.06)
 

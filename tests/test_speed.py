@@ -16,7 +16,8 @@ from torch import nn
 
 import freqaudit
 from freqaudit import Report
-from freqaudit.engine import cache, jobs
+from freqaudit.engine.images import cache
+from freqaudit.engine.sweeps import jobs
 from freqaudit.models.folding import folded
 from freqaudit.testing import audit_pixels, image_dataset
 
@@ -66,25 +67,26 @@ def test_each_gives_every_tensor_its_own_logits_whatever_their_sizes():
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_gpu_is_not_synchronised_for_each_batch(timm_folder, images_folder, monkeypatch):
-    attempt = jobs.Jobs._attempt
+    attempt = jobs._attempt
 
-    def forbidding_waits(self, compute, items, limit):
+    def forbidding_waits(compute, items, *others):
         # A sweep's first batch, of one image, also copies its masks to the device.
         torch.cuda.set_sync_debug_mode("error" if len(items) > 1 else "default")
         try:
-            return attempt(self, compute, items, limit)
+            return attempt(compute, items, *others)
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(jobs.Jobs, "_attempt", forbidding_waits)
+    monkeypatch.setattr(jobs, "_attempt", forbidding_waits)
     assert freqaudit.audit(timm_folder, images_folder, settings=LIGHT, device="cuda:0", batch_size=4).failures == {}
 
 
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="without MKL there is no faster copy")
 def test_a_transformers_faster_copy_has_its_logits_and_gradients():
     module, inputs = small_vit().requires_grad_(False), torch.rand(3, 3, 64, 64, requires_grad=True)
     with torch.no_grad():
         twin = folded(module, lambda network: network(inputs[:1]).logits)
-        assert twin is not module or not torch.backends.mkl.is_available()
+        assert twin is not module
         torch.testing.assert_close(twin(inputs).logits, module(inputs).logits)
     assert type(module.classifier) is nn.Linear
     torch.testing.assert_close(*(torch.autograd.grad(each(inputs).logits.sum(), inputs) for each in (twin, module)))
@@ -176,6 +178,7 @@ print(start <= block.data_ptr() < libc.sbrk(0))
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux")
 @pytest.mark.parametrize(("caller", "keeps_memory"), [("command", "True"), ("python", "False")])
+@pytest.mark.slow
 def test_only_the_command_retunes_the_allocator(caller, keeps_memory, timm_folder):
     done = subprocess.run([sys.executable, "-c", ALLOCATION, caller, timm_folder], capture_output=True, text=True)
     assert done.stdout.split()[-1:] == [keeps_memory], done.stderr

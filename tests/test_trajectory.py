@@ -13,8 +13,8 @@ from support import CLASSES, Logits, files_in, invoke, small_vit
 
 import freqaudit
 from freqaudit import InputError, Report
-from freqaudit.models.checkpoints import named_checkpoint
-from freqaudit.results import Checkpoint
+from freqaudit.audits.checkpoints import named_checkpoint
+from freqaudit.contract.results import Checkpoint
 
 PATHS = "interpolation-spectrum"
 FEW_PAIRS = {"probes": [PATHS], "settings": {PATHS: {"pairs": 4}}, "progress": False}
@@ -37,6 +37,7 @@ def pairs_of(report):
     return report.rows[PATHS][["kind", "id", "partner_id"]].drop_duplicates().to_numpy().tolist()
 
 
+@pytest.mark.slow
 def test_a_trainers_folder_gives_every_metric_against_the_step(trained, tmp_path):
     probes = ["--probe", "band-importance", "--probe", PATHS, "--set", f"{PATHS}.pairs=4"]
     done = invoke("run", trained[0], "--dataset", trained[1], *probes, "--out", tmp_path)
@@ -168,6 +169,7 @@ def test_a_step_is_read_from_a_revisions_name_only_where_it_is_plain(revision, s
     assert named_checkpoint(f"owner/model@{revision}").step == step
 
 
+@pytest.mark.slow
 def test_hub_revisions_get_their_steps_from_names_commits_or_the_trainers_state(trained, tmp_path):
     with serve() as hub, client_of(hub, tmp_path / "hf") as client:
 

@@ -14,7 +14,7 @@ sys.path.append(str(ROOT / "benchmarks"))
 from design import carry_out  # noqa: E402
 from inputs import data_folder  # noqa: E402
 
-from freqaudit.tuning import tune_process  # noqa: E402
+from freqaudit.base.allocator import tune_process  # noqa: E402
 
 if __name__ == "__main__":
     tune_process()

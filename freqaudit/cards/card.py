@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 
 from markdown_it import MarkdownIt
 
-from freqaudit.errors import InputError, refusing
-from freqaudit.limits import MOST_CARD_BYTES
-from freqaudit.results import Results
+from freqaudit.base.errors import InputError, refusing
+from freqaudit.base.limits import MOST_CARD_BYTES
+from freqaudit.contract.results import Results
 
 README = "README.md"
 BOM = "\ufeff"

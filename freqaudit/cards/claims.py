@@ -5,17 +5,18 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Literal
 
+from freqaudit.base.redaction import redact
 from freqaudit.cards.model_index import metric_type
 from freqaudit.cards.tolerance import TOLERANCE, entry_holds, numbers_hold, without_numbers
-from freqaudit.redaction import redact
+from freqaudit.contract.results import Results
 from freqaudit.report.markdown import render_body
 from freqaudit.report.recipe import Recipe
 from freqaudit.report.statements import CELLS, checksum, statements
 from freqaudit.report.summary import BASELINE, measures, probe_title
-from freqaudit.results import Results
-from freqaudit.section import Metric
+from freqaudit.stats import Metric
 
 Verdict = Literal["holds", "differs", "not checked"]
 
@@ -155,5 +156,10 @@ def _first_run_kind(statement: str) -> str | None:
     return next((start for start in _OF_THE_FIRST_RUN if statement.startswith(start)), None)
 
 
-def _without_probes(words: list[str]) -> list[str]:
-    return [word for before, word in zip(["", *words], words, strict=False) if not {before, word} & {*_NAMES_PROBES}]
+def _without_probes(words: list[str]) -> list[list[str]]:
+    """Each option with its values. Their order is not the same in every release."""
+    starts = [0, *(index for index, word in enumerate(words) if word.startswith("--")), len(words)]
+    options = (words[start:end] for start, end in pairwise(starts))
+    return sorted(
+        own[2:] if own[0] in _NAMES_PROBES else own for own in options if own[2:] or own[0] not in _NAMES_PROBES
+    )

@@ -4,16 +4,16 @@ import difflib
 import re
 from dataclasses import dataclass
 
+from freqaudit.base.digests import digest
+from freqaudit.base.errors import InputError, listing
+from freqaudit.base.redaction import redact
 from freqaudit.cards.card import BOM, Card, DatasetKey, Placed
 from freqaudit.cards.model_index import stated_values, with_entries
-from freqaudit.errors import InputError, listing
-from freqaudit.redaction import redact
+from freqaudit.contract.results import Results
 from freqaudit.report.markdown import render_section
 from freqaudit.report.recipe import END_MARKER
 from freqaudit.report.report import RESULTS, figure_files
 from freqaudit.report.statements import checksum, figure_links, statements
-from freqaudit.results import Results
-from freqaudit.seeding import digest
 
 _OUR_FIGURE = re.compile(r"(freqaudit/[a-z0-9-]+)/[a-z0-9-]+_[a-z0-9-]+\.png")
 

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from freqaudit.cards.claims import Check, Verdict
+from freqaudit.contract.results import Results
 from freqaudit.report.report import figure_files
 from freqaudit.report.statements import figure_links
-from freqaudit.results import Results
 
 FindFile = Callable[[str], Path | None]
 """Given a path from the card's folder, the file if it is there."""

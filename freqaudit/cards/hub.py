@@ -7,15 +7,15 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token, hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError
 
+from freqaudit.base.diagnosis import hub_is_unreachable, known_cause
+from freqaudit.base.errors import AuditError, InputError, describe, listing, refusing
 from freqaudit.cards.card import README, Card
 from freqaudit.cards.edit import Edit, edit_card
 from freqaudit.cards.published import published_results
-from freqaudit.causes import hub_is_unreachable, known_cause
-from freqaudit.errors import AuditError, InputError, describe, listing, refusing
+from freqaudit.contract.results import Results
 from freqaudit.report.markdown import escape
 from freqaudit.report.report import RESULTS
 from freqaudit.report.summary import sample_text, training_text
-from freqaudit.results import Results
 
 _ATTEMPTS = 3
 _BRANCH_MOVED = (409, 412)

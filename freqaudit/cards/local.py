@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from freqaudit.base.errors import AuditError, InputError
+from freqaudit.base.files import replace_files
 from freqaudit.cards.card import README, Card
 from freqaudit.cards.edit import Edit, edit_card
-from freqaudit.errors import AuditError, InputError
-from freqaudit.files import replace_files
-from freqaudit.results import Results
+from freqaudit.contract.results import Results
 
 _CACHED_REPOSITORY = re.compile(r"/(models|datasets|spaces)--[^/]+/(blobs|snapshots)(/|$)")
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")

@@ -8,13 +8,13 @@ from typing import Any
 
 import yaml
 
+from freqaudit.base.digests import digest
+from freqaudit.base.errors import InputError, describe
 from freqaudit.cards.card import BOM, Card, DatasetKey
 from freqaudit.cards.yaml_text import Editor, child, compose, is_null, items, scalar
-from freqaudit.errors import InputError, describe
+from freqaudit.contract.results import Results
 from freqaudit.report.summary import measures
-from freqaudit.results import Results
-from freqaudit.section import Metric
-from freqaudit.seeding import digest
+from freqaudit.stats import Metric
 
 PREFIX = "freqaudit."
 _FINGERPRINT = "images-"  # Begins the revision of a dataset that is not on the Hub.

@@ -4,9 +4,9 @@ import json
 from collections import Counter
 from typing import Any
 
-from freqaudit.limits import MOST_PUBLISHED_BYTES
-from freqaudit.redaction import redact
-from freqaudit.results import Results
+from freqaudit.base.limits import MOST_PUBLISHED_BYTES
+from freqaudit.base.redaction import redact
+from freqaudit.contract.results import Results
 
 _NAMES_IMAGES = {"id", "partner_id"}
 _ROOM_FOR_THE_LIST = 2000

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 
-from freqaudit.section import Metric
+from freqaudit.stats import Metric
 
 # Shares of an interval's width. Other hardware flips a few close predictions, and more in half precision.
 TOLERANCE = {"fp32": 0.1, "bf16": 0.25, "fp16": 0.25}

@@ -5,17 +5,17 @@ import sys
 
 import typer
 
+from freqaudit.base.allocator import tune_process
+from freqaudit.base.errors import AuditError
+from freqaudit.base.redaction import redact_logs
 from freqaudit.cli.card import card
 from freqaudit.cli.compare import compare
-from freqaudit.cli.failures import show_error
+from freqaudit.cli.exit_status import show_error
 from freqaudit.cli.new_plugin import new_plugin
 from freqaudit.cli.plugin_commands import LISTED_IN_HELP, command_name, plugin_commands
 from freqaudit.cli.probes import probes
 from freqaudit.cli.run import run
 from freqaudit.cli.verify import verify
-from freqaudit.errors import AuditError
-from freqaudit.redaction import redact_logs
-from freqaudit.tuning import tune_process
 
 app = typer.Typer(
     help="Find which image frequencies a classifier depends on, and write it into the model card.",

@@ -4,20 +4,21 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from freqaudit.cli.failures import reporting_errors
-from freqaudit.cli.options import Debug, Processor, TrustRemoteCode, option, quieten_transformers
+from freqaudit.base.errors import InputError
+from freqaudit.cli.exit_status import reporting_errors
+from freqaudit.cli.options import Debug, as_keywords, option, with_options
 from freqaudit.cli.text import printable
-from freqaudit.errors import InputError
 
 if TYPE_CHECKING:
     from freqaudit.cards.edit import Edit
-    from freqaudit.results import Results
+    from freqaudit.contract.results import Results
 
 
+@with_options("processor", "trust_remote_code")
 def card(
     run_dir: Annotated[Path, typer.Argument(help="The folder that `freqaudit run` wrote.")],
     into: Annotated[
@@ -25,8 +26,6 @@ def card(
     ] = None,
     push: Annotated[bool, option("Where", "Open a pull request on the model's repository.", name="--push")] = False,
     repo: Annotated[str | None, option("Where", "That repository, for a model audited from a folder.", "ID")] = None,
-    processor: Processor = None,
-    trust_remote_code: TrustRemoteCode = False,
     overwrite: Annotated[
         bool, option("Output", "Replace the earlier section even if it was edited.", name="--overwrite")
     ] = False,
@@ -34,6 +33,7 @@ def card(
         bool, option("Output", "Show the diff and files, and change nothing.", name="--dry-run")
     ] = False,
     debug: Debug = False,
+    **options: Any,
 ) -> None:
     """Print a run's model-card section, or put it into a card. The rest of the card stays as it is."""
     with reporting_errors(debug=debug):
@@ -44,8 +44,7 @@ def card(
         from freqaudit.report.report import Report, load_results
 
         results = load_results(run_dir)
-        quieten_transformers(debug=debug)
-        is_audited = partial(_is_audited, results, processor, trust_remote_code=trust_remote_code)
+        is_audited = partial(_is_audited, results, as_keywords(options, debug=debug))
         if into:
             _edit_file(results, into, is_audited, overwrite=overwrite, dry_run=dry_run)
         elif push:
@@ -54,13 +53,11 @@ def card(
             typer.echo(Report(results, {}).section, nl=False)
 
 
-def _is_audited(results: "Results", processor: str | None, model: str, *, trust_remote_code: bool) -> bool:
-    from freqaudit.models.load import holds_weights
-    from freqaudit.request import ModelRequest
+def _is_audited(results: "Results", options: dict[str, Any], model: str) -> bool:
+    from freqaudit.audits.inputs import holds_weights
+    from freqaudit.audits.request import Request
 
-    return holds_weights(
-        ModelRequest(model, processor, trust_remote_code=trust_remote_code), results.model.weights_hash
-    )
+    return holds_weights(Request.of(options, model=model), results.model.weights_hash)
 
 
 def _edit_file(
@@ -86,7 +83,7 @@ def _edit_file(
 
 
 def _refuse_other_weights(folder: Path, is_audited: Callable[[str], bool]) -> None:
-    from freqaudit.models.load import has_a_loader
+    from freqaudit.models.loaders.load import has_a_loader
 
     if not has_a_loader(folder):
         typer.echo("The weights beside the card were not checked: no loader knows their kind.", err=True)

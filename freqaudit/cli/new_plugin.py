@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from freqaudit.cli.failures import reporting_errors
-from freqaudit.errors import InputError
-from freqaudit.files import replace_files
+from freqaudit.base.errors import InputError
+from freqaudit.base.files import replace_files
+from freqaudit.cli.exit_status import reporting_errors
 
 _NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
 _LONGEST_NAME = 40
@@ -27,7 +27,7 @@ def new_plugin(name: Annotated[str, typer.Argument(help="The probe's name, such 
         folder = Path(f"freqaudit-{name}")
         if folder.exists():
             raise InputError(f"{folder} exists already. Choose another name, or another folder to work in.")
-        from freqaudit.registry import ALL, discover
+        from freqaudit.registry.selection import ALL, discover
 
         if name in (ALL, *discover()):
             raise InputError(f"The name {name!r} is taken. Choose another.")

@@ -1,17 +1,16 @@
 """Commands that plugins add."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 import typer
 
-from freqaudit.discovery import Provided, installed_plugins, provided
-from freqaudit.errors import InputError
+from freqaudit.base.errors import InputError
+from freqaudit.cli.options import Command
+from freqaudit.registry.discovery import Provided, installed_plugins, provided
 
 LISTED_IN_HELP = "commands"
 """`--help` must not wait for torch, so it imports only the entry points with this name."""
-
-Command = Callable[..., None]
 
 
 def command_name(command: Command) -> str:

@@ -2,30 +2,32 @@
 
 import inspect
 import json
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.padding import Padding
 
-from freqaudit.cli.failures import reporting_errors
-from freqaudit.cli.options import Plugins
+from freqaudit.base.errors import unknown
+from freqaudit.cli.exit_status import reporting_errors
+from freqaudit.cli.options import with_options
 from freqaudit.cli.text import plain_console
-from freqaudit.errors import unknown
 
 if TYPE_CHECKING:
-    from freqaudit.registry import Installed
+    from freqaudit.registry.selection import Installed
 
 
+@with_options("plugins")
 def probes(
-    name: Annotated[str | None, typer.Argument(help="Describe this probe in full.")] = None, plugins: Plugins = None
+    name: Annotated[str | None, typer.Argument(help="Describe this probe in full.")] = None, **options: Any
 ) -> None:
     """List the installed probes and their settings."""
-    from freqaudit.registry import discover
+    from freqaudit.registry.selection import discover
 
     console = plain_console()
     with reporting_errors():
-        installed = discover(plugins or ())
+        installed = discover(list(map(Path, options["plugins"] or ())))
         if name is not None and name not in installed:
             raise unknown("probe", name, installed)
         for entry in [installed[name]] if name else installed.values():

@@ -7,11 +7,11 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
+from freqaudit.audits.plan import Plan
 from freqaudit.cli.text import plain_console
 from freqaudit.comparison import tables
 from freqaudit.comparison.comparison import Comparison
 from freqaudit.comparison.folder import CSV, MARKDOWN
-from freqaudit.engine.plan import Plan
 from freqaudit.report import summary
 from freqaudit.report.report import PAGE, SECTION, Report
 

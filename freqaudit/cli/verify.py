@@ -1,54 +1,36 @@
 """`freqaudit verify`."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich import box
 from rich.table import Column, Table
 
-from freqaudit.cli.failures import reporting_errors
-from freqaudit.cli.options import (
-    Assignments,
-    BatchSize,
-    Debug,
-    Device,
-    Plugins,
-    Processes,
-    Processor,
-    TrustRemoteCode,
-    option,
-    parse_settings,
-    quieten_transformers,
-)
+from freqaudit.base.errors import InputError
+from freqaudit.cli.exit_status import reporting_errors
+from freqaudit.cli.options import Debug, as_keywords, option, with_options
 from freqaudit.cli.text import plain_console, printable
-from freqaudit.errors import InputError
 
 if TYPE_CHECKING:
-    from freqaudit.verification import Verification
+    from freqaudit.audits.verify import Verification
 
 
+@with_options("processor", "trust_remote_code", "settings", "plugins", "device", "processes", "batch_size")
 def verify(
     source: Annotated[str, typer.Argument(metavar="MODEL_OR_README", help="A Hub id, a model's folder or a card.")],
     model: Annotated[str | None, option("Model", "Your copy of the model. Its hash is checked.", "PATH")] = None,
-    processor: Processor = None,
-    trust_remote_code: TrustRemoteCode = False,
     dataset: Annotated[str | None, option("Data", "Your copy of the dataset. Its hash is checked.", "PATH")] = None,
     section: Annotated[int | None, option("Data", "Check only this one of the card's sections, from 1.", "N")] = None,
-    assignments: Assignments = None,
-    plugins: Plugins = None,
-    device: Device = None,
-    processes: Processes = None,
-    batch_size: BatchSize = None,
     out: Annotated[Path | None, option("Output", "Keep the repeated audits here, so that they resume.", "DIR")] = None,
     debug: Debug = False,
+    **options: Any,
 ) -> None:
     """Repeat the audit behind a card's section, and say whether its numbers hold. Exits with 1 if not."""
     with reporting_errors(debug=debug):
-        settings = parse_settings(assignments or [])
-        quieten_transformers(debug=debug)
-        from freqaudit.verification import Reader, open_card, read_recipe, verify_section
+        options = as_keywords(options, debug=debug)
+        from freqaudit.audits.request import Request
+        from freqaudit.audits.verify import open_card, read_recipe, verify_section
 
         opened = open_card(source)
         sections = dict(enumerate((placed for placed in opened.card.sections if placed.recipe), 1))
@@ -57,15 +39,13 @@ def verify(
         if section is not None and section not in sections:
             raise InputError(f"--section takes 1 to {len(sections)} for this card, not {section}.")
         chosen = {section: sections[section]} if section else sections
-        reader = Reader(
-            model, dataset, processor, trust_remote_code, settings, device, processes, batch_size, plugins=plugins or ()
-        )
+        reader = Request.of(options | {"dataset": dataset}, model=model)
         verdicts = set()
         for number, placed in chosen.items():
             try:
                 recipe = read_recipe(placed)
-                own = replace(reader, out=out and out / f"section-{number}")
-                own = replace(own, dataset=None) if len(chosen) > 1 and recipe.dataset.on_hub else own
+                own = reader.changed(out=out and out / f"section-{number}")
+                own = own.changed(dataset=None) if len(chosen) > 1 and recipe.dataset.on_hub else own
                 verification = verify_section(opened, placed, recipe, own)
             except InputError as error:
                 if len(chosen) == 1:

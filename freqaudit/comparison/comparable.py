@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from freqaudit.errors import InputError, listing
+from freqaudit.base.errors import InputError, listing
+from freqaudit.contract.results import ProbeRecord, Results
 from freqaudit.report.summary import setting_text, settings_text
-from freqaudit.results import ProbeRecord, Results
 
 _RESIZING = re.compile("size|crop|interpolation|resample")
 _PERCENTAGE = re.compile(r"\d+\.\d%")

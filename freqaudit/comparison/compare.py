@@ -9,7 +9,7 @@ from typing import Literal
 
 from freqaudit.comparison.comparison import Comparison, check_count
 from freqaudit.comparison.folder import check_folder, default_folder, save
-from freqaudit.registry import discover
+from freqaudit.registry.selection import discover
 from freqaudit.report.report import RESULTS, Report
 
 
@@ -31,7 +31,7 @@ def compare(
     if chosen:
         check_folder(chosen, overwrite=overwrite)
     reports = [run if isinstance(run, Report) else Report.load(run) for run in runs]
-    installed = discover([Path(file).expanduser() for file in plugins])
+    installed = discover(list(map(Path, plugins)))
     comparison = Comparison.of(reports, {name: found.item for name, found in installed.items()})
     if out is None:
         return comparison

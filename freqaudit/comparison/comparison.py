@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import pandas as pd
 
+from freqaudit.base.errors import InputError
+from freqaudit.base.limits import MOST_CHECKPOINTS, MOST_MODELS
 from freqaudit.comparison.comparable import caveats, comparable_probes, refuse_other_samples
 from freqaudit.comparison.pairing import Difference, Measured, measured
 from freqaudit.comparison.trajectory import Trajectory
-from freqaudit.errors import InputError
-from freqaudit.limits import MOST_CHECKPOINTS, MOST_MODELS
-from freqaudit.probe import Probe
+from freqaudit.contract.probe import Probe
 from freqaudit.report.report import Report
 from freqaudit.report.summary import BASELINE, Measure, measures, probe_title
 

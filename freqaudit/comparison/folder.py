@@ -1,27 +1,23 @@
 """Writes a comparison's Markdown, CSV and page, and never over a file that we did not write."""
 
-import hashlib
-import json
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from freqaudit.base.digests import digest
+from freqaudit.base.errors import InputError
+from freqaudit.base.redaction import redact
 from freqaudit.comparison import tables
 from freqaudit.comparison.comparison import Comparison
 from freqaudit.comparison.overlays import Overlay, overlay
-from freqaudit.errors import InputError, listing
-from freqaudit.files import is_as_written, replace_files
-from freqaudit.redaction import redact
+from freqaudit.contract.section import Figure, SpectrumMap, Table
 from freqaudit.report import summary
-from freqaudit.report.destination import DEFAULT_PARENT
 from freqaudit.report.figures import render_panels
+from freqaudit.report.guard import DEFAULT_PARENT, WrittenFiles
 from freqaudit.report.html import galleries, render_html
 from freqaudit.report.identity import Identity
 from freqaudit.report.markdown import figure_path, render_markdown
 from freqaudit.report.report import PAGE, RESULTS
-from freqaudit.section import Figure, SpectrumMap, Table
-from freqaudit.seeding import digest
 
 MARKDOWN, CSV = "comparison.md", "comparison.csv"
 _CHECKPOINTS_SHOWN = 5
@@ -41,24 +37,13 @@ def check_folder(folder: Path, *, overwrite: bool) -> None:
         raise InputError(f"{folder} is not a folder. Choose another --out.")
     if (folder / RESULTS).exists():
         raise InputError(f"{folder} holds one model's audit. Choose another --out for several.")
-    figures = (file.relative_to(folder).as_posix() for file in folder.glob("figures/*_*.png"))
-    present = {name for name in (MARKDOWN, CSV, PAGE, *figures) if (folder / name).exists()}
-    if not overwrite and (foreign := sorted(present - _ours(folder))):
-        raise InputError(
-            f"{folder} holds {listing(foreign)}, which freqaudit did not write or which changed since. "
-            "Choose another --out, or pass --overwrite."
-        )
+    if not overwrite and (obstacle := WrittenFiles(folder, _WRITTEN).obstacle((MARKDOWN, CSV, PAGE), ["*_*.png"])):
+        raise InputError(f"{folder} holds {obstacle}. Choose another --out, or pass --overwrite.")
 
 
 def save(comparison: Comparison, folder: Path, *, overwrite: bool) -> None:
     check_folder(folder, overwrite=overwrite)
-    contents = comparison_files(comparison)
-    stale = _ours(folder) - contents.keys()
-    digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-    contents[_WRITTEN] = json.dumps(digests).encode()
-    replace_files({folder / name: content for name, content in contents.items()}, folder)
-    for name in stale:
-        (folder / name).unlink()
+    WrittenFiles(folder, _WRITTEN).replace(comparison_files(comparison), folder)
 
 
 def comparison_files(comparison: Comparison) -> dict[str, bytes]:
@@ -98,10 +83,3 @@ def _png(figure: Figure, drawn: dict[str, Table]) -> bytes:
 
 def _as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _STARTS_A_FORMULA.match(cell) else cell
-
-
-def _ours(folder: Path) -> set[str]:
-    with suppress(OSError, ValueError, AttributeError):
-        written = json.loads((folder / _WRITTEN).read_bytes())
-        return {name for name, stored in written.items() if is_as_written(folder, name, [stored])}
-    return set()

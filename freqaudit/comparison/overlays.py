@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from freqaudit.section import Chart, Figure, Section, Series, SpectrumMap, Table
+from freqaudit.contract.section import Chart, Figure, Section, Series, SpectrumMap, Table
 
 _Panels = dict[str, tuple[Chart | SpectrumMap, pd.DataFrame]]
 """One panel of a figure, with its table, by model."""

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from freqaudit import stats
-from freqaudit.errors import describe
-from freqaudit.probe import Probe
+from freqaudit.base.errors import describe
+from freqaudit.contract.probe import Probe
 from freqaudit.report.report import Report
 from freqaudit.report.summary import BASELINE
-from freqaudit.section import Metric
+from freqaudit.stats import Metric
 
 log = logging.getLogger(__name__)
 

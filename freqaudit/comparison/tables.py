@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from freqaudit.comparison.comparison import Comparison
 from freqaudit.report.summary import BASELINE, Measure
-from freqaudit.section import Metric, Unit
+from freqaudit.stats import Metric, Unit
 
 _UNPAIRED = "†"
 

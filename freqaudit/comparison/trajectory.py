@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from freqaudit.comparison.overlays import Overlay
+from freqaudit.contract.results import Checkpoint, Results
+from freqaudit.contract.section import Chart, Figure, Series, Table
 from freqaudit.report.summary import BASELINE, measures
-from freqaudit.results import Checkpoint, Results
-from freqaudit.section import Chart, Figure, Metric, Series, Table
+from freqaudit.stats import Metric
 
 _MOST_ERROR_BARS = 30
 _LABEL_WIDTH = 30

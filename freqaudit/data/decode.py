@@ -9,7 +9,7 @@ import numpy as np
 from datasets.utils.file_utils import xopen
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from freqaudit.limits import MOST_ELONGATED, MOST_IMAGE_PIXELS
+from freqaudit.base.limits import MOST_ELONGATED, MOST_IMAGE_PIXELS
 
 Depth = Literal["8-bit", "integer", "float"]
 Range = tuple[float, float]

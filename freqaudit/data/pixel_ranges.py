@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from PIL.Image import Image
 
+from freqaudit.base.errors import InputError
 from freqaudit.data.decode import Depth, Range, depth_of
-from freqaudit.errors import InputError
 
 _USUAL_WHITES: dict[Depth, tuple[int, ...]] = {"integer": (255, 65535), "float": (1, 255)}
 _MOST_NEARLY_BLACK = 0.05

@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 from PIL.Image import Image
 
+from freqaudit.base.digests import digest
 from freqaudit.data.decode import Conversion, UnreadableImage, decode, open_stored
 from freqaudit.data.split import UNLABELLED, Split
-from freqaudit.seeding import digest
 
 _FILES_IN_A_FINGERPRINT = 64
 

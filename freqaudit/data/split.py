@@ -11,16 +11,16 @@ import datasets
 import numpy as np
 from numpy.typing import NDArray
 
-from freqaudit.errors import InputError, listing, unknown
-from freqaudit.request import DataRequest
-from freqaudit.results import Origin
+from freqaudit.base.errors import InputError, listing, unknown
+from freqaudit.contract.results import Origin
+from freqaudit.options import Options
 
 UNLABELLED = -1
 _LABEL_NAMES = re.compile(r"(.*[_ ])?labels?([_ ](name|id))?|cls|class([_ ](name|id))?|target|category", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Rows:
+class SplitTable:
     """A split as its source gives it. Without `paths`, an image's id is its row number."""
 
     table: datasets.Dataset
@@ -37,12 +37,12 @@ class Rows:
 
 @dataclass(frozen=True)
 class StoredSplit:
-    load: Callable[[], Rows]
-    peek: Callable[[], Rows] | None = None
+    load: Callable[[], SplitTable]
+    peek: Callable[[], SplitTable] | None = None
     """The first few rows, where loading them all is costly."""
     partial: str | None = None
 
-    def rows(self) -> Rows:
+    def rows(self) -> SplitTable:
         rows = self.load()
         return replace(rows, partial=rows.partial or self.partial)
 
@@ -61,8 +61,8 @@ class DataSource:
 
 def splits_in_memory(dataset: datasets.Dataset | datasets.DatasetDict) -> Splits:
     if isinstance(dataset, datasets.Dataset):
-        return {str(dataset.split) if dataset.split else None: StoredSplit(partial(Rows, dataset))}
-    return {str(name): StoredSplit(partial(Rows, table)) for name, table in dataset.items()}
+        return {str(dataset.split) if dataset.split else None: StoredSplit(partial(SplitTable, dataset))}
+    return {str(name): StoredSplit(partial(SplitTable, table)) for name, table in dataset.items()}
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Split:
         return self.classes is not None and bool((self.classes != UNLABELLED).any())
 
 
-def read_split(name: str | None, rows: Rows, request: DataRequest) -> Split:
+def read_split(name: str | None, rows: SplitTable, request: Options) -> Split:
     table = rows.table.with_format(None)
     if len(table) == 0:
         raise InputError("The dataset has no images.")

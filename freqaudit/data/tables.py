@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
-from freqaudit.errors import InputError
+from freqaudit.base.errors import InputError
 
 _SEPARATORS = ",;\t|"
 _LINES_TO_JUDGE_BY = 200

@@ -1,1 +1,1 @@
-"""Runs probes over a sample: ranks, batches, sweeps and the checks that come before them."""
+"""The machinery beneath audits and experiments. It knows of neither."""

@@ -11,11 +11,33 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 _SECONDS_BETWEEN_LOG_LINES = 30
 
 
-class Bar:
-    def __init__(self, progress: Progress, total: int) -> None:
-        self._progress = progress
-        self._id = progress.add_task("", total=total)
+class ProgressBar:
+    def __init__(self, *, show: bool) -> None:
+        self._progress = Progress(
+            TextColumn("{task.description:<22}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeRemainingColumn(),
+            TextColumn("left"),
+            console=Console(stderr=True, highlight=False),
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=2,
+            disable=not show,
+        )
+        self._id = self._progress.add_task("", total=0)
         self._last_line = time.monotonic()
+
+    @contextmanager
+    def showing(self, name: str, total: int) -> Iterator[None]:
+        self._progress.reset(self._id, description=name, total=total)
+        self._last_line = time.monotonic()
+        if self._progress.console.is_terminal:
+            self._progress.start()
+        try:
+            yield
+        finally:
+            self._progress.live.stop()
 
     def stage(self, name: str, remaining: int) -> None:
         """Start a stage, with a fresh estimate of all the work that is left."""
@@ -39,27 +61,3 @@ class Bar:
             self._last_line = time.monotonic()
             left = timedelta(seconds=int(task.time_remaining))
             self._progress.console.print(f"{task.description}: {task.percentage:.0f}% done, {left} left", markup=False)
-
-
-@contextmanager
-def progress_bar(name: str, total: int, *, show: bool) -> Iterator[Bar]:
-    progress = Progress(
-        TextColumn("{task.description:<22}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-        TextColumn("left"),
-        console=Console(stderr=True, highlight=False),
-        transient=True,
-        redirect_stdout=False,
-        refresh_per_second=2,
-        disable=not show,
-    )
-    bar = Bar(progress, total)
-    bar.stage(name, total)
-    if show and progress.console.is_terminal:
-        progress.start()
-    try:
-        yield bar
-    finally:
-        progress.live.stop()

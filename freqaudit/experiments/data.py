@@ -1,77 +1,52 @@
 """A dataset's training and validation images, decoded into memory."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Self
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
-from torch import Tensor
+from pydantic import model_validator
 
-from freqaudit import limits
+from freqaudit.audits.request import Request
+from freqaudit.base import limits
+from freqaudit.base.errors import InputError, listing
+from freqaudit.contract.experiment import Images, TrainingData
 from freqaudit.data.decode import UnreadableImage, decode
 from freqaudit.data.sample import Sample, draw_sample, usable_rows
-from freqaudit.data.sources import open_dataset, open_training_split
+from freqaudit.data.sources.find import open_dataset, open_training_split
 from freqaudit.data.split import UNLABELLED, DataSource, Split
-from freqaudit.engine.dataset_record import dataset_record
-from freqaudit.engine.opening import open_once
-from freqaudit.engine.progress import progress_bar
-from freqaudit.engine.ranks import Ranks
-from freqaudit.engine.scan import Scan, scan
-from freqaudit.errors import InputError, listing
-from freqaudit.request import DataRequest
-from freqaudit.results import DatasetRecord
-
-Limit = int | Literal["all"]
+from freqaudit.engine.images.dataset import dataset_record, open_once
+from freqaudit.engine.images.scan import Scan, scan
+from freqaudit.engine.progress import ProgressBar
+from freqaudit.engine.ranks.group import Ranks
+from freqaudit.options import Limit, Options
 
 _LARGEST_DEFAULT_SIDE = 224
 _IMAGES_TO_TELL_THE_SIZE = 64
 _MOST_HELD_OUT = 0.2
 
 
-@dataclass(frozen=True)
-class Images:
-    pixels: Tensor
-    """uint8, NCHW, RGB and square."""
-    labels: Tensor
-    ids: list[int | str]
-    record: DatasetRecord
+class TrainingRequest(Request):
+    """Its `split` and `limit` are those of the validation images."""
 
-    def __len__(self) -> int:
-        return len(self.ids)
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    training: Images
-    validation: Images
-    class_names: list[str]
-    resolution: int
-    notes: list[str]
-
-
-@dataclass(frozen=True)
-class TrainingRequest:
-    validation: DataRequest
     train_split: str | None
-    train_limit: Limit
-    resolution: int | None
-    seed: int
+    train_limit: Any
 
-    def __post_init__(self) -> None:
-        if self.validation.dataset is None:
+    @model_validator(mode="after")
+    def _check_training(self) -> Self:
+        if self.dataset is None:
             raise InputError("Training needs a labelled --dataset.")
         if self.train_limit != "all" and not (isinstance(self.train_limit, int) and self.train_limit >= 2):
             raise InputError(f"--train-limit takes a number of images above 1, or 'all', not {self.train_limit!r}.")
-        if self.resolution is not None and self.resolution < limits.SMALLEST_RESOLUTION:
-            raise InputError(f"--resolution must be at least {limits.SMALLEST_RESOLUTION}, not {self.resolution}.")
+        return self
 
 
-def read_training_data(request: TrainingRequest, ranks: Ranks, *, progress: bool) -> TrainingData:
-    validation, training, source = open_once(request.validation, ranks, partial(_open_splits, request))
+def read_training_data(request: TrainingRequest, ranks: Ranks, progress: ProgressBar) -> TrainingData:
+    validation, training, source = open_once(request, ranks, partial(_open_splits, request))
     is_shared = training is validation
     held_out = draw_sample(validation, _validation_limit(validation, request, is_shared=is_shared), request.seed)
     pool = _without(training, held_out.rows) if is_shared else training
@@ -79,7 +54,7 @@ def read_training_data(request: TrainingRequest, ranks: Ranks, *, progress: bool
     side = request.resolution or _usual_side(held_out)
     _check_size(len(held_out) + _capped(len(usable_rows(pool)), request.train_limit), side)
     names = _class_names(training, validation)
-    read = partial(_read, request=request.validation, source=source, names=names, side=side, progress=progress)
+    read = partial(_read, request=request, source=source, names=names, side=side, progress=progress)
     checked, scanned = read(held_out, validation)
     drawn = draw_sample(pool, request.train_limit, request.seed)
     ranks.once_a_machine(drawn.fetch)
@@ -98,8 +73,8 @@ def read_training_data(request: TrainingRequest, ranks: Ranks, *, progress: bool
 
 
 def _open_splits(request: TrainingRequest, scratch: Path) -> tuple[Split, Split, DataSource]:
-    validation, source = open_dataset(request.validation, request.seed, scratch)
-    training = open_training_split(source, request.validation, request.train_split, validation)
+    validation, source = open_dataset(request, scratch)
+    training = open_training_split(source, request, request.train_split, validation)
     for split in (validation, training):
         if not split.has_labels:
             raise InputError(f"Training needs labels, and {_name(split)} has none. Name them with --label-column.")
@@ -118,7 +93,7 @@ def _validation_limit(split: Split, request: TrainingRequest, *, is_shared: bool
     available = len(usable_rows(split))
     if not (most := int(_MOST_HELD_OUT * available) if is_shared else available):
         raise InputError(f"The dataset has {available} labelled images, too few to hold some out for validation.")
-    return _capped(most, request.validation.limit)
+    return _capped(most, request.limit)
 
 
 def _without(split: Split, rows: list[int]) -> Split:
@@ -160,12 +135,12 @@ def _class_names(training: Split, validation: Split) -> list[str]:
 def _read(
     sample: Sample,
     split: Split,
-    request: DataRequest,
+    request: Options,
     source: DataSource,
     names: list[str],
     side: int,
     *,
-    progress: bool,
+    progress: ProgressBar,
     validation: Scan | None = None,
 ) -> tuple[Images, Scan]:
     """Training images keep their copies, but for those of `validation` images."""
@@ -175,14 +150,14 @@ def _read(
     def keep(row: int, image: Image.Image) -> None:
         pixels[places[row]] = np.asarray(ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC))
 
-    with progress_bar("reading images", len(sample), show=progress) as bar:
-        scanned = scan(sample, request, Ranks(torch.device("cpu")), keep, bar.advance, apart_from=validation)
+    with progress.showing("reading images", len(sample)):
+        scanned = scan(sample, request, Ranks(torch.device("cpu")), keep, progress, apart_from=validation)
     rows = scanned.sample.rows
     for position, row in enumerate(rows):  # In place, since a second copy might not fit.
         pixels[position] = pixels[places[row]]
     assert split.classes is not None
     numbers = {name: number for number, name in enumerate(names)}
     labels = torch.tensor([numbers[split.class_names[index]] for index in split.classes[rows]])
-    record = dataset_record(source, split, scanned, (side, side), label_matching="name")
+    record = dataset_record(source, split, scanned, (side, side), "name")
     planes = torch.from_numpy(pixels[: len(rows)]).permute(0, 3, 1, 2)
     return Images(planes, labels, [split.ids[row] for row in rows], record), scanned

@@ -1,79 +1,74 @@
-"""The classifier as probes see it."""
+"""The engine's side of `Classifier`: it enlarges images, makes full batches of them, and groups the outputs."""
 
-import math
+import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from freqaudit.errors import AuditError, InputError
+from freqaudit.base.errors import AuditError
+from freqaudit.contract.classifier import Classifier, Variant
+from freqaudit.contract.probe import Probe
 from freqaudit.models.enlargement import Enlargement
-from freqaudit.models.loaded import LoadedModel
 from freqaudit.models.network import Network
-from freqaudit.models.pipeline import Pipeline
-from freqaudit.results import Precision
+from freqaudit.options import Precision
 
-# A CPU is fastest while a batch's activations stay near its caches; a GPU needs more to keep it busy.
-_PIXELS_A_BATCH = {"cpu": 32 * 224**2, "cuda": 128 * 224**2}
-_LARGEST_BATCH = {"cpu": 1024, "cuda": 4096}
+_PIECES_A_BATCH = 8  # A variant is made in pieces, so that each is still in the CPU's cache when it is normalised.
 
 
-class Classifier:
-    """Maps pixels (float32, NCHW, RGB, in [0, 1]) to logits.
+class PixelClassifier(Classifier):
+    def __init__(
+        self,
+        network: Network,
+        groups: Sequence[Sequence[int]],
+        class_names: list[str],
+        enlargement: Enlargement | None,
+        precision: Precision,
+    ) -> None:
+        """It gives one logit for each group of outputs: the highest, so that the top class stays on top."""
+        self.network, self.class_names, self.precision = network, class_names, precision
+        self.device, self.patch_size = network.device, network.patch_size
+        self.zoom = enlargement.zoom if enlargement else (1, 1)
+        self._enlargement = enlargement
+        self._in_use = network.faster
+        self._nan_if_not_finite = torch.zeros((), device=self.device)
+        self._regrouping = None
+        if [*map(list, groups)] != [[output] for output in range(len(network.output_names))]:
+            pairs = [(output, index) for index, group in enumerate(groups) for output in group]
+            self._regrouping = torch.tensor(pairs, device=self.device).T
 
-    It enlarges and normalises, makes full batches of the work, and builds a graph only for images that
-    require gradients. The weights are frozen.
-    """
+    def precision_for(self, probe: Probe) -> Precision:
+        """What a probe asks for, it asks of the probes whose rows it uses, too."""
+        return "fp32" if probe.requires_fp32 else self.precision
 
-    def __init__(self, loaded: LoadedModel, pipeline: Pipeline, device: torch.device, batch_size: int | None) -> None:
-        self.patch_size = loaded.patch_size
-        self.device = device
-        self.batch_size = batch_size or automatic_batch_size(pipeline.shape, device)
-        self.precision: Precision = "fp32"
-        self.enlargement: Enlargement | None = None
-        self.passes = 0
-        self.on_passes: Callable[[int], None] = lambda count: None
-        self._input_shape = pipeline.shape
-        self._network = Network(loaded.module, pipeline, device)
-        self.gives_probabilities = self._network.gives_probabilities
-        self._regrouping: tuple[Tensor, Tensor] | None = None
-        self._nan_if_not_finite = torch.zeros((), device=device)
-        shape = self._network.output_shape
-        if len(shape) != 1 or shape[0] < 2:
-            raise InputError(
-                "The model must give one logit for each of two or more classes, "
-                f"but gives {shape} for an image. A regression head can't be audited."
-            )
-        self.class_names = loaded.class_names or [f"LABEL_{index}" for index in range(shape[0])]
-        if len(self.class_names) != shape[0]:
-            raise InputError(f"The model has {shape[0]} outputs but {len(self.class_names)} class names.")
+    def for_probe(self, probe: Probe) -> Self:
+        """A copy, so that its precision, its NaNs and its use of `module` don't reach the next probe."""
+        own = copy.copy(self)
+        own.precision = self.precision_for(probe)
+        return own
+
+    @property
+    def batch_size(self) -> int:
+        return self.network.batch_size
 
     @property
     def module(self) -> nn.Module:
-        """The model as it was loaded. Whoever asks may hook its layers, so it runs in place of the faster copy."""
-        self._network.in_use = self._network.original
-        return self._network.original
-
-    @property
-    def zoom(self) -> tuple[float, float]:
-        """How many of the model's pixels one of the probes' spans, down and along."""
-        return self.enlargement.zoom if self.enlargement else (1, 1)
+        self._in_use = self.network.original  # Whoever has it may hook or change its layers.
+        return self._in_use
 
     def __call__(self, images: Tensor) -> Tensor:
         if not images.requires_grad:
             return next(self.each([images]))
         with torch.enable_grad():
-            inputs = (self._network.normalised(self._enlarged(chunk)) for chunk in images.split(self.batch_size))
+            inputs = (self.network.normalised(self._enlarged(chunk)) for chunk in images.split(self.batch_size))
             return torch.cat([self._forward(chunk) for chunk in inputs])
 
-    def each(self, variants: Iterable[Tensor]) -> Iterator[Tensor]:
-        """The logits of each tensor of images, in order. It reads ahead, to fill batches across them."""
+    def each(self, variants: Iterable[Variant]) -> Iterator[Tensor]:
         counts: deque[int] = deque()
         ready = torch.zeros((0, len(self.class_names)), device=self.device)
-        for inputs in self._full_batches(variants, counts.append):
+        for inputs in self._full_batches(self._pieces(variants, counts.append)):
             with torch.no_grad():
                 ready = torch.cat([ready, self._forward(inputs)])
             while counts and counts[0] <= len(ready):
@@ -81,43 +76,28 @@ class Classifier:
                 yield logits
         yield from (ready for _ in counts)  # Tensors of no images.
 
-    @contextmanager
-    def capture(self, layer: str) -> Iterator[list[Any]]:
-        """Collect the outputs of the submodule `layer`, one item for each forward call."""
-        outputs: list[Any] = []
-        submodule = self.module.get_submodule(layer)
-        with submodule.register_forward_hook(lambda _module, _inputs, output: outputs.append(output)):
-            yield outputs
-
-    @contextmanager
-    def serving_a_probe(self, precision: Precision) -> Iterator[None]:
-        """Its precision, its NaNs and its use of `module` don't reach the next probe."""
-        before = self.precision, self._nan_if_not_finite, self._network.in_use
-        self.precision = precision
-        try:
-            yield
-            self.check_logits()
-        finally:
-            self.precision, self._nan_if_not_finite, self._network.in_use = before
-
     def check_logits(self) -> None:
-        """Raise if any of this probe's logits was not finite. Checking each batch would stall a GPU."""
+        """Raise if any logit was not finite. Checking each batch would stall a GPU."""
         if self._nan_if_not_finite.isnan():
             hint = "" if self.precision == "fp32" else f" in {self.precision}; try --precision fp32"
             raise AuditError(f"the model gave NaN or infinite logits{hint}")
 
-    def regroup(self, groups: Sequence[Sequence[int]], names: list[str]) -> None:
-        """From now on, give one logit for each group of outputs: its highest, so that the top class stays on top."""
-        if [*map(list, groups)] != [[output] for output in range(len(self.class_names))]:
-            pairs = [(output, index) for index, group in enumerate(groups) for output in group]
-            outputs, targets = torch.tensor(pairs, device=self.device).T
-            self._regrouping = outputs, targets
-        self.class_names = names
+    def _pieces(self, variants: Iterable[Variant], on_read: Callable[[int], None]) -> Iterator[Tensor]:
+        size = max(1, self.batch_size // _PIECES_A_BATCH)
+        for variant in variants:
+            if isinstance(variant, Tensor):
+                on_read(len(variant))
+                yield variant
+                continue
+            make, *tensors = variant
+            (count,) = torch.broadcast_shapes(*(tensor.shape[:1] for tensor in tensors))
+            on_read(count)
+            for start in range(0, count, size):
+                yield make(*(tensor if len(tensor) == 1 else tensor[start : start + size] for tensor in tensors))
 
-    def _full_batches(self, variants: Iterable[Tensor], on_read: Callable[[int], None]) -> Iterator[Tensor]:
+    def _full_batches(self, pieces: Iterable[Tensor]) -> Iterator[Tensor]:
         inputs, filled = torch.empty(0), 0
-        for images in variants:
-            on_read(len(images))
+        for images in pieces:
             while len(images):
                 piece, images = images.detach().tensor_split([len(inputs) - filled if filled else self.batch_size])
                 piece = self._enlarged(piece)
@@ -125,8 +105,8 @@ class Classifier:
                     yield inputs[:filled]
                     filled = 0
                 if not filled:
-                    inputs = self._network.empty_inputs(self.batch_size, piece.shape[2:])
-                self._network.normalise_into(inputs[filled : filled + len(piece)], piece)
+                    inputs = self.network.empty_inputs(self.batch_size, piece.shape[2:])
+                self.network.normalise_into(inputs[filled : filled + len(piece)], piece)
                 filled = (filled + len(piece)) % len(inputs)
                 if not filled:
                     yield inputs
@@ -134,53 +114,15 @@ class Classifier:
             yield inputs[:filled]
 
     def _enlarged(self, images: Tensor) -> Tensor:
-        return self.enlargement(images) if self.enlargement and images.shape[2:] != self._input_shape else images
+        return (
+            self._enlargement(images) if self._enlargement and images.shape[2:] != self.network.input_shape else images
+        )
 
     def _forward(self, inputs: Tensor) -> Tensor:
-        logits = self._network(inputs, self.precision)
+        logits = self.network(self._in_use, inputs, self.precision)
         self._nan_if_not_finite = self._nan_if_not_finite + (logits.detach() * 0).sum()
-        self.passes += len(inputs)
-        self.on_passes(len(inputs))
         if self._regrouping is None:
             return logits
         outputs, targets = self._regrouping
         empty = logits.new_full((len(logits), len(self.class_names)), -torch.inf)
         return empty.scatter_reduce(1, targets.expand(len(logits), -1), logits[:, outputs], "amax")
-
-
-def automatic_batch_size(shape: tuple[int, int], device: torch.device) -> int:
-    """A power of two, so that smaller batches of images fill it exactly."""
-    threads = max(1, torch.get_num_threads() / 16) if device.type == "cpu" else 1
-    fitting = threads * _PIXELS_A_BATCH[device.type] / math.prod(shape)
-    return min(2 ** max(0, round(math.log2(fitting))), _LARGEST_BATCH[device.type])
-
-
-@contextmanager
-def true_fp32(device: torch.device) -> Iterator[None]:
-    """Turn off TF32 and autocast, and put the caller's settings back afterwards."""
-    backends: Any = torch.backends
-    kernels = [backends, backends.cudnn, backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
-    kernels += [backends.mkldnn.matmul, backends.mkldnn.conv]
-    before = [kernel.fp32_precision for kernel in kernels]
-    # torch has two sets of flags for this, and refuses to read the older set once they disagree.
-    older = _readable(lambda: backends.cudnn.allow_tf32, True), _readable(torch.get_float32_matmul_precision, "highest")
-
-    def put(cudnn_allows_tf32: bool, matmul: str, precisions: list[str]) -> None:
-        backends.cudnn.allow_tf32 = cudnn_allows_tf32
-        torch.set_float32_matmul_precision(matmul)
-        for kernel, precision in zip(kernels, precisions, strict=True):
-            kernel.fp32_precision = precision
-
-    try:
-        put(False, "highest", ["ieee"] * len(kernels))
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        put(*older, before)
-
-
-def _readable(read: Callable[[], Any], default: Any) -> Any:
-    try:
-        return read()
-    except RuntimeError:
-        return default

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from freqaudit.errors import InputError
+from freqaudit.base.errors import InputError
 from freqaudit.models.pipeline import Pipeline
 
 _ROUNDING_LEVELS = 2.5  # The real pipeline rounds to 8 bits after each of its two passes.

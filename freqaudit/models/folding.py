@@ -6,11 +6,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+import torch
 from timm.layers import BatchNormAct2d, Conv2dSame
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
-
-from freqaudit.models.linear import slow_linears, speed_up_linears
 
 _ROUNDING = 1e-4
 
@@ -56,3 +55,23 @@ def _trace(module: nn.Module, forward: Callable[[nn.Module], Tensor]) -> tuple[T
                 hooks.enter_context(layer.register_forward_hook(watch))
         output = forward(module)
     return output, [(names[conv], names[norm]) for conv, norm in pairs if calls[conv] == calls[norm] == 1]
+
+
+class _OneDnnLinear(nn.Linear):
+    """Torch's own choice of kernel, MKL, has half the speed on AMD's processors."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):  # The kernel knows of neither.
+            return super().forward(inputs)
+        return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), self.weight, self.bias, "none", [], "")
+
+
+def slow_linears(module: nn.Module) -> list[nn.Module]:
+    if not (torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()):
+        return []
+    return [layer for layer in module.modules() if type(layer) is nn.Linear and layer.weight.is_cpu]
+
+
+def speed_up_linears(module: nn.Module) -> None:
+    for layer in slow_linears(module):
+        layer.__class__ = _OneDnnLinear

@@ -1,23 +1,41 @@
 """One forward pass: from pixels to the module's input, and from its output to logits."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from freqaudit.errors import InputError, refusing
+from freqaudit.base.errors import InputError, refusing
+from freqaudit.contract.loader import LoadedModel
 from freqaudit.models import activations
 from freqaudit.models.folding import folded
 from freqaudit.models.pipeline import Pipeline
-from freqaudit.results import Precision
+from freqaudit.options import Precision
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+# A CPU is fastest while a batch's activations stay near its caches; a GPU needs more to keep it busy.
+_PIXELS_A_BATCH = {"cpu": 32 * 224**2, "cuda": 128 * 224**2}
+_LARGEST_BATCH = {"cpu": 1024, "cuda": 4096}
+
+
 class Network:
-    def __init__(self, module: nn.Module, pipeline: Pipeline, device: torch.device) -> None:
-        self.original = module.to(device, torch.float32).eval().requires_grad_(False)
+    def __init__(
+        self,
+        loaded: LoadedModel,
+        pipeline: Pipeline,
+        device: torch.device,
+        batch_size: int | None = None,
+        on_passes: Callable[[int], None] = lambda count: None,
+    ) -> None:
+        self.patch_size, self.input_shape = loaded.patch_size, pipeline.shape
+        self.batch_size = batch_size or automatic_batch_size(pipeline.shape, device)
+        """It is halved when memory runs out."""
+        self.passes, self._on_passes = 0, on_passes
+        self.original = loaded.module.to(device, torch.float32).eval().requires_grad_(False)
         self.device = device
         self._matrix, self._offset = pipeline.matrix.to(device), pipeline.offset.to(device)
         is_diagonal = pipeline.matrix.count_nonzero() == pipeline.matrix.diagonal().count_nonzero() == 3
@@ -26,16 +44,28 @@ class Network:
         noise = torch.rand((1, 3, *pipeline.shape), generator=torch.Generator().manual_seed(0)).to(device)
         with refusing("The model fails on an image from its own preprocessing"), torch.no_grad():
             try:  # Channels-last is faster, but a module that calls `view` on its activations can't take it.
-                self.output_shape = self._try_layout(torch.channels_last, noise)
+                shape = self._try_layout(torch.channels_last, noise)
             except RuntimeError:
-                self.output_shape = self._try_layout(torch.contiguous_format, noise)
+                shape = self._try_layout(torch.contiguous_format, noise)
             self._to_logits = activations.way_to_logits(partial(_output, self.original, self.normalised(noise)))
-            self.in_use = folded(self.original, partial(self._logits, inputs=self.normalised(noise)))
+            self.faster = folded(self.original, partial(self._logits, inputs=self.normalised(noise)))
         self.gives_probabilities = self._to_logits is not activations.as_given
+        if len(shape) != 1 or shape[0] < 2:
+            raise InputError(
+                "The model must give one logit for each of two or more classes, "
+                f"but gives {shape} for an image. A regression head can't be audited."
+            )
+        self.output_names = loaded.class_names or [f"LABEL_{index}" for index in range(shape[0])]
+        if len(self.output_names) != shape[0]:
+            raise InputError(f"The model has {shape[0]} outputs but {len(self.output_names)} class names.")
 
-    def __call__(self, inputs: Tensor, precision: Precision) -> Tensor:
+    def __call__(self, module: nn.Module, inputs: Tensor, precision: Precision) -> Tensor:
+        """`module` is `original` or `faster`."""
         with torch.autocast(self.device.type, _HALF_TYPES.get(precision), enabled=precision != "fp32"):
-            return self._logits(self.in_use, inputs).float()
+            logits = self._logits(module, inputs).float()
+        self.passes += len(inputs)
+        self._on_passes(len(inputs))
+        return logits
 
     def _logits(self, module: nn.Module, inputs: Tensor) -> Tensor:
         return self._to_logits(partial(_output, module, inputs))
@@ -63,6 +93,13 @@ class Network:
         self._layout = layout
         self.original.to(memory_format=layout)
         return tuple(_output(self.original, self.normalised(images)).shape[1:])
+
+
+def automatic_batch_size(shape: tuple[int, int], device: torch.device) -> int:
+    """A power of two, so that smaller batches of images fill it exactly."""
+    threads = max(1, torch.get_num_threads() / 16) if device.type == "cpu" else 1
+    fitting = threads * _PIXELS_A_BATCH[device.type] / math.prod(shape)
+    return min(2 ** max(0, round(math.log2(fitting))), _LARGEST_BATCH[device.type])
 
 
 def _rows(images: Tensor) -> Tensor:

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from freqaudit import limits
-from freqaudit.errors import InputError, refusing
-from freqaudit.models.loaded import Geometry, Transform
+from freqaudit.base import limits
+from freqaudit.base.errors import InputError, refusing
+from freqaudit.contract.loader import Geometry, Transform
 
 _ROUNDING = 0.6 / 255
 

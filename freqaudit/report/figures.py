@@ -12,7 +12,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from freqaudit.section import Chart, Figure, Series, SpectrumMap, Table, Unit
+from freqaudit.contract.section import Chart, Figure, Series, SpectrumMap, Table
+from freqaudit.stats import Unit
 
 _INCHES = (8, 3.2)
 _LEGEND_COLUMNS = 3

@@ -9,13 +9,12 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from freqaudit.redaction import redact
+from freqaudit.base.redaction import redact
+from freqaudit.contract.results import Results
+from freqaudit.contract.section import Figure, Table
 from freqaudit.report import summary
-from freqaudit.report.examples import Example
+from freqaudit.report.examples import Example, flipped_classes, flipped_images
 from freqaudit.report.figures import render_panels
-from freqaudit.report.flips import flipped_classes, flipped_images
-from freqaudit.results import Results
-from freqaudit.section import Figure, Table
 
 _PANEL_INCHES = 4.2
 

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from freqaudit.errors import listing
-from freqaudit.redaction import redact
-from freqaudit.results import DatasetRecord, ModelRecord, Results
-from freqaudit.section import Record
+from freqaudit.base.errors import listing
+from freqaudit.base.records import Record
+from freqaudit.base.redaction import redact
+from freqaudit.contract.results import DatasetRecord, ModelRecord, Results
 
 
 class Identity(Record):

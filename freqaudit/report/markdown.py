@@ -7,11 +7,11 @@ from typing import Any
 
 import jinja2
 
-from freqaudit.redaction import redact
+from freqaudit.base.redaction import redact
+from freqaudit.contract.results import Results
+from freqaudit.contract.section import Figure
 from freqaudit.report import summary
 from freqaudit.report.recipe import END_MARKER, Recipe
-from freqaudit.results import Results
-from freqaudit.section import Figure
 
 # An underscore within a word is plain text already, and ids are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])")

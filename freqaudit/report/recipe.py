@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
+from freqaudit.base.records import NAME_PATTERN, Record
+from freqaudit.contract.results import LOCAL_PROCESSOR, Origin, Results
+from freqaudit.options import Precision, RecordedOptions
 from freqaudit.report.statements import checksum, statements
-from freqaudit.results import LOCAL_PROCESSOR, Options, Origin, Precision, Results
-from freqaudit.section import NAME_PATTERN, Record
 
 END_MARKER = "<!-- freqaudit:end -->"
 HUB_ID = r"(?:\w[\w.-]*/)?\w[\w.-]*"
@@ -62,10 +63,10 @@ class Recipe(Record):
     dataset: _Dataset
     seed: int
     precision: Precision
-    options: Options
+    options: RecordedOptions
     probes: dict[Annotated[str, Field(pattern=NAME_PATTERN)], _Probe]
     experiment: str | None = None
-    checksums: Annotated[list[str], BeforeValidator(_split), PlainSerializer(" ".join)] = []  # noqa: RUF012
+    checksums: Annotated[list[str], BeforeValidator(_split), PlainSerializer(" ".join)] = []
     """Of each statement in the section, as it was written."""
 
     @model_validator(mode="after")
@@ -93,6 +94,9 @@ class Recipe(Record):
         )
 
     def start_marker(self) -> str:
-        text = json.dumps(self.model_dump(mode="json", exclude_defaults=True), separators=(",", ":"))
+        options = self.options.model_dump(mode="json")  # In full, since a later release may have other defaults.
+        text = json.dumps(
+            self.model_dump(mode="json", exclude_defaults=True) | {"options": options}, separators=(",", ":")
+        )
         text = _ENDS_A_COMMENT.sub(lambda match: f"\\u{ord(match.group()):04x}", text)
         return f"<!-- freqaudit:start {text} -->"

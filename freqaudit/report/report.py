@@ -7,14 +7,14 @@ from typing import Self
 
 import pandas as pd
 
-from freqaudit.errors import AuditError, InputError, listing, refusing
-from freqaudit.redaction import redact
+from freqaudit.base.errors import AuditError, InputError, listing, refusing
+from freqaudit.base.redaction import redact
+from freqaudit.contract.results import Results
+from freqaudit.contract.section import Section
 from freqaudit.report.examples import Example, examples_file, read_examples
 from freqaudit.report.figures import render_png
 from freqaudit.report.html import render_page
 from freqaudit.report.markdown import FIGURES, figure_path, render_section
-from freqaudit.results import Results
-from freqaudit.section import Section
 
 RESULTS = "results.json"
 SECTION = "section.md"

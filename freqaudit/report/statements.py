@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from freqaudit.seeding import digest
+from freqaudit.base.digests import digest
 
 CELLS = " | "
 _LONGEST = 20_000

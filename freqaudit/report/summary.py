@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from freqaudit.results import DatasetRecord, Results
-from freqaudit.section import Metric, Unit
+from freqaudit.contract.results import DatasetRecord, Results
+from freqaudit.stats import Metric, Unit
 
 BASELINE = ""
 """Stands for the probe's name where a metric is of the clean images."""

@@ -16,22 +16,22 @@ import pyarrow as pa
 from torch import Tensor
 
 from freqaudit.api import audit
-from freqaudit.engine.batch import Batch
-from freqaudit.engine.columns import ITEM
-from freqaudit.engine.run import Run
-from freqaudit.engine.store import Part, Store
-from freqaudit.errors import describe
-from freqaudit.models.preprocessing import Preprocessing
-from freqaudit.probe import Probe
-from freqaudit.report.destination import STORE
+from freqaudit.base.errors import describe
+from freqaudit.contract.batch import Batch
+from freqaudit.contract.preprocessing import Preprocessing
+from freqaudit.contract.probe import Probe
+from freqaudit.contract.section import Section
+from freqaudit.engine.sweeps.columns import ITEM
+from freqaudit.engine.sweeps.run import StoredRun
+from freqaudit.engine.sweeps.store import Part, Store
 from freqaudit.report.report import Report
-from freqaudit.section import Section
+from freqaudit.report.run_folder import STORE
 from freqaudit.testing.differences import row_difference, section_difference
 from freqaudit.testing.gpu import pretend_gpu
-from freqaudit.testing.stand_ins import SIDE, SmallNetwork, textures
+from freqaudit.testing.known_answers import SIDE, SmallNetwork, textures
 
 _UNUSED_GPU = 99  # A probe may keep tensors by device, and a real GPU must never be given the pretend one's.
-_OUR_CODE = tuple(str(Path(__file__).parents[1] / package) for package in ("engine", "models", "devices.py"))
+_OUR_CODE = tuple(str(Path(__file__).parents[1] / package) for package in ("engine", "models", "base"))
 _ADVICE = {
     "changes its inputs": "Work on a copy: write `images + x`, not `images += x`, and avoid methods that end in _.",
     "gives another result each time": (
@@ -149,18 +149,18 @@ def _check_inputs(probe: Probe, run: Callable[[], Report]) -> Report:
 def _watching() -> Iterator[dict[int, tuple[str, Tensor, Tensor]]]:
     """Each tensor that the engine hands out, with a copy from before the probe had it."""
     watched: dict[int, tuple[str, Tensor, Tensor]] = {}
-    make = Run.batch
+    make = StoredRun.batch
 
-    def batch(run: Run, *arguments: Any) -> Batch:
+    def batch(run: StoredRun, *arguments: Any) -> Batch:
         made = make(run, *arguments)
         tensors = {f"batch.{name}": getattr(made, name) for name in ("images", "labels", "clean_logits")}
-        tensors |= {f"the model's {name}": weight for name, weight in run.model._network.original.named_parameters()}
+        tensors |= {f"the model's {name}": weight for name, weight in run.model.network.original.named_parameters()}
         for name, tensor in tensors.items():
             if id(tensor) not in watched:
                 watched[id(tensor)] = name, tensor, tensor.detach().clone()
         return made
 
-    with patch.object(Run, "batch", batch):
+    with patch.object(StoredRun, "batch", batch):
         yield watched
 
 

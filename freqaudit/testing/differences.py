@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from freqaudit.section import Section
+from freqaudit.contract.section import Section
 
 _RELATIVE, _ABSOLUTE = 1e-3, 1e-4
 

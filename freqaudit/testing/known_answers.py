@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from torch import Tensor, nn
 
 from freqaudit.api import audit
-from freqaudit.models.preprocessing import Preprocessing
+from freqaudit.contract.preprocessing import Preprocessing
 from freqaudit.report.report import Report
 
 
@@ -54,4 +55,33 @@ def audit_pixels(module: nn.Module, dataset: datasets.Dataset, **options: Any) -
     """
     width, height = dataset[0]["image"].size
     unchanged = Preprocessing((height, width), mean=(0, 0, 0), std=(1, 1, 1))
-    return audit(module, dataset, preprocessing=unchanged, progress=False, **{"check_sample": False} | options)
+    usual: dict[str, Any] = {"preprocessing": unchanged, "progress": False, "check_sample": False}
+    return audit(module, dataset, **usual | options)
+
+
+SIDE, _IMAGES, _CLASSES = 32, 13, 3
+
+
+class SmallNetwork(nn.Module):
+    """Has the layers `features` and `head`. Small changes to an image move its prediction."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            torch.manual_seed(0)
+            self.features = nn.Sequential(nn.Conv2d(3, 4, 4, stride=2), nn.Tanh())
+            self.head = nn.Linear(4 * 15 * 15, _CLASSES)
+            self.head.weight.mul_(30)
+            self.head.bias.sub_(self(torch.full((1, 3, SIDE, SIDE), 0.5))[0])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.features(4 * images - 2).flatten(1))
+
+
+def textures(seed: int) -> datasets.Dataset:
+    """Labelled as `SmallNetwork` sees them, but for the first."""
+    noise = np.random.default_rng(seed).normal(size=(_IMAGES, SIDE, SIDE, 3))
+    pixels = np.round(255 * np.clip(0.5 + 0.04 * noise + 0.5 * gaussian_filter(noise, (0, 2, 2, 0)), 0, 1)) / 255
+    with torch.no_grad():
+        labels = SmallNetwork()(torch.tensor(pixels).permute(0, 3, 1, 2).float()).argmax(dim=1).tolist()
+    return image_dataset(pixels, [(labels[0] + 1) % _CLASSES, *labels[1:]])

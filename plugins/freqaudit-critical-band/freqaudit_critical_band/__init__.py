@@ -30,7 +30,7 @@ class CriticalBand(Probe):
     name = "critical-band"
     cost = "3 + steps passes for each image and octave: 50 an image at 224 pixels"
     requires_fp32 = True  # The faintest noise is as small as half precision's rounding.
-    demo_settings = {"steps": 1}  # noqa: RUF012
+    demo_settings = {"steps": 1}
 
     steps: int = Field(4, ge=0, le=12)
     """How often to halve the range in which each threshold lies, after trying 0.002, 0.02 and 0.32."""

@@ -35,6 +35,7 @@ def audit_masked(thresholds):
     return audit_pixels(Masked(thresholds), images, probes=[CriticalBand(steps=9)]).results.probes["critical-band"]
 
 
+@pytest.mark.slow
 def test_it_is_sound():
     assert check_probe(CriticalBand).rows["critical-band"]["deviation"].nunique() > 4
 

@@ -10,6 +10,7 @@ def striped(shape, cycles, count=7):
     return image_dataset(np.broadcast_to(stripes[:, None], (count, *shape, 3)))
 
 
+@pytest.mark.slow
 def test_it_is_sound():
     assert check_probe(FilterCurves).results.probes["filter-curves"].package == "freqaudit-filter-curves 0.1.0"
 

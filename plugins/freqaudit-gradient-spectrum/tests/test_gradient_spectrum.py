@@ -17,6 +17,7 @@ def audit_linear(difference):
     return report.results.probes["gradient-spectrum"]
 
 
+@pytest.mark.slow
 def test_it_is_sound():
     assert check_probe(GradientSpectrum).results.probes["gradient-spectrum"].metrics["low"].n == 13
 

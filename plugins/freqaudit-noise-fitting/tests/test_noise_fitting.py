@@ -56,6 +56,7 @@ def command(*arguments):
     return CliRunner().invoke(alone, list(map(str, arguments)), catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_a_small_network_fits_a_slow_wave_and_not_a_fast_one():
     """The norms span about 12 units: half a cycle of the slow wave, and 35 cycles of the fast."""
     settings = {"frequencies": (0.04, 3), "epochs": 10, "repeats": 3, "batch_size": 64, "learning_rate": 0.05}
@@ -123,6 +124,7 @@ def test_intervals_cover_noise_from_the_seeds_and_from_the_images(by_seed, by_im
     assert 0.935 < np.mean((estimate.low < 0) & (estimate.high > 0)) < 0.99
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_goes_on_within_a_training_and_a_new_wave_trains_alone(folder, tmp_path, monkeypatch):
     whole = conduct(folder)
     train, calls = training.Learner.train, iter(range(100))
@@ -144,6 +146,7 @@ def test_an_interrupted_run_goes_on_within_a_training_and_a_new_wave_trains_alon
     assert not np.allclose(first, second, atol=0.01)
 
 
+@pytest.mark.slow
 def test_the_command_on_two_processes_gives_a_folder_for_card_and_compare(folder, tmp_path):
     options = "--frequency 0.05 --epochs 3 --repeats 2 --batch-size 16 --device cpu --processes 2 --out light"
     words = [sys.executable, "-m", "freqaudit", "fit-noise", "--dataset", folder, *options.split()]
@@ -235,6 +238,7 @@ def test_a_training_that_diverges_gives_no_numbers(folder):
         conduct(folder, QUICK | {"learning_rate": 1e12})
 
 
+@pytest.mark.slow
 def test_it_runs_on_a_gpu_after_a_half_precision_accelerator_and_never_waits_within_an_epoch(folder):
     def on_gpu(batch_size):
         with pretend_gpu() as gpu:

@@ -1,0 +1,1 @@
+"""The workflow of an audit. Start with `single.py`, which reads from top to bottom."""

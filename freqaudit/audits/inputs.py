@@ -1,0 +1,166 @@
+"""Loads and matches a request's model and images, and describes them for the record."""
+
+import copy
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from freqaudit.audits.checkpoints import named_checkpoint
+from freqaudit.audits.classes import Classes, match_classes, prompt_classes, rewords_names
+from freqaudit.audits.lifecycle import recorded_versions
+from freqaudit.audits.migration import has_weights
+from freqaudit.audits.notes import notes
+from freqaudit.audits.request import Request
+from freqaudit.base.devices import true_fp32
+from freqaudit.base.digests import source_digest
+from freqaudit.base.errors import AuditError, InputError, OtherWeightsError
+from freqaudit.contract.results import LOCAL_PROCESSOR, Correction, DatasetRecord, ModelRecord
+from freqaudit.data.labels.label_map import check_label_map_file
+from freqaudit.data.sample import draw_sample
+from freqaudit.data.sources.find import open_dataset
+from freqaudit.data.split import DataSource, Split
+from freqaudit.engine.images.cache import PixelCache
+from freqaudit.engine.images.dataset import dataset_record, open_once
+from freqaudit.engine.images.pixels import Pixels, keep_for_later, native_shape, refuse_mixed_sizes
+from freqaudit.engine.images.scan import scan
+from freqaudit.engine.progress import ProgressBar
+from freqaudit.engine.ranks.group import Ranks
+from freqaudit.engine.sweeps.jobs import Jobs
+from freqaudit.engine.sweeps.keys import key_of, module_key
+from freqaudit.engine.sweeps.run import RunSample, StoredRun
+from freqaudit.engine.sweeps.store import Store
+from freqaudit.models.classifier import PixelClassifier
+from freqaudit.models.loaders.load import load_model
+from freqaudit.models.network import Network
+from freqaudit.models.pipeline import Pipeline
+from freqaudit.models.weights import named_weights_hash, weights_hash
+from freqaudit.registry.selection import Selection
+
+_IMAGES_TO_TELL_RESIZING = 4
+_OUR_SOURCE = source_digest(__name__, whole_package=True)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    start_run: Callable[[Store], StoredRun]
+    classifier: PixelClassifier
+    pixels: Pixels
+    classes: Classes
+    progress: ProgressBar
+    model: ModelRecord
+    named_weights: str
+    processor: str | None
+    """As the record names it."""
+    dataset: DatasetRecord
+    notes: list[str]
+    started: float
+    """When the first image was read."""
+
+
+@contextmanager
+def opened_inputs(request: Request, selection: Selection, ranks: Ranks) -> Iterator[Inputs]:
+    with (
+        closing(PixelCache(ranks.count)) as cache,
+        true_fp32(ranks.device),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.random.fork_rng(devices=[]),  # Building a model draws the weights that loading then replaces.
+    ):
+        yield _open(request, selection, ranks, cache)
+
+
+def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCache) -> Inputs:
+    check_label_map_file(request.label_map)
+    loaded, source = load_model(request.for_the_loader(), request.plugins)
+    pipeline = Pipeline(loaded.transform, loaded.geometry)
+    weights, structure = weights_hash(loaded.module.float().eval()), module_key(loaded.module)
+    named_weights = named_weights_hash(loaded.module)
+    if request.expected_weights and not has_weights(loaded.module, request.expected_weights):
+        raise OtherWeightsError(f"{source.id} holds other weights than were audited: its hash is {weights[:23]}.")
+    ranks.meet()
+
+    split, data_source = open_once(request, ranks, partial(_open_split, request))
+    classes, prompts, corrections = None, None, list[Correction]()
+    if loaded.zero_shot:
+        names, classes = prompt_classes(request, split)
+        loaded, prompts = loaded.zero_shot(loaded, names, ranks.device)
+        corrections += ["prompts"] if rewords_names(request, split, classes) else []
+    progress = ProgressBar(show=request.progress and ranks.is_main)
+    network = Network(loaded, pipeline, ranks.device, request.batch_size, lambda n: progress.advance(n * ranks.count))
+    corrections += ["logits"] if network.gives_probabilities else []
+    classes = classes or match_classes(request, split, network.output_names)
+
+    kept = split.without_classes(classes.left_out) if classes.left_out else split
+    sample = draw_sample(kept, request.limit, request.seed)
+    ranks.once_a_machine(sample.fetch)
+    started = time.perf_counter()
+    with progress.showing("reading images", len(sample)):
+        scanned = scan(sample, request, ranks, partial(keep_for_later, cache, pipeline, request.resolution), progress)
+    if request.expected_content not in (None, scanned.content_hash):
+        raise InputError(
+            f"The sample of {data_source.id} is not the one that was audited: its ids, pixels or labels differ. "
+            "Name an exact copy of the dataset."
+        )
+    sizes = [image.size for image in scanned.seen]
+    if request.resolution is None and request.check_sample:
+        refuse_mixed_sizes(sizes, min(pipeline.shape))
+    native = native_shape(sizes, min(pipeline.shape), request.resolution)
+    pixels = Pixels(scanned.sample, pipeline, native, cache, ranks.device)
+    if len(set(ranks.gather([(weights, len(split.ids), data_source.revision)]))) > 1:
+        raise AuditError("The processes loaded different models or datasets. Give each the same inputs.")
+
+    model = ModelRecord(
+        id=source.id,
+        origin=source.origin,
+        revision=source.revision,
+        weights_hash=weights,
+        library=loaded.library,
+        loader=source.loader,
+        classes=len(classes.groups),
+        preprocessing=loaded.preprocessing,
+        resizing_hash=_resizing_hash(pixels),
+        base=loaded.base,
+        template=loaded.template,
+        checkpoint=request.checkpoint or (named_checkpoint(os.fspath(request.model)) if source.is_located else None),
+        corrections=sorted({*corrections, *loaded.corrections}),
+    )
+    dataset = dataset_record(data_source, kept, scanned, pixels.shape, classes.matched_by, classes.label_map)
+    key = key_of(
+        (named_weights, structure, loaded.preprocessing, pipeline.fingerprint, prompts, classes.groups),
+        (scanned.content_hash, pixels.shape, native is None),
+        (_OUR_SOURCE, recorded_versions()),
+    )
+    classifier = PixelClassifier(network, classes.groups, classes.names, pixels.enlargement, request.precision)
+
+    def start_run(store: Store) -> StoredRun:
+        jobs, labels = Jobs(store, ranks, progress), classes.labels(scanned.sample)
+        return StoredRun(RunSample(pixels, labels, request.seed, key, jobs, selection), copy.copy(classifier))
+
+    processor = None if (own := source.processor) is None else str(own) if own.commit else LOCAL_PROCESSOR
+    remarks = notes(request, split, scanned, classes, model)
+    ranks.meet()  # Later, a rank's failure here would be taken for a probe's.
+    return Inputs(
+        start_run, classifier, pixels, classes, progress, model, named_weights, processor, dataset, remarks, started
+    )
+
+
+def _open_split(request: Request, scratch: Path) -> tuple[Split, DataSource]:
+    split, source = open_dataset(request, scratch)
+    return split, replace(source, splits={})
+
+
+def _resizing_hash(pixels: Pixels) -> str:
+    first = pixels.load_through_pipeline(range(min(len(pixels.sample), _IMAGES_TO_TELL_RESIZING)))
+    return f"sha256:{hashlib.sha256((255 * first).round().byte().cpu().numpy().tobytes()).hexdigest()}"
+
+
+def holds_weights(request: Request, recorded: str) -> bool:
+    loaded, _ = load_model(request.for_the_loader(weights_only=True), request.plugins)
+    return has_weights(loaded.module.float(), recorded)

@@ -1,0 +1,43 @@
+"""What the records of earlier releases need, so that they still open and a true one is never called false."""
+
+from torch import nn
+
+from freqaudit.base.errors import InputError
+from freqaudit.contract.results import Results
+from freqaudit.models.weights import hash_with_names, named_weights_hash, weights_hash
+from freqaudit.report.recipe import Recipe
+
+_BEFORE_THE_CORRECTIONS = ("0.1.", "0.2.")
+_MISREAD = {
+    "logits": "took the model's probabilities for logits",
+    "input size": "ran the model at another size than it was built for",
+    "prompts": "gave the model other prompts",
+}
+
+
+def has_weights(module: nn.Module, recorded: str) -> bool:
+    """Up to 0.2 a record's hash covered the tensors' names, and in 0.1 also the head that an adapter replaces."""
+    if recorded.startswith("values:"):
+        return weights_hash(module) == recorded
+    return recorded in (named_weights_hash(module), hash_with_names(module.state_dict()))
+
+
+def predates_corrections(recipe: Recipe) -> bool:
+    return recipe.freqaudit.startswith(_BEFORE_THE_CORRECTIONS)
+
+
+def refuse_if_misread(recipe: Recipe, fresh: Results) -> None:
+    if predates_corrections(recipe) and (corrections := fresh.model.corrections):
+        raise InputError(
+            f"It is from a freqaudit before 0.3, which {' and '.join(_MISREAD[own] for own in corrections)}. Its "
+            "numbers can't be repeated, and the audit should be run again."
+        )
+
+
+def probes_with_wider_intervals(recipe: Recipe, fresh: Results) -> set[str]:
+    """Before 0.3, the interval of a maximum was too narrow, unless the probe had asked for simultaneous ones."""
+    return {
+        name
+        for name, probe in (fresh.probes.items() if predates_corrections(recipe) else ())
+        if any((rivals := metric._draws.largest_of) and rivals.were_widened for metric in probe.metrics.values())
+    }

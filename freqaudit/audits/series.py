@@ -1,0 +1,86 @@
+"""Audits several models so that they can be compared."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from freqaudit.audits import single
+from freqaudit.audits.checkpoints import last_checkpoints, with_checkpoints
+from freqaudit.audits.request import Request
+from freqaudit.base.errors import AuditError, InputError
+from freqaudit.comparison.compare import compare
+from freqaudit.comparison.comparison import Comparison, check_count
+from freqaudit.comparison.folder import check_folder
+from freqaudit.engine.ranks.group import is_main
+from freqaudit.report.report import Report
+
+_TRIAL_IMAGES = 50
+
+
+def audit_series(requests: Sequence[Request]) -> Comparison:
+    """The requests differ only in their model."""
+    check_count(len(requests), are_checkpoints=True)
+    requests = with_checkpoints(requests)
+    check_count(len(requests), are_checkpoints=requests[0].checkpoint is not None)
+    out, overwrite = requests[0].out, requests[0].overwrite
+    if isinstance(out, Path):
+        check_folder(out, overwrite=overwrite)
+        names = folder_names([request.model for request in requests])
+        requests = [request.changed(out=out / name) for request, name in zip(requests, names, strict=True)]
+    _try_each(requests)
+    reports = _audit_each(requests)
+    try:
+        return compare(reports, out=out if is_main() else None, overwrite=overwrite, plugins=requests[0].plugins)
+    except InputError as error:  # By now it is a failure, and no refusal of the input.
+        raise AuditError(f"Each model was audited, but then: {error}") from error
+
+
+def _audit_each(requests: Sequence[Request]) -> list[Report]:
+    """A training's last checkpoint goes first. It shows that the labels match, so the others may be at chance."""
+    leading = last_checkpoints(requests) or list(range(len(requests)))
+    reports: dict[int, Report] = {}
+    for index in dict.fromkeys([*leading, *range(len(requests))]):
+        request = requests[index] if index in leading else requests[index].changed(allow_chance=True, half_trained=True)
+        if request.progress and request.checkpoint and is_main():
+            print(f"Checkpoint {len(reports) + 1} of {len(requests)}: {request.checkpoint.name}", file=sys.stderr)
+        reports[index] = single.audit(_sharing(request, reports[leading[0]]) if reports else request)
+    return [reports[index] for index in range(len(requests))]
+
+
+def folder_names(models: Sequence[Any]) -> list[str]:
+    """The fewest trailing parts of each id or path that tell them all apart."""
+    texts = [os.path.abspath(model) if isinstance(model, str | os.PathLike) else "model" for model in models]
+    for parts in (1, 2):
+        names = [re.sub(r"[^\w.@]+", "-", "-".join(Path(text).parts[-parts:])).strip("-.")[-80:] for text in texts]
+        if len({name.casefold() for name in names} - {"", "figures"}) == len(names):
+            return names
+    return [f"model-{number}" for number in range(1, len(models) + 1)]
+
+
+def _try_each(requests: Sequence[Request]) -> None:
+    """So that a slip in the last model's name is not found only after the others have run."""
+    shapes = {}
+    for number, request in enumerate(requests, 1):
+        limit = _TRIAL_IMAGES if request.limit == "all" else min(request.limit, _TRIAL_IMAGES)
+        trial = request.changed(limit=limit, check_sample=False, progress=False)
+        shapes[f"model {number}"] = single.working_shape(trial)
+    if len(set(shapes.values())) > 1:
+        each = "; ".join(f"{model}: {height}×{width}" for model, (height, width) in shapes.items())
+        raise InputError(
+            f"These models would be probed at different sizes ({each}), so they can't be compared. Pass a "
+            f"--resolution below {min(map(min, shapes.values()))}, or audit them one at a time."
+        )
+
+
+def _sharing(request: Request, first: Report) -> Request:
+    """With the settings that the first model's rows decided."""
+    settings = {name: dict(own) for name, own in request.settings.items()}
+    for name, probe in first.results.probes.items():
+        decided = {key: value for key, value in probe.shared_settings.items() if probe.settings.get(key) != value}
+        if request.checkpoint and not probe.error:
+            decided |= request.selection().configured[name].checkpoint_settings(first.rows[name])
+        settings[name] = settings.get(name, {}) | decided
+    return request.changed(settings=settings)

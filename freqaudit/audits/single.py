@@ -1,0 +1,160 @@
+"""One audit from start to end."""
+
+import json
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from freqaudit.audits import lifecycle
+from freqaudit.audits.checks.baseline import measure_baseline
+from freqaudit.audits.examples import pictures
+from freqaudit.audits.failed_probes import FailedProbes
+from freqaudit.audits.inputs import Inputs, opened_inputs
+from freqaudit.audits.plan import CLEAN, Plan, plan
+from freqaudit.audits.request import Request
+from freqaudit.base import limits
+from freqaudit.base.errors import AuditError, InputError
+from freqaudit.base.files import scratch_folder
+from freqaudit.contract.probe import Probe
+from freqaudit.contract.results import ProbeRecord, Results, RunRecord
+from freqaudit.contract.section import Section
+from freqaudit.engine.ranks.group import Ranks, joined, launched_processes
+from freqaudit.engine.sweeps.run import StoredRun
+from freqaudit.engine.sweeps.store import Store
+from freqaudit.registry.selection import CORE_PROBES, Selection
+from freqaudit.report.examples import Example
+from freqaudit.report.identity import Identity
+from freqaudit.report.report import Report, probe_files
+
+_SHARES_WRITES = int(pd.__version__.partition(".")[0]) < 3  # Since then, a shallow copy is copied when written to.
+
+
+def audit(request: Request) -> Report:
+    return lifecycle.on_every_rank(partial(_audit, request), request)
+
+
+def _audit(request: Request, ranks: Ranks) -> Report:
+    selection, failed = request.selection(), FailedProbes(ranks)
+    with opened_inputs(request, selection, ranks) as inputs:
+        probes, passes = _resolve(selection, inputs, failed)
+        with lifecycle.holding_output(request, _identity(request, inputs, probes), ranks) as output:
+            run = inputs.start_run(output.store)
+
+            # The inner agreement tells the main rank of a refusal, and the outer waits while it tidies up.
+            with ranks.together(), output.on_trial(), ranks.together(), inputs.progress.showing(CLEAN, len(run)):
+                baseline, remarks = measure_baseline(run, inputs, request)
+
+            rows = {}
+            with inputs.progress.showing("", sum(passes.values())):
+                for index, name in enumerate(passes):
+                    inputs.progress.stage(name, remaining=sum(list(passes.values())[index:]))
+                    with failed.isolating(name):
+                        rows[name] = run.rows(probes[name])
+            record = _run_record(request, inputs, selection, ranks)
+
+            summaries = {}
+            for name in [name for name in probes if name not in failed.errors]:
+                with failed.isolating(name):
+                    summaries[name] = _summarize(probes[name], rows[name], run, with_files=output.folder is not None)
+            summaries = {name: own for name, own in summaries.items() if name not in failed.errors}
+
+            records = {name: _probe_record(own, summaries.get(name), failed, run) for name, own in probes.items()}
+            results = Results(
+                model=inputs.model, dataset=inputs.dataset, run=record, baseline=baseline,
+                notes=inputs.notes + remarks, probes=records,
+            )  # fmt: skip
+            examples = [example for own in summaries.values() for example in own.examples]
+            report = Report(results, {name: rows[name] for name in summaries}, None, failed.errors, examples)
+            files = {name: content for own in summaries.values() for name, content in own.files.items()}
+            return output.save(report, files, run.sample.jobs.keys)
+
+
+def dry_run(request: Request) -> Plan:
+    with joined(request.device) as ranks:
+        selection, failed, processes = request.selection(), FailedProbes(ranks), lifecycle.processes_for(request)
+        with opened_inputs(request, selection, ranks) as inputs:
+            probes, passes = _resolve(selection, inputs, failed)
+            for name, error in failed.errors.items():
+                raise AuditError(f"{name}: {error}") from error
+            return plan(inputs, probes, passes, processes)
+
+
+def working_shape(request: Request) -> tuple[int, int]:
+    """Loads and matches the inputs, and so refuses whatever can be refused without a pass."""
+    # A process that only starts the ranks stays off the GPUs, where it would hold memory that they need.
+    device = "cpu" if lifecycle.processes_for(request) > launched_processes() else request.device
+    with joined(device) as ranks, opened_inputs(request, request.selection(), ranks) as inputs:
+        return inputs.dataset.shape
+
+
+def _resolve(selection: Selection, inputs: Inputs, failed: FailedProbes) -> tuple[dict[str, Probe], dict[str, int]]:
+    """The probes with their settings filled in, and the passes that each needs. No folder is touched yet."""
+    probes, passes = {name: selection.configured[name] for name in selection.names}, {}
+    with scratch_folder() as scratch:
+        run = inputs.start_run(Store(scratch))
+        for name in probes:
+            with failed.isolating(name, may_refuse=True):
+                probes[name] = probes[name].resolve(run)
+                passes[name] = probes[name].passes(run)
+    passes = {name: count for name, count in passes.items() if name not in failed.errors}
+    if sum(passes.values()) > limits.MOST_PASSES:
+        largest = max(passes, key=passes.__getitem__)
+        raise InputError(
+            f"This audit needs {sum(passes.values()):,} forward passes, and the limit is {limits.MOST_PASSES:,}. "
+            f"Lower --limit, or the settings of {largest}, which needs {passes[largest]:,}."
+        )
+    return probes, passes
+
+
+def _identity(request: Request, inputs: Inputs, probes: dict[str, Probe]) -> Identity:
+    settings = {name: (probe.version, probe.model_dump(mode="json")) for name, probe in probes.items()}
+    identity = Identity.of(inputs.model, inputs.dataset, request.seed, request.precision, settings)
+    return identity.also_known_by(inputs.named_weights, inputs.model)
+
+
+@dataclass(frozen=True)
+class _Summary:
+    section: Section
+    shared_settings: dict[str, Any]
+    files: dict[str, bytes]
+    examples: list[Example]
+
+
+def _summarize(probe: Probe, rows: pd.DataFrame, run: StoredRun, *, with_files: bool) -> _Summary:
+    own_rows = partial(rows.copy, deep=_SHARES_WRITES)
+    section = Section.model_validate(probe.summarize(own_rows()))
+    files = probe_files(probe.name, section, rows) if with_files else {}
+    return _Summary(section, probe.shared_settings(own_rows()), files, pictures(probe, rows, run) if with_files else [])
+
+
+def _probe_record(probe: Probe, summary: _Summary | None, failed: FailedProbes, run: StoredRun) -> ProbeRecord:
+    installed = run.sample.selection.installed.get(probe.name)
+    return ProbeRecord(
+        **dict(summary.section if summary else Section(finding="This probe failed, so it has no result.")),
+        error=failed.for_publication(probe.name),
+        precision=run.model.precision_for(probe),
+        version=probe.version,
+        package=str(installed.plugin) if installed and installed.item is type(probe) else None,
+        settings=probe.model_dump(mode="json"),
+        shared_settings=summary.shared_settings if summary else {},
+    )
+
+
+def _run_record(request: Request, inputs: Inputs, selection: Selection, ranks: Ranks) -> RunRecord:
+    published = lifecycle.for_publication(request, inputs.dataset)
+    published = published.changed(processor=inputs.processor, template=inputs.model.template)
+    command = ["freqaudit", "run", lifecycle.pinned(inputs.model, "MODEL_FOLDER"), *published.words()]
+    command += ["--plugin", "PLUGIN_FILE"] * len(request.plugins)
+    if tuple(selection.names) != CORE_PROBES or request.plugins:
+        command += [word for name in selection.names for word in ("--probe", name)]
+    for name, probe in selection.configured.items():
+        # The built-in sample changes the defaults, so there a default value may need saying.
+        stated = probe.model_fields_set | (probe.demo_settings.keys() if request.dataset is None else set())
+        for setting, value in probe.model_dump(mode="json", include=stated).items():
+            text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+            command += ["--set", f"{name}.{setting}={text}"]
+    passes = inputs.classifier.network.passes
+    return lifecycle.run_record(published, command, ranks, passes, time.perf_counter() - inputs.started)

@@ -1,0 +1,145 @@
+"""A probe, and the run that it gathers its rows from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas import DataFrame
+from pydantic import BaseModel, ConfigDict
+
+from freqaudit.base.digests import generator, source_digest
+from freqaudit.contract.rows import SampleInfo
+from freqaudit.contract.section import Section
+
+if TYPE_CHECKING:  # Opening a run's folder needs no torch.
+    from torch import Tensor
+
+    from freqaudit.contract.batch import Batch
+    from freqaudit.contract.classifier import Classifier
+
+Columns: TypeAlias = Mapping[str, Any]
+"""Rows to record, by column: a tensor or array with one value for each image of the batch, or a scalar."""
+
+P = TypeVar("P", bound="Probe")
+
+
+class Measurement(BaseModel):
+    """What probes and experiments share. The fields are the settings. Raise `version` when the numbers move."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    _source: ClassVar[str] = ""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        # Read at import: by the time of the audit, the files may hold other code than is running.
+        cls._source = source_digest(cls.__module__, whole_package=True)
+
+    def summarize(self, rows: DataFrame) -> Section:
+        """Turn the rows into a report, using nothing but them and the settings."""
+        raise NotImplementedError(f"{type(self).__name__} must define summarize")
+
+
+class Probe(Measurement):
+    """One way to question a classifier. Most probes write `measure` and `summarize`."""
+
+    cost: ClassVar[str] = "not stated"
+    requires_fp32: ClassVar[bool] = False
+    """Measure in fp32 whatever --precision says."""
+    demo_settings: ClassVar[Mapping[str, Any]] = {}
+    """Lighter defaults for the built-in sample."""
+    callback_settings: ClassVar[Mapping[str, Any]] = {}
+    """Lighter defaults for the audits of `FrequencyAuditCallback`."""
+
+    def resolve(self, run: "Run") -> Self:
+        """Fill in settings that depend on the images, or raise InputError. Runs before any probe measures."""
+        return self
+
+    def passes(self, run: "Run") -> int:
+        """About how many images `collect` will send through the model, for the progress bar and the limit."""
+        return len(run)
+
+    def collect(self, run: "Run") -> DataFrame:
+        """Gather the rows. Every rank runs this, and must make the same calls on `run`."""
+        return run.sweep(self.measure)
+
+    def measure(self, *args: Any, **kwargs: Any) -> Iterator[Columns]:
+        """Yield columns for one batch. Called as `measure(batch, model, **arguments of the sweep)`."""
+        raise NotImplementedError(f"{type(self).__name__} must define measure or collect")
+
+    def shared_settings(self, rows: DataFrame) -> dict[str, Any]:
+        """The settings under which another model gets the same test. Fill in any that the rows decided."""
+        return self.model_dump(mode="json")
+
+    def checkpoint_settings(self, rows: DataFrame) -> dict[str, Any]:
+        """From the rows of a training's last checkpoint: settings for the earlier ones, beyond the shared ones."""
+        return {}
+
+    def illustrate(self, batch: "Batch", rows: DataFrame) -> Iterator[tuple[str, "Tensor"]]:
+        """For report.html: captioned CHW pictures of what the probe does to a batch of one image, given its rows."""
+        return iter(())
+
+
+class Run(ABC):
+    """The whole sample. Every rank sees every result, and work that an earlier run stored is not done again."""
+
+    model: "Classifier"
+    info: SampleInfo
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.info.shape
+
+    @property
+    @abstractmethod
+    def predictions(self) -> NDArray[np.int64]:
+        """The clean prediction for each position in the sample."""
+
+    @property
+    @abstractmethod
+    def labels(self) -> NDArray[np.int64]:
+        """The label for each position in the sample. With no labels, the clean prediction."""
+
+    def generator(self, tag: str) -> np.random.Generator:
+        """For draws over the whole sample. It is the same on every rank."""
+        return generator(self.info.seed, tag)
+
+    @abstractmethod
+    def sweep(
+        self,
+        measure: Callable[..., Iterator[Columns]],
+        pairs: Sequence[tuple[int, int]] | None = None,
+        **arguments: Any,
+    ) -> DataFrame:
+        """Call `measure(batch, model, **arguments)` over the sample, or over pairs of its positions."""
+
+    @abstractmethod
+    def mean(self, name: str, per_image: Callable[["Tensor"], "Tensor"]) -> NDArray[np.float64]:
+        """The sample's mean of `per_image(images)`. Probes that give the same name and function share it."""
+
+    @abstractmethod
+    def rows(self, probe: Probe) -> DataFrame:
+        """A probe's rows, measured once however often they are asked for."""
+
+    @abstractmethod
+    def configured(self, kind: type[P]) -> P:
+        """A probe of this class, with the user's settings for it."""
+
+    @abstractmethod
+    def reports(self, probe: Probe) -> bool:
+        """Whether this audit reports on `probe` anyway, so that its rows cost nothing more."""
+
+    @abstractmethod
+    def batch(self, positions: list[int]) -> "Batch":
+        """Some of the sample, outside a sweep."""
+
+    @abstractmethod
+    def blank_batch(self) -> "Batch":
+        """One grey image, to try code on before any pass is made."""

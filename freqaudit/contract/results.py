@@ -1,0 +1,139 @@
+"""The schema of `results.json`. Released formats must stay readable: see docs/results.md."""
+
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
+
+from freqaudit.base.digests import digest
+from freqaudit.base.records import NAME_PATTERN, Record
+from freqaudit.contract.section import Section
+from freqaudit.options import Precision, RecordedOptions
+from freqaudit.stats import Metric
+
+Origin = Literal["hub", "local", "memory", "built-in"]
+LabelMatching = Literal["name", "index", "map"]
+Correction = Literal["logits", "input size", "prompts"]
+LOCAL_PROCESSOR = "PROCESSOR_FOLDER"
+
+
+class Checkpoint(Record):
+    """A model's place in a training run."""
+
+    training: str
+    """The name of the Trainer's output folder, or of the Hub repository."""
+    key: str
+    """Tells trainings of the same name apart."""
+    name: str
+    step: int | None
+
+    @classmethod
+    def of(cls, training: str, name: str, step: int | None) -> Self:
+        """`training` is a name, an id or a path. Only its last part is kept, since results get published."""
+        return cls(training=PurePath(training).name, key=f"{digest(training) % 16**8:08x}", name=name, step=step)
+
+
+class ModelRecord(Record):
+    id: str
+    """The Hub id. Of a folder only the name is kept, since results get published."""
+    origin: Origin
+    revision: str | None = None
+    weights_hash: str
+    library: str
+    loader: str | None = None
+    """The package and version that loaded it, unless it was in memory."""
+    classes: int
+    preprocessing: dict[str, Any]
+    resizing_hash: str
+    """Of the first few images after its resize and crop. Libraries describe the same steps in different words."""
+    base: str | None = None
+    """The model beneath an adapter."""
+    template: str | None = None
+    """The prompt of a zero-shot model."""
+    checkpoint: Checkpoint | None = None
+    corrections: list[Correction] = []
+    """Where the model was not taken at its word, as its notes say."""
+
+
+class DatasetRecord(Record):
+    id: str
+    origin: Origin
+    revision: str | None
+    config: str | None
+    split: str | None
+    content_hash: str
+    """Of the sampled images' ids, pixels and labels."""
+    rows: int
+    partial: bool
+    """Whether `rows` are only a part of the split, such as the start of a stream."""
+    available: int
+    images: int
+    skipped: int
+    unreadable: dict[str, str]
+    labelled: bool
+    label_matching: LabelMatching | None
+    label_map: dict[str, list[str]] | None
+    resolution: int
+    """The shorter side of `shape`, the size at which the probes worked."""
+    shape: tuple[int, int]
+    copies: int = 0
+    """Sampled images that were skipped, since they repeat another pixel for pixel."""
+    fingerprint: str | None = None
+    """Tells a folder, or a dataset in memory, from others of the same name."""
+
+    @property
+    def fingerprint_for_cards(self) -> str | None:
+        """A run from before 0.3 has none, and its sample stands in."""
+        return (self.fingerprint or self.content_hash[-12:]) if self.origin in ("local", "memory") else None
+
+    @property
+    def sampled(self) -> int:
+        return self.images + len(self.unreadable) + self.copies
+
+
+class RunRecord(Record):
+    seed: int
+    precision: Precision
+    device: str
+    processes: int
+    forward_passes: int
+    seconds: float
+    versions: dict[str, str]
+    options: RecordedOptions
+    command: list[str]
+    """Repeats the audit. Capitals stand for inputs that are not on the Hub."""
+
+
+class Baseline(Record):
+    accuracy: Metric
+    pipeline_agreement: Metric | None
+    """Below the model's input size: how often clean predictions equal those of its own pipeline."""
+
+
+class ProbeRecord(Section):
+    error: str | None
+    precision: Precision
+    version: int
+    package: str | None
+    settings: dict[str, Any]
+    shared_settings: dict[str, Any]
+    """Two audits are comparable if these are equal."""
+
+
+class ExperimentRecord(Record):
+    """Of a run that trained networks of its own. The run's model is their architecture, and has no weights."""
+
+    name: str
+    training: DatasetRecord
+
+
+class Results(Record):
+    format: Literal[1] = 1
+    model: ModelRecord
+    dataset: DatasetRecord
+    run: RunRecord
+    baseline: Baseline
+    notes: list[str]
+    """Assumptions and caveats that a reader of the numbers should see."""
+    probes: dict[Annotated[str, Field(pattern=NAME_PATTERN)], ProbeRecord]
+    experiment: ExperimentRecord | None = None

@@ -1,0 +1,77 @@
+"""A probe's rows, as `summarize` gets them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from freqaudit import stats
+from freqaudit.base.errors import AuditError
+from freqaudit.stats import Floats
+
+
+@dataclass(frozen=True)
+class SampleInfo:
+    """What `summarize` may know beyond its rows. It is stored with them."""
+
+    labelled: bool
+    shape: tuple[int, int]
+    seed: int
+    classes: int
+    """How many the model chooses among."""
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> Self:
+        height, width = rows.attrs["shape"]
+        return cls(rows.attrs["labelled"], (height, width), rows.attrs["seed"], rows.attrs["classes"])
+
+    @property
+    def score(self) -> str:
+        """The right word for the share of correct predictions."""
+        return "accuracy" if self.labelled else "agreement"
+
+    def bootstrap(
+        self, values: ArrayLike, statistic: Callable[[Floats], Floats] = lambda means: means, **options: Any
+    ) -> stats.Estimate:
+        """`stats.bootstrap` with the audit's seed, so that two models' draws can be paired."""
+        return stats.bootstrap(values, statistic, seed=self.seed, **options)
+
+
+class RowsByImage:
+    """Rows as matrices, with one row for each image and one column for each level.
+
+    The columns `by` name a level, such as a band or a strength. Levels stay in the order of their first rows.
+    """
+
+    def __init__(self, rows: pd.DataFrame, *by: str) -> None:
+        self.info = SampleInfo.of(rows)
+        self._rows, self._image = rows, pd.factorize(rows["id"], sort=True)[0]
+        self._level = rows.groupby(list(by), sort=False, dropna=False).ngroup().to_numpy() if by else 0 * self._image
+        self.images, self.levels = (
+            rows.iloc[np.unique(index, return_index=True)[1]].reset_index(drop=True)
+            for index in (self._image, self._level)
+        )
+        """The first row of each image, and of each level."""
+        cells = np.bincount(self._image * len(self.levels) + self._level)
+        if len(cells) != len(self.images) * len(self.levels) or (cells != 1).any():
+            raise AuditError(f"each image needs exactly one row{' for each ' * bool(by)}{' and '.join(by)}")
+
+    def __getitem__(self, column: str) -> NDArray[Any]:
+        values = self._rows[column].to_numpy()
+        matrix = np.empty((len(self.images), len(self.levels)), values.dtype)
+        matrix[self._image, self._level] = values
+        return matrix
+
+    @property
+    def clean(self) -> NDArray[np.bool_]:
+        """One column: whether the model is right on the unchanged image."""
+        return self.images[["clean_correct"]].to_numpy()
+
+    @cached_property
+    def drops(self) -> stats.Estimate:
+        """The fall in accuracy at each level, from the column `correct`."""
+        return stats.drop(self.clean, self["correct"])

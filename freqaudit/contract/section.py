@@ -1,0 +1,125 @@
+"""What a probe reports: a finding, metrics, tables and figures.
+
+Figures are descriptions that point into the tables, so any output can draw them from `results.json`
+without the probe being installed.
+"""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from freqaudit.base.records import NAME_PATTERN, Cell, Record
+from freqaudit.stats import Metric, Unit
+
+
+def _records(table: Any) -> Any:
+    return table.to_dict("records") if hasattr(table, "to_dict") else table
+
+
+Table = Annotated[list[dict[str, Cell]], BeforeValidator(_records)]
+
+
+class Headline(Record):
+    """A metric to show in the summary table."""
+
+    metric: str
+    label: str
+    unit: Unit = "number"
+
+
+class Series(Record):
+    """One curve of a chart. `y`, `low` and `high` are columns of its table."""
+
+    y: str
+    low: str | None = None
+    high: str | None = None
+    label: str | None = None
+
+    @classmethod
+    def of(cls, column: str, label: str | None = None) -> Self:
+        """With the interval that `Estimate.columns` puts beside `column`."""
+        return cls(y=column, low=f"{column}_low", high=f"{column}_high", label=label)
+
+
+def _as_series(given: Any) -> Any:
+    labels = {given: None} if isinstance(given, str) else given
+    return [Series.of(*item) for item in labels.items()] if isinstance(labels, dict) else given
+
+
+class Chart(Record):
+    """Columns of a table against its column `x`. `ticks` names a column of axis labels."""
+
+    kind: Literal["chart"] = "chart"
+    table: str
+    x: str
+    series: Annotated[list[Series], BeforeValidator(_as_series)]
+    """Or a column's name, or a dict of names and labels, for columns that `Estimate.columns` made."""
+    x_label: str
+    y_label: str
+    style: Literal["line", "bars", "points"] = "line"
+    ticks: str | None = None
+    title: str | None = None
+    y_unit: Unit = "number"
+    log_y: bool = False
+    x_marks: dict[str, float] = {}
+    y_marks: dict[str, float] = {}
+
+    def showing(self, series: Any, title: str, y_label: str, **changes: Any) -> "Chart":
+        """Another panel, over the same table and horizontal axis."""
+        return Chart(**dict(self) | {"series": series, "title": title, "y_label": y_label} | changes)
+
+    def columns(self) -> set[str]:
+        named = [self.x, self.ticks, *(c for s in self.series for c in (s.y, s.low, s.high))]
+        return {column for column in named if column is not None}
+
+
+class SpectrumMap(Record):
+    """A value for each direction (columns `u` and `v`) of images of this `shape`, as a heat map."""
+
+    kind: Literal["spectrum-map"] = "spectrum-map"
+    table: str
+    value: str
+    shape: tuple[int, int]
+    title: str
+    unit: Unit = "number"
+    marks: str | None = None
+    """A table of directions to put a ring round."""
+    top: float | None = None
+    """The end of the colour scale. By default, the largest value."""
+
+    def columns(self) -> set[str]:
+        return {"u", "v", self.value}
+
+
+class Figure(Record):
+    """One picture, with its panels side by side."""
+
+    name: str = Field(pattern=NAME_PATTERN)
+    caption: str
+    panels: list[Annotated[Chart | SpectrumMap, Field(discriminator="kind")]] = Field(min_length=1)
+    guide: str = ""
+    """How to read it, at more length than a card has room for. report.html shows this."""
+
+
+class Section(Record):
+    """A probe's report. All text is plain. A table is a DataFrame or a list of rows."""
+
+    finding: str
+    method: str = ""
+    metrics: dict[str, Metric] = {}
+    headlines: list[Headline] = []
+    figures: list[Figure] = []
+    tables: dict[str, Table] = {}
+
+    @model_validator(mode="after")
+    def _check_references(self) -> Self:
+        for headline in self.headlines:
+            if headline.metric not in self.metrics:
+                raise ValueError(f"the headline {headline.metric!r} is not among the metrics")
+        for panel in (panel for figure in self.figures for panel in figure.panels):
+            rows = self.tables.get(panel.table)
+            if not rows:
+                raise ValueError(f"a figure draws the table {panel.table!r}, which is missing or empty")
+            if missing := panel.columns() - rows[0].keys():
+                raise ValueError(f"a figure draws {sorted(missing)}, which the table {panel.table!r} lacks")
+        return self

@@ -1,0 +1,1 @@
+"""Matches a dataset's classes to a model's outputs."""

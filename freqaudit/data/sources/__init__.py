@@ -1,0 +1,1 @@
+"""Finds a dataset's splits, however it is stored."""

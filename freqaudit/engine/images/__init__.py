@@ -1,0 +1,1 @@
+"""Reads and checks the sample, and loads it as probes see it."""

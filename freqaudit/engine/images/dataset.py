@@ -1,0 +1,57 @@
+"""Opens a dataset for all the ranks, and describes its sample for the record."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from freqaudit.base.files import scratch_folder
+from freqaudit.contract.results import DatasetRecord, LabelMatching
+from freqaudit.data.sample import fingerprint, usable_rows
+from freqaudit.data.split import DataSource, Split
+from freqaudit.engine.images.scan import Scan
+from freqaudit.engine.ranks.group import Ranks
+from freqaudit.options import Options
+
+T = TypeVar("T")
+
+
+def open_once(request: Options, ranks: Ranks, open_in: Callable[[Path], T]) -> T:
+    """`open_in` gets a folder for a stream's files. They are unlinked once mapped, so no killed run leaves them."""
+    with scratch_folder() as scratch:
+        is_stored = isinstance(request.dataset, str | os.PathLike)  # Otherwise each rank holds its own already.
+        return ranks.once_a_machine(partial(open_in, scratch)) if is_stored else open_in(scratch)
+
+
+def dataset_record(
+    source: DataSource,
+    split: Split,
+    scanned: Scan,
+    shape: tuple[int, int],
+    label_matching: LabelMatching | None,
+    label_map: dict[str, list[str]] | None = None,
+) -> DatasetRecord:
+    """The labelled rows of `split` count as available, and its other rows as skipped."""
+    available = len(usable_rows(split))
+    return DatasetRecord(
+        id=source.id,
+        origin=source.origin,
+        revision=source.revision,
+        config=source.config,
+        split=split.name,
+        content_hash=scanned.content_hash,
+        rows=len(split.ids),
+        partial=split.partial is not None,
+        available=available,
+        images=len(scanned.sample),
+        skipped=len(split.ids) - available + split.strays + split.not_images + len(scanned.unreadable) + scanned.copies,
+        unreadable=scanned.unreadable,
+        labelled=label_matching is not None,
+        label_matching=label_matching,
+        label_map=label_map,
+        resolution=min(shape),
+        shape=shape,
+        copies=scanned.copies,
+        fingerprint=fingerprint(split) if source.origin in ("local", "memory") else None,
+    )

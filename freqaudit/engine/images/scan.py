@@ -1,0 +1,190 @@
+"""Reads each sampled image before the model runs, to see that the sample is what the user meant."""
+
+import hashlib
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from PIL.Image import Image
+
+from freqaudit.base.digests import digest
+from freqaudit.base.errors import InputError
+from freqaudit.base.limits import MOST_UNREADABLE
+from freqaudit.data import decode
+from freqaudit.data.decode import IN_ALPHA_ALONE, Conversion, UnreadableImage
+from freqaudit.data.pixel_ranges import Values, settle_ranges
+from freqaudit.data.sample import Sample
+from freqaudit.engine.images.threads import in_threads
+from freqaudit.engine.progress import ProgressBar
+from freqaudit.engine.ranks.group import Ranks
+from freqaudit.options import Options
+
+_IMAGES_AT_ONCE = 64
+_TINY_FILE_BYTES = 10_000  # Decoding these is mostly Python, in which threads only get in each other's way.
+_NEARLY_BLACK = 31
+_MOST_NEARLY_BLACK = 0.9
+
+
+@dataclass(frozen=True, slots=True)
+class Seen:
+    """One image, as 8-bit RGB."""
+
+    size: tuple[int, int]
+    """Height and width."""
+    digest: bytes
+    brightest: int
+    flat_colour: tuple[int, ...] | None
+    was_transparent: bool
+    had_frames: bool
+
+
+@dataclass(frozen=True)
+class Scan:
+    sample: Sample
+    """The readable images, each once."""
+    seen: list[Seen]
+    unreadable: dict[str, str]
+    copies: int
+    content_hash: str
+
+    @property
+    def notes(self) -> list[str]:
+        conversion = self.sample.conversion
+        found = [
+            f"In {depth} images, {black:g} was read as black and {white:g} as white."
+            for depth, (black, white) in conversion.ranges.items()
+        ]
+        if transparent := sum(image.was_transparent for image in self.seen):
+            dropped = "which was dropped, as timm and transformers do"
+            handling = f"and were put on {conversion.background}" if conversion.background else dropped
+            found.append(f"{transparent:,} of the images had transparency, {handling}.")
+        if animated := sum(image.had_frames for image in self.seen):
+            found.append(f"{animated:,} of the images had several frames, of which the first was used.")
+        return found
+
+
+def scan(
+    sample: Sample,
+    request: Options,
+    ranks: Ranks,
+    keep: Callable[[int, Image], None],
+    progress: ProgressBar,
+    *,
+    apart_from: Scan | None = None,
+) -> Scan:
+    """`keep` gets each image with its row, so that it need not be decoded again.
+
+    Copies of an image count once. With `apart_from`, only copies of its images are left out.
+    """
+    sample = replace(sample, conversion=Conversion(background=request.background))
+    outcomes = _read(sample, range(len(sample)), ranks, keep, progress.advance)
+    # The scale of deep images is the sample's, so they are converted only once all have been seen.
+    deep = {position: values for position, values in outcomes.items() if isinstance(values, Values)}
+    if ranges := settle_ranges(list(deep.values()), request.pixel_range, must_fit=request.check_sample):
+        sample = replace(sample, conversion=replace(sample.conversion, ranges=ranges))
+        outcomes |= _read(sample, list(deep or outcomes), ranks, keep, lambda count: None)
+    unreadable = {str(sample.id(position)): cause for position, cause in outcomes.items() if isinstance(cause, str)}
+    readable = {position: seen for position, seen in outcomes.items() if isinstance(seen, Seen)}
+    kept = list(readable)
+    if request.check_sample or not readable:
+        _check_readable(unreadable, len(sample))
+        _check_visible(list(readable.values()), request)
+        kept = _one_of_each(sample, readable)
+    if apart_from:
+        taken = {image.digest for image in apart_from.seen}
+        if not (kept := [position for position, image in readable.items() if image.digest not in taken]):
+            raise InputError("Every training image is a copy of a validation image.")
+    content = hashlib.sha256()
+    for position in kept:
+        about = [sample.id(position), *readable[position].size, sample.class_name(position)]
+        content.update(json.dumps(about).encode() + readable[position].digest)
+    return Scan(
+        replace(sample, rows=[sample.rows[position] for position in kept]),
+        [readable[position] for position in kept],
+        unreadable,
+        len(readable) - len(kept),
+        f"sha256:{content.hexdigest()}",
+    )
+
+
+def _read(
+    sample: Sample,
+    positions: Sequence[int],
+    ranks: Ranks,
+    keep: Callable[[int, Image], None],
+    advance: Callable[[int], None],
+) -> dict[int, Seen | Values | str]:
+    """On every rank, by position: the image, or its values if it has no range yet, or why it is unreadable."""
+
+    def read(item: tuple[int, Any]) -> tuple[int, Seen | Values | str]:
+        position, stored = item
+        try:
+            original = decode.decode(stored)
+            if decode.depth_of(original) not in ("8-bit", *sample.conversion.ranges):
+                return position, Values.of(original)
+            image = sample.conversion.apply(original)
+        except UnreadableImage as error:
+            return position, str(error)
+        keep(sample.rows[position], image)
+        least, greatest = zip(*decode.extremes_of(image), strict=True)
+        return position, Seen(
+            (image.height, image.width),
+            hashlib.sha256(image.tobytes()).digest(),
+            max(greatest),
+            least if least == greatest else None,
+            decode.is_transparent(original),
+            decode.has_frames(original),
+        )
+
+    mine, share = [], [positions[index] for index in ranks.share(len(positions))]
+    for start in range(0, len(share), _IMAGES_AT_ONCE):
+        some = share[start : start + _IMAGES_AT_ONCE]
+        stored = sample.stored(some)
+        is_tiny = all(item and item["bytes"] and len(item["bytes"]) < _TINY_FILE_BYTES for item in stored)
+        mine += in_threads(read, list(zip(some, stored, strict=True)), worthwhile=not is_tiny)
+        advance(len(some) * ranks.count)
+    return dict(sorted(ranks.gather(mine)))
+
+
+def _check_readable(unreadable: dict[str, str], sampled: int) -> None:
+    if len(unreadable) <= MOST_UNREADABLE * sampled:
+        return
+    if 2 * (drawings := list(unreadable.values()).count(IN_ALPHA_ALONE)) > len(unreadable):
+        raise InputError(
+            f"{drawings} of {sampled} sampled images are blank without their transparency, which models can't see. "
+            "Name the colour to put behind them, such as --background white."
+        )
+    examples = "; ".join(f"{name}: {cause}" for name, cause in list(unreadable.items())[:3])
+    raise InputError(
+        f"{len(unreadable)} of {sampled} sampled images can't be read, which is over "
+        f"{MOST_UNREADABLE:.0%} ({examples}). Repair or remove them."
+    )
+
+
+def _check_visible(images: list[Seen], request: Options) -> None:
+    ((colour, blank),) = Counter(image.flat_colour for image in images if image.flat_colour).most_common(1) or [((), 0)]
+    if 2 * blank > len(images):
+        options = {"--pixel-range": request.pixel_range, "--background": request.background}
+        suspects = " and ".join(name for name, given in options.items() if given) or "the files, and --image-column"
+        raise InputError(f"{blank} of {len(images)} sampled images are blank, all in RGB {colour}. Check {suspects}.")
+    brightest = sorted(image.brightest for image in images)[int(_MOST_NEARLY_BLACK * len(images))]
+    if brightest <= _NEARLY_BLACK and request.pixel_range is None:
+        raise InputError(
+            f"The images are nearly black: nine in ten have no value above {brightest}, of 255. Say which values are "
+            f"black and white, with --pixel-range 0,{max(brightest, 1)} or, if they are meant to be dark, 0,255. If "
+            "they are 16-bit colour files, convert them to 8 bits first: Pillow reads only their top 8."
+        )
+
+
+def _one_of_each(sample: Sample, images: dict[int, Seen]) -> list[int]:
+    """Copies would narrow the intervals and add nothing. Of copies with different labels, none is preferred."""
+    first: dict[tuple[Any, ...], dict[str | None, int]] = defaultdict(dict)
+    for position, image in images.items():
+        first[image.size, image.digest].setdefault(sample.class_name(position), position)
+
+    def any_of(positions: list[int]) -> int:
+        return min(positions, key=lambda position: digest(sample.id(position))) if positions[1:] else positions[0]
+
+    return sorted(any_of(list(by_label.values())) for by_label in first.values())

@@ -1,0 +1,1 @@
+"""Takes a probe over the sample in batches, and stores what is done."""

@@ -1,0 +1,139 @@
+"""The engine's side of `Run`: it turns a probe's sweeps into stored jobs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from freqaudit.base.devices import to_device, to_host
+from freqaudit.contract.batch import Batch
+from freqaudit.contract.probe import Columns, P, Probe, Run
+from freqaudit.contract.rows import SampleInfo
+from freqaudit.engine.images.pixels import Pixels
+from freqaudit.engine.sweeps import columns
+from freqaudit.engine.sweeps.clean_logits import CleanLogits
+from freqaudit.engine.sweeps.jobs import Fetch, Items, Jobs
+from freqaudit.engine.sweeps.keys import describe_function, describe_probe, key_of
+from freqaudit.models.classifier import PixelClassifier
+from freqaudit.registry.selection import Selection
+
+
+@dataclass(frozen=True)
+class RunSample:
+    """What all the probes of an audit share."""
+
+    pixels: Pixels
+    labels: NDArray[np.int64] | None
+    seed: int
+    key: str
+    """Of the model and the images."""
+    jobs: Jobs
+    selection: Selection
+    clean: dict[str, CleanLogits] = field(default_factory=dict)
+    """By precision, since a probe is compared with the clean logits of its own."""
+
+
+class StoredRun(Run):
+    model: PixelClassifier
+
+    def __init__(self, sample: RunSample, model: PixelClassifier, probe: Probe | None = None) -> None:
+        """Each probe collects through a run and a classifier of its own."""
+        self.sample, self.model, self._probe = sample, model, probe
+        self.info = SampleInfo(sample.labels is not None, sample.pixels.shape, sample.seed, len(model.class_names))
+        self._key = key_of(sample.key, model.precision)
+        self._clean = sample.clean.setdefault(
+            model.precision, CleanLogits(self._key, sample.jobs, model, sample.pixels)
+        )
+
+    def __len__(self) -> int:
+        return len(self.sample.pixels.sample)
+
+    @property
+    def predictions(self) -> NDArray[np.int64]:
+        return self._clean.predictions
+
+    @property
+    def labels(self) -> NDArray[np.int64]:
+        return self.predictions if self.sample.labels is None else self.sample.labels
+
+    def sweep(
+        self,
+        measure: Callable[..., Iterator[Columns]],
+        pairs: Sequence[tuple[int, int]] | None = None,
+        **arguments: Any,
+    ) -> pd.DataFrame:
+        every_image = np.arange(len(self))[:, None]
+        items = every_image if pairs is None else np.array(pairs, dtype=np.int64).reshape(-1, 2)
+        images = self._image_table()  # Involves every rank, so it must come before they part ways.
+
+        def compute(indices: Items) -> Fetch:
+            partner = None if pairs is None else self.batch(items[indices, 1].tolist())
+            batch = self.batch(items[indices, 0].tolist(), partner)
+            return columns.batch_table(measure(batch, self.model, **arguments), indices)
+
+        code = self._probe and describe_probe(self._probe), describe_function(measure)
+        key = key_of(self._key, self.info.seed, self.labels.tobytes(), code, items.tobytes(), arguments)
+        measured = self.sample.jobs.complete(key, len(items), compute, self.model).to_pandas(split_blocks=True)
+        owners = items[measured.pop(columns.ITEM)]
+        table = images.iloc[owners[:, 0]].reset_index(drop=True)
+        if pairs is not None:
+            table.insert(1, "partner_id", images["id"].array[owners[:, 1]])
+        return pd.concat([table, measured], axis=1)
+
+    def mean(self, name: str, per_image: Callable[[Tensor], Tensor]) -> NDArray[np.float64]:
+        def compute(positions: Items) -> Fetch:
+            total = to_host(per_image(self.sample.pixels.load(positions.tolist())).double().sum(dim=0))
+            return lambda: _sum_table(total.numpy())
+
+        def add_up(tables: list[pa.Table]) -> pa.Table:
+            return _sum_table(np.asarray(sum(map(_sum_of, tables))))
+
+        key = key_of(self._key, name, describe_function(per_image))
+        return _sum_of(self.sample.jobs.complete(key, len(self), compute, self.model, merge=add_up)) / len(self)
+
+    def configured(self, kind: type[P]) -> P:
+        probe = self.sample.selection.configured.get(kind.name)
+        return (probe if isinstance(probe, kind) else kind()).resolve(self)
+
+    def reports(self, probe: Probe) -> bool:
+        return probe.name in self.sample.selection.names and probe == self.configured(type(probe))
+
+    def rows(self, probe: Probe) -> pd.DataFrame:
+        model = self.model.for_probe(probe)
+        probe = probe.resolve(StoredRun(self.sample, model))
+        rows = probe.collect(StoredRun(self.sample, model, probe))
+        model.check_logits()
+        rows.attrs.update(asdict(self.info))
+        return rows
+
+    def blank_batch(self) -> Batch:
+        image = torch.full((1, 3, *self.shape), 0.5, device=self.model.device)
+        logits = image.new_zeros((1, self.info.classes))
+        return Batch([0], [0], image, logits.argmax(dim=1), None, self.info.seed, lambda: logits)
+
+    def batch(self, positions: list[int], partner: Batch | None = None) -> Batch:
+        pixels, labels = self.sample.pixels, to_device(self.labels[positions], self.model.device)
+        ids, clean_logits = list(map(pixels.sample.id, positions)), partial(self._clean.of, positions)
+        return Batch(ids, positions, pixels.load(positions), labels, partner, self.info.seed, clean_logits)
+
+    def _image_table(self) -> pd.DataFrame:
+        ids, labels = list(map(self.sample.pixels.sample.id, range(len(self)))), self.labels
+        names = [self.model.class_names[label] for label in labels]
+        return pd.DataFrame(
+            {"id": ids, "label": labels, "class_name": names, "clean_correct": self.predictions == labels}
+        )
+
+
+def _sum_table(total: NDArray[np.float64]) -> pa.Table:
+    return pa.table({"sum": [total.ravel()], "shape": [np.array(total.shape, dtype=np.int64)]})
+
+
+def _sum_of(table: pa.Table) -> NDArray[np.float64]:
+    return np.asarray(table["sum"][0].values).reshape(table["shape"][0].as_py())

@@ -1,0 +1,74 @@
+"""Finished work on disk: a folder for each job's key, and in it a Parquet file for each few seconds of work.
+
+A file never changes once it has its name, and no two processes write the same one, so this needs no locking
+and works on a network file system. A file that is damaged, or repeats another's items, is measured again.
+"""
+
+import json
+import uuid
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from freqaudit.base.files import replace_files
+
+# Logits do not compress, and trying costs more than writing them.
+_QUICKLY = {"use_dictionary": False, "write_statistics": False, "compression": "lz4"}
+
+
+@dataclass(frozen=True)
+class Part:
+    items: list[int]
+    """The images or pairs that are done. Some may have given no rows."""
+    passes: int
+    table: pa.Table
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def files(self, key: str) -> list[Path]:
+        """The parts with the most items first, so that a merged part wins over what it was merged from."""
+        return sorted((self.folder / key).glob("*.parquet"), reverse=True)
+
+    def parts(self, key: str) -> Iterator[Part]:
+        seen: set[int] = set()
+        for file in self.files(key):
+            if (part := read_part(file)) and seen.isdisjoint(part.items):
+                seen.update(part.items)
+                yield part
+
+    def add(self, key: str, part: Part) -> Path:
+        about = {"freqaudit": json.dumps({"items": part.items, "passes": part.passes})}
+        buffer = pa.BufferOutputStream()
+        pq.write_table(part.table.replace_schema_metadata(about), buffer, **_QUICKLY)
+        content = buffer.getvalue().to_pybytes()
+        file = self.folder / key / f"{len(part.items):010}-{uuid.uuid4().hex[:12]}-{_checksum(content)}.parquet"
+        replace_files({file: content}, self.folder)
+        return file
+
+    def replace(self, key: str, merged: Part) -> None:
+        for file in set(self.files(key)) - {self.add(key, merged)}:
+            file.unlink(missing_ok=True)
+
+
+def read_part(file: Path, columns: list[str] | None = None) -> Part | None:
+    try:
+        content = file.read_bytes()
+    except OSError:
+        return None
+    if not file.stem.endswith(_checksum(content)):
+        return None
+    parquet = pq.ParquetFile(pa.BufferReader(content))
+    about = json.loads(parquet.schema_arrow.metadata[b"freqaudit"])
+    return Part(about["items"], about["passes"], parquet.read(columns, use_threads=False).replace_schema_metadata())
+
+
+def _checksum(content: bytes) -> str:
+    """It ends a file's name. Parquet's own checksums leave out the footer, which says what the file holds."""
+    return f"{zlib.crc32(content):08x}"

@@ -1,0 +1,1 @@
+"""Loads each kind of model: from the Hub, a folder or memory."""

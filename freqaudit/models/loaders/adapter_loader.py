@@ -1,0 +1,57 @@
+"""PEFT adapters, on the transformers model that they name."""
+
+import re
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from freqaudit.base.errors import InputError, listing
+from freqaudit.contract.loader import LoadedModel, ModelRequest
+from freqaudit.contract.location import Location, locate
+from freqaudit.models.loaders import transformers_loader
+
+_HEAD = re.compile(r"(^|\.)(classifier(\.\d+)?|head(\.fc)?|fc)\.weight$")
+_PREFIX = "base_model.model."
+
+
+def load(location: Location, settings: dict[str, Any], request: ModelRequest) -> LoadedModel:
+    try:
+        import peft
+    except ImportError as error:
+        raise InputError("The model is a PEFT adapter, which needs the extra `peft`: pip install peft.") from error
+    if not (base_name := settings.get("base_model_name_or_path")):
+        raise InputError("The adapter does not name its base model. Merge it into the base, and audit the result.")
+    base = locate("@".join(filter(None, [base_name, settings.get("revision")])), "base model", ("config.json",))
+    config = transformers_loader.load_config(base, request)
+    saved = peft.load_peft_weights(location.name, device="cpu", revision=location.commit)
+    shapes = {key.removeprefix(_PREFIX).replace(".base_layer", ""): value.shape for key, value in saved.items()}
+    _name_classes(config, location, next((shape[0] for key, shape in shapes.items() if _HEAD.search(key)), None))
+    module, untrained = transformers_loader.load_module(base, config, request, ignore_mismatched_sizes=True)
+    transformers_loader.refuse_untrained(config, untrained - shapes.keys())
+
+    adapter = peft.PeftConfig.from_pretrained(location.name, revision=location.commit)
+    if adapter.is_prompt_learning:
+        raise InputError(f"The adapter is for {adapter.peft_type.value}, which is a method for text models.")
+    with warnings.catch_warnings(action="ignore"):
+        adapted = peft.PeftModel(module, adapter)
+    loading = peft.set_peft_model_state_dict(adapted, saved)
+    # What fails to load leaves the base model as it was, whose numbers would pass for the adapter's.
+    if misfits := [*loading.unexpected_keys, *(key for key in loading.missing_keys if _is_learnt(adapted, key))]:
+        raise InputError(f"The adapter's weights do not fit {base_name}: see {listing(misfits, 3)}.")
+    has_processor = any(location.read_json(file) for file in ("preprocessor_config.json", "processor_config.json"))
+    processor = request.processor or (location if has_processor else base)
+    return replace(transformers_loader.wrap(adapted.get_base_model(), processor, request, base), base=str(base))
+
+
+def _name_classes(config: Any, location: Location, outputs: int | None) -> None:
+    """An adapter with a head of its own has its own classes, which it names only if a config.json lies beside it."""
+    own = location.read_json("config.json") or {}
+    config.problem_type = own.get("problem_type", None if outputs else config.problem_type)
+    if outputs:
+        names = {int(index): name for index, name in own.get("id2label", {}).items()}
+        config.id2label = names if len(names) == outputs else {index: f"LABEL_{index}" for index in range(outputs)}
+        config.label2id = None
+
+
+def _is_learnt(adapted: Any, key: str) -> bool:
+    return ".default" in key and key in dict(adapted.named_parameters())

@@ -1,0 +1,143 @@
+"""transformers image classifiers, and image-text models to use as such."""
+
+import json
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from PIL.Image import Image
+
+from freqaudit.base.errors import InputError, listing, refusing
+from freqaudit.contract.loader import LoadedModel, ModelRequest
+from freqaudit.contract.location import Location
+from freqaudit.models.loaders import zero_shot
+
+_PROCESSOR_SETTINGS = ("do_", "image_", "size", "crop_", "resample", "rescale_", "include_top")
+_KINDS = {
+    "ObjectDetection": "an object detector",
+    "Segmentation": "a segmentation model",
+    "DepthEstimation": "a depth model",
+    "LM": "a text model",
+    "SequenceClassification": "a text model",
+    "TokenClassification": "a text model",
+}
+
+
+def load(location: Location, request: ModelRequest) -> LoadedModel:
+    module, untrained = load_module(location, load_config(location, request), request)
+    refuse_untrained(module.config, untrained)
+    return wrap(module, request.processor or location, request, location)
+
+
+def load_config(location: Location, request: ModelRequest) -> Any:
+    _refuse_custom_code(location.read_json("config.json"), request)
+    config = transformers.AutoConfig.from_pretrained(location.name, **_pinned(location, request))
+    saved_as = "".join(config.architectures or [])
+    kind = next((words for part, words in _KINDS.items() if part in saved_as), None)
+    is_custom = "AutoModelForImageClassification" in getattr(config, "auto_map", {})
+    has_class = type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING or _is_zero_shot(config)
+    if not is_custom and (kind or not has_class):
+        raise InputError(f"The model is {kind or 'of another kind'}, {_saved_as(config)}, not an image classifier.")
+    _refuse_other_heads(config)
+    return config
+
+
+def load_module(location: Location, config: Any, request: ModelRequest, **options: Any) -> tuple[Any, set[str]]:
+    """The module, and those of its weights that transformers, which only warns of it, filled at random."""
+    kind = "AutoModelForZeroShotImageClassification" if _is_zero_shot(config) else "AutoModelForImageClassification"
+    module, loading = getattr(transformers, kind).from_pretrained(
+        location.name,
+        config=config,
+        dtype=torch.float32,
+        output_loading_info=True,
+        **_pinned(location, request),
+        **options,
+    )
+    lacking = {*loading["missing_keys"], *(key for key, *_ in loading["mismatched_keys"])}
+    return module, {key for key in lacking if not key.endswith("num_batches_tracked")}
+
+
+def refuse_untrained(config: Any, weights: Collection[str]) -> None:
+    if weights:
+        raise InputError(
+            f"The checkpoint has no trained classifier: it is a {_saved_as(config)} and lacks "
+            f"{listing(sorted(weights), 3)}. Audit a model that was fine-tuned for image classification."
+        )
+
+
+def wrap(module: Any, processor: Any, request: ModelRequest, location: Location | None = None) -> LoadedModel:
+    config = module.config
+    _refuse_other_heads(config)
+    images = transformers.ViTImageProcessor() if request.weights_only else _image_processor(processor, request)
+    settings = json.loads(images.to_json_string())
+    vision = getattr(config, "vision_config", config)
+    patch = getattr(vision, "patch_size", None)
+    loaded = LoadedModel(
+        module,
+        "transformers",
+        partial(_process, images, "L" if getattr(vision, "num_channels", 3) == 1 else "RGB"),
+        {key: value for key, value in settings.items() if key.startswith((*_PROCESSOR_SETTINGS, "data_config"))},
+        class_names=[str(config.id2label[index]) for index in sorted(config.id2label, key=int)],
+        patch_size=patch if isinstance(patch, int) else None,
+    )
+    if request.weights_only or not hasattr(module, "get_text_features"):
+        return loaded
+    template = request.template or zero_shot.DEFAULT_TEMPLATE
+    tokenizer = _tokenizer([processor, location], request)
+    return replace(loaded, template=template, zero_shot=partial(zero_shot.with_classes, tokenizer))
+
+
+def _pinned(location: Location, request: ModelRequest) -> dict[str, Any]:
+    return {"revision": location.commit, "trust_remote_code": request.trust_remote_code}
+
+
+def _saved_as(config: Any) -> str:
+    return listing(config.architectures or [config.model_type])
+
+
+def _is_zero_shot(config: Any) -> bool:
+    """CLIP's config serves its fine-tuned classifiers too."""
+    has_head = any(name.endswith("ForImageClassification") for name in config.architectures or [])
+    return type(config) in transformers.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING and not has_head
+
+
+def _refuse_custom_code(settings: dict[str, Any] | None, request: ModelRequest) -> None:
+    """Left to itself, transformers would use its own class of the same name, which may compute something else."""
+    if settings and "auto_map" in settings and not request.trust_remote_code:
+        raise InputError("The model brings code of its own. Read it, and pass --trust-remote-code if you trust it.")
+
+
+def _refuse_other_heads(config: Any) -> None:
+    if (problem := getattr(config, "problem_type", None)) not in (None, "single_label_classification"):
+        kind = "multi-label classification" if problem == "multi_label_classification" else problem
+        raise InputError(f"The model's head is for {kind} ({problem}), and must predict one class an image.")
+
+
+def _image_processor(processor: Any, request: ModelRequest) -> Any:
+    if not isinstance(processor, Location):
+        return getattr(processor, "image_processor", processor)
+    settings = processor.read_json("preprocessor_config.json")
+    settings = settings or (processor.read_json("processor_config.json") or {}).get("image_processor")
+    _refuse_custom_code(settings, request)
+    if settings is None and "architecture" not in (processor.read_json("config.json") or {}):  # timm's has it all.
+        raise InputError("The model was saved without its image processor. Name one with --processor.")
+    with refusing("The model's image processor can't be loaded", "Name one with --processor."):
+        return transformers.AutoImageProcessor.from_pretrained(processor.name, **_pinned(processor, request))
+
+
+def _tokenizer(sources: list[Any], request: ModelRequest) -> Any:
+    for source in sources:
+        if hasattr(source, "tokenizer"):
+            return source.tokenizer
+        # Without its files, transformers would make a tokenizer that knows no words.
+        if isinstance(source, Location) and source.read_json("tokenizer_config.json") is not None:
+            return transformers.AutoTokenizer.from_pretrained(source.name, **_pinned(source, request))
+    raise InputError("A zero-shot model needs its tokenizer. Name a processor that has it with --processor.")
+
+
+def _process(processor: Any, mode: str, image: Image) -> torch.Tensor:
+    pixel_values: torch.Tensor = processor(image.convert(mode), return_tensors="pt")["pixel_values"]
+    return pixel_values[0]

@@ -1,0 +1,65 @@
+"""CLIP, SigLIP and their kin as classifiers: an image's logits are its similarities to a prompt for each class."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from freqaudit.base.errors import InputError, refusing
+from freqaudit.contract.loader import LoadedModel
+
+DEFAULT_TEMPLATE = "This is a photo of {}."  # As in transformers' zero-shot pipeline.
+_PROMPTS_AT_ONCE = 64
+_ROUNDING = 1e-3
+
+
+class ZeroShot(nn.Module):
+    texts: Tensor
+
+    def __init__(self, model: Any, texts: Tensor) -> None:
+        super().__init__()
+        self.model = model
+        self.register_buffer("texts", texts)
+
+    def forward(self, pixel_values: Tensor) -> Tensor:
+        images = normalize(self.model.get_image_features(pixel_values=pixel_values).pooler_output)
+        logits: Tensor = images @ self.texts.T * self.model.logit_scale.exp() + getattr(self.model, "logit_bias", 0)
+        return logits
+
+
+@torch.no_grad()
+def with_classes(
+    tokenizer: Any, loaded: LoadedModel, names: list[str], device: torch.device
+) -> tuple[LoadedModel, list[list[int]]]:
+    """Encode the prompts once, check the result against the model's own forward pass, and drop the text encoder."""
+    assert loaded.template is not None
+    model: Any = loaded.module.to(device)
+    prompts = [loaded.template.replace("{}", name) for name in names]
+    with refusing("The model can't be used for zero-shot classification"):
+        # SigLIP reads the last token, and was trained with every text padded to its full length.
+        is_siglip = "siglip" in model.config.model_type
+        length = model.config.text_config.max_position_embeddings
+        padding = "max_length" if is_siglip else "longest"
+        tokenize = partial(tokenizer, padding=padding, max_length=length, truncation=True, return_tensors="pt")
+        # It also learnt on lower case, which the tokenizer of SigLIP 2 leaves to its caller.
+        tokens = tokenize([prompt.lower() for prompt in prompts] if is_siglip else prompts)
+        if not tokens["input_ids"].equal(tokenize(prompts)["input_ids"]):
+            loaded = replace(loaded, corrections=(*loaded.corrections, "prompts"))
+        batches = [
+            {name: values[start : start + _PROMPTS_AT_ONCE].to(device) for name, values in tokens.items()}
+            for start in range(0, len(prompts), _PROMPTS_AT_ONCE)
+        ]
+        texts = torch.cat([normalize(model.get_text_features(**batch).pooler_output) for batch in batches])
+        classifier = ZeroShot(model, texts)
+        image = loaded.transform(Image.radial_gradient("L").convert("RGB"))[None].to(device)
+        own = model(pixel_values=image, **{name: values[:2] for name, values in batches[0].items()}).logits_per_image
+        if not torch.allclose(classifier(image)[:, :2], own, atol=_ROUNDING):
+            raise InputError("The model scores images against text in a way that can't be reproduced.")
+    if len(tokens["input_ids"].unique(dim=0)) == 1:
+        raise InputError("Every class gets the same tokens. Shorten --template, or check the model's tokenizer.")
+    getattr(model, "get_base_model", lambda: model)().text_model = None
+    return replace(loaded, module=classifier, class_names=names, zero_shot=None), tokens["input_ids"].tolist()

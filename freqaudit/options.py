@@ -1,0 +1,230 @@
+"""Every option of an audit, declared once.
+
+The command line, the keywords of `audit`, the record in results.json, a card's recipe and the command that repeats an
+audit all derive from `Options`.
+"""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from PIL import ImageColor
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+    field_validator,
+    model_validator,
+)
+
+from freqaudit.base.errors import InputError, refusing, unknown
+from freqaudit.base.limits import SMALLEST_RESOLUTION
+from freqaudit.base.records import Record
+
+Precision = Literal["fp32", "bf16", "fp16"]
+Limit = Annotated[int, Field(ge=1)] | Literal["all"]
+
+
+@dataclass(frozen=True)
+class Option:
+    """How the command line offers a field. One without this is for Python alone."""
+
+    panel: str
+    help: str
+    metavar: str | None = None
+    flag: str | None = None
+    """For an option that can be repeated, whose name is then singular. Otherwise, the field's name with hyphens."""
+    takes: str | None = None
+    """For the message that refuses a value."""
+
+
+@dataclass(frozen=True)
+class Repeated:
+    """Marks an option that can change a result, so the command that repeats an audit states it."""
+
+
+@dataclass(frozen=True)
+class Recorded(Repeated):
+    """The same, where no other record holds it. It goes into `run.options` and the recipe, and `verify` repeats it."""
+
+    stored_as: Any = None
+    """By default, the field's own type."""
+
+
+REPEATED, RECORDED = Repeated(), Recorded()
+
+
+# fmt: off
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    checkpoints: Annotated[bool, Option("Model", "Audit a Trainer folder's checkpoints, not its final model.")] = False
+    processor: Annotated[Any, Recorded(str | None), Option(
+        "Model", "The image processor, for a checkpoint saved without one.", "ID_OR_PATH")] = None
+    template: Annotated[str | None, REPEATED, Option(
+        "Model", "The prompt for CLIP or SigLIP, with {} for the class's name.", "TEXT")] = None
+    trust_remote_code: Annotated[bool, RECORDED, Option("Model", "Run the code in the model's repository.")] = False
+    class_names: Annotated[list[str] | None, RECORDED] = None
+    preprocessing: Any = None
+    step: int | None = None
+    training: str | Path = "training"
+
+    dataset: Annotated[Any, REPEATED, Option(
+        "Data", "A Hub id or folder. Without it, a built-in demonstration.", "ID_OR_PATH")] = None
+    config: Annotated[str | None, REPEATED, Option("Data", "The dataset's config.", "NAME")] = None
+    split: Annotated[str | None, REPEATED, Option(
+        "Data", "By default, a labelled validation or test split.", "NAME")] = None
+    streaming: Annotated[bool, RECORDED, Option(
+        "Data", "Sample from about 1 GB of the split, without downloading it all.")] = False
+    image_column: Annotated[str | None, RECORDED, Option("Data", "The column of images.", "NAME")] = None
+    group_column: Annotated[str | None, RECORDED, Option(
+        "Data", "Take one image for each value of this column: a patient, video or scene.", "NAME")] = None
+    pixel_range: Annotated[tuple[float, float] | None, RECORDED, Option(
+        "Data", "The values of black and white, such as 0,4095 for 12-bit scans.", "LOW,HIGH",
+        takes="LOW,HIGH with LOW the smaller, such as 0,4095")] = None
+    background: Annotated[str | None, RECORDED, Option(
+        "Data", "The colour to put behind transparent images.", "COLOUR")] = None
+    limit: Annotated[Limit, RECORDED, Option(
+        "Data", "The size of the random sample.", "N|all", takes="a number of images above 0, or 'all'")] = 1000
+    seed: Annotated[int, REPEATED, Option("Data", "Seeds the sample and every random draw.", "N")] = 0
+    resolution: Annotated[int | None, RECORDED, Option(
+        "Data", "The shorter side at which the probes work.", "N")] = Field(None, ge=SMALLEST_RESOLUTION)
+    check_sample: bool = True
+
+    label_column: Annotated[str | None, RECORDED, Option("Labels", "The column of labels.", "NAME")] = None
+    label_map: Annotated[Any, REPEATED, Option(
+        "Labels", "JSON, YAML or CSV: the model's classes for each of the dataset's.", "FILE")] = None
+    no_labels: Annotated[bool, RECORDED, Option("Labels", "Measure agreement with the clean predictions.")] = False
+    restrict_classes: Annotated[bool, RECORDED, Option("Labels", "Predict among the dataset's classes only.")] = False
+    allow_chance: Annotated[bool, RECORDED, Option("Labels", "Go on even if accuracy is at chance level.")] = False
+
+    probes: Annotated[list[Any] | None, Option(
+        "Probes", "Run this probe, or `all`; repeat for more. By default, the core four.", "NAME", "--probe")] = None
+    settings: Annotated[dict[str, dict[str, Any]], Option(
+        "Probes", "Change a setting; repeat for more.", "PROBE.SETTING=VALUE", "--set")] = {}
+    plugins: Annotated[list[Path], Option(
+        "Probes", "Load the probes in this Python file; repeat for more.", "FILE.py", "--plugin")] = []
+
+    device: Annotated[str | None, Option("Compute", "cpu, cuda or cuda:N. By default, cuda if any.", "D")] = None
+    processes: Annotated[int | None, Option(
+        "Compute", "By default, one for each visible GPU.", "N")] = Field(None, ge=1)
+    batch_size: Annotated[int | None, Option(
+        "Compute", "By default, chosen for the device and image size.", "N")] = Field(None, ge=1)
+    precision: Annotated[Precision, REPEATED, Option(
+        "Compute", "Half precision is faster, and rounds more.", "fp32|bf16|fp16", takes="fp32, bf16 or fp16")] = "fp32"
+
+    out: Annotated[Path | Literal[True] | None, Option(
+        "Output", "By default, a folder under freqaudit-runs/.", "DIR")] = None
+    overwrite: Annotated[bool, Option(
+        "Output", "Replace the audit of another model or dataset in that folder.")] = False
+    dry_run: Annotated[bool, Option("Output", "Print the passes and a measured estimate of the time.")] = False
+    progress: bool = True
+    # fmt: on
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], **context: Any) -> Self:
+        """`given` are the user's, and `context` the fields that a subclass adds."""
+        for name in sorted(given.keys() - Options.model_fields.keys()):
+            raise unknown("option", name, Options.model_fields)
+        try:
+            return cls(**given, **context)
+        except ValidationError as error:
+            name, reason = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
+            if (option := mark(name, Option)) and option.takes:
+                raise InputError(f"{flag(name)} takes {option.takes}, not {given[name]!r}.") from error
+            raise InputError(f"{flag(name)} {reason.removeprefix('Input ')}, not {given[name]!r}.") from error
+
+    def changed(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def recorded(self) -> "RecordedOptions":
+        return RecordedOptions(**{name: getattr(self, name) for name in RecordedOptions.model_fields})
+
+    def words(self) -> list[str]:
+        """Those that can change a result, for a command line. A number is stated even where it is the default."""
+        words = []
+        for name, field in Options.model_fields.items():
+            value = getattr(self, name)
+            if mark(name, Repeated) and mark(name, Option) and (value != field.default or type(value) is int):
+                text = ",".join(repr(x).removesuffix(".0") for x in value) if isinstance(value, tuple) else str(value)
+                words += [flag(name)] if value is True else [flag(name), text]
+        return words
+
+    @field_validator("probes", "plugins", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str | os.PathLike | BaseModel) else given
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _none_is_empty(cls, given: Any) -> Any:
+        return given or {}
+
+    @field_validator("device", mode="before")
+    @classmethod
+    def _as_text(cls, given: Any) -> Any:
+        return None if given is None else str(given)
+
+    @field_validator("out")
+    @classmethod
+    def _from_home(cls, given: Any) -> Any:
+        return given.expanduser() if isinstance(given, Path) else given
+
+    @field_validator("pixel_range", mode="before")
+    @classmethod
+    def _black_and_white(cls, given: Any) -> Any:
+        if given is None:
+            return None
+        black, white = TypeAdapter(tuple[float, float]).validate_python(
+            given.split(",") if isinstance(given, str) else given
+        )
+        if not -math.inf < black < white < math.inf:
+            raise ValueError
+        return black, white
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.template is not None and self.template.count("{}") != 1:
+            raise InputError(f"--template needs one {{}} for the class's name, but is {self.template!r}.")
+        given = [name for name in _NEED_A_DATASET if getattr(self, name) not in (None, False)]
+        if given and self.dataset is None:
+            raise InputError("The options for splits, columns, labels and pixels need a --dataset.")
+        if self.no_labels and (labels := [name for name in given if name.startswith("label_")]):
+            raise InputError(f"{flag(labels[0])} and --no-labels contradict each other. Leave one out.")
+        with refusing("--background takes a colour, such as white or #808080"):
+            if self.background is not None and ImageColor.getrgb(self.background)[3:] not in ((), (255,)):
+                raise ValueError("this one is not opaque")
+        return self
+
+
+def mark(name: str, kind: type) -> Any:
+    """An option's `Option`, `Repeated` or `Recorded`, or None."""
+    return next((own for own in Options.model_fields[name].metadata if isinstance(own, kind)), None)
+
+
+def flag(name: str) -> str:
+    option = mark(name, Option)
+    return f"{name}=" if option is None else option.flag or f"--{name.replace('_', '-')}"
+
+
+_NEED_NO_DATASET = ("dataset", "limit", "seed", "resolution", "no_labels", "restrict_classes", "allow_chance")
+_NEED_A_DATASET = [
+    name
+    for name in Options.model_fields
+    if (option := mark(name, Option)) and option.panel in ("Data", "Labels") and name not in _NEED_NO_DATASET
+]
+_RECORDED_FIELDS: dict[str, Any] = {
+    name: (recorded.stored_as or field.annotation, field.default)
+    for name, field in Options.model_fields.items()
+    if (recorded := mark(name, Recorded))
+}
+if TYPE_CHECKING:  # A type checker can't see the fields of a model that is made at run time.
+    RecordedOptions = Options
+else:
+    RecordedOptions = create_model("RecordedOptions", __base__=Record, __module__=__name__, **_RECORDED_FIELDS)

@@ -1,0 +1,1 @@
+"""Finds the installed plugins, and applies the user's settings to their probes."""

@@ -1,0 +1,54 @@
+"""Intervals for the difference between two estimates."""
+
+import numpy as np
+
+from freqaudit.stats.estimates import LEVEL, Estimate, Floats, Metric
+from freqaudit.stats.intervals import draw_limits
+
+
+def difference(first: Estimate, second: Estimate) -> Estimate:
+    """`first` minus `second`, for independent samples (Newcombe's square-and-add).
+
+    >>> from freqaudit.stats import rate
+    >>> difference(rate(np.arange(400) < 215), rate(np.arange(400) < 200)).metric().above(0)
+    False
+    """
+    value = first.value - second.value
+    low = value - np.hypot(first.value - first.low, second.high - second.value)
+    high = value + np.hypot(first.high - first.value, second.value - second.low)
+    ours, theirs = first.draws, second.draws
+    draws = (lambda: np.concatenate(ours()[:, None] - theirs())) if ours and theirs else None
+
+    def at_level(level: float) -> Estimate:
+        return difference(first._widened(level), second._widened(level))
+
+    return Estimate(value, low, high, first.n + second.n, draws, min(first.level, second.level), at_level)
+
+
+def paired_difference(first: Metric, second: Metric) -> Metric | None:
+    """`first` minus `second`, for one statistic of the same units in the same order. None if either has no draws.
+
+    Both were drawn with the same weight on each unit, so what the units do to both cancels:
+
+    >>> from freqaudit.stats import rate
+    >>> paired_difference(rate(np.arange(400) < 215).metric(), rate(np.arange(400) < 200).metric()).above(0)
+    True
+    """
+    ours, theirs = first._draws.values, second._draws.values
+    if ours is None or theirs is None or first.value is None or second.value is None or not 1 < first.n == second.n:
+        return None
+    value, (a, b) = first.value - second.value, (first._draws.largest_of, second._draws.largest_of)
+    if a and b and a.values.shape == b.values.shape:
+        # max a - max b is at least a - b where b is largest, and at most a - b where a is.
+        lows, highs = _paired_limits(a.values - b.values, a.draws, b.draws, first.n)
+        low, high = lows[b.could_be_largest].min(), highs[a.could_be_largest].max()
+    else:
+        low, high = _paired_limits(value, ours, theirs, first.n)
+    return Metric(value=value, low=float(low), high=float(high), n=first.n)
+
+
+def _paired_limits(value: Floats | float, ours: Floats, theirs: Floats, n: int) -> tuple[Floats, Floats]:
+    """Over every combination of their cases."""
+    with np.errstate(invalid="ignore"):
+        limits = np.array([draw_limits(value, case - theirs, n, LEVEL) for case in ours])
+    return limits[:, 0].min(axis=0), limits[:, 1].max(axis=0)
