@@ -1,3 +1,4 @@
+import inspect
 import os
 import pty
 import subprocess
@@ -6,9 +7,16 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from support import LIGHT_OPTIONS, invoke, run_module
+from typer.testing import CliRunner
 
+import freqaudit
+from freqaudit import InputError
+from freqaudit.cli import app
+from freqaudit.options import Option, Options, flag, mark
 from freqaudit.registry.selection import CORE_PROBES
 
 
@@ -100,3 +108,28 @@ def test_a_built_wheel_runs_the_demonstration_with_a_progress_bar(timm_folder, t
     assert "This is a demonstration" in printed
     assert "--dataset HUB_ID_OR_FOLDER" in printed
     assert (tmp_path / "site" / "freqaudit-runs" / "tiny-resnet--built-in-sample" / "section.md").is_file()
+
+
+def test_every_option_is_in_the_help_the_manual_and_the_signature_of_audit():
+    helped = CliRunner().invoke(app, ["run", "--help"], env={"COLUMNS": "200"}).stdout
+    manual = "".join(
+        (Path(__file__).parents[1] / "docs" / page).read_text() for page in ("command-line.md", "python.md")
+    )
+    for name in Options.model_fields:
+        assert (flag(name) in helped) == bool(mark(name, Option))
+        assert f"`{flag(name).rstrip('=')}" in manual
+    assert inspect.signature(freqaudit.audit).parameters.keys() == {"model", *Options.model_fields}
+
+
+def test_a_misspelt_keyword_is_refused_with_the_nearest():
+    with pytest.raises(InputError, match="Did you mean 'limit'"):
+        freqaudit.audit("any", limt=3)
+
+
+def test_values_as_python_users_have_them_are_taken():
+    given = {"seed": np.int64(3), "class_names": np.array(["a", "b"]), "device": torch.device("cpu"), "probes": "all"}
+    options = Options.of(
+        given | {"dataset": "any", "pixel_range": np.array([0, 9]), "limit": np.int64(5), "out": "~/a"}
+    )
+    assert (options.seed, options.class_names, options.device, options.probes) == (3, ["a", "b"], "cpu", ["all"])
+    assert (options.pixel_range, options.limit, options.out) == ((0, 9), 5, Path.home() / "a")

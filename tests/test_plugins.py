@@ -20,7 +20,7 @@ from freqaudit import InputError, Report
 from freqaudit.registry.selection import CORE_PROBES, discover, select
 
 ROOT = Path(__file__).parents[1]
-BLUR, MIRROR, TEST, LOADER, COMMAND = re.findall(
+BLUR, MIRROR, DIM, TEST, LOADER, COMMAND = re.findall(
     r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL
 )
 PUBLIC_MODULES = {"fourier", "stats", "testing"}
@@ -84,6 +84,16 @@ def test_the_manuals_first_probe_is_short_and_is_found_when_installed(site, run)
     assert select(["all"], {}, demo=False).names[:5] == [*CORE_PROBES, "blur"]
     assert "Did you mean 'blur'" in run("--probe", "blurr", status=2)
     assert "Did you mean 'radii'" in run("--probe", "blur", "--set", "blur.radi=1", status=2)
+
+
+def test_the_manuals_chart_is_drawn_from_each_levels_mean(run, tmp_path):
+    (tmp_path / "dim.py").write_text(DIM)
+    report = run("--plugin", tmp_path / "dim.py", "--probe", "dim")
+    means = report.rows["dim"].groupby("brightness")["fall"].mean().to_dict()
+    assert {row["brightness"]: row["fall"] for row in report.results.probes["dim"].tables["falls"]} == pytest.approx(
+        means
+    )
+    assert (report.folder / "figures" / "dim_falls.png").is_file()
 
 
 @pytest.mark.slow

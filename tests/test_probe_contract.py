@@ -1,12 +1,13 @@
 """The probe contract, as a plugin author meets it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from support import Logits, brightest_channel, cosine, textures
 from torch import nn
 
-from freqaudit import InputError, PerturbationProbe
+from freqaudit import AuditError, InputError, PerturbationProbe, RowsByImage
 from freqaudit.testing import WaveDetector, audit_pixels, image_dataset
 
 
@@ -80,3 +81,38 @@ def test_an_audit_leaves_the_callers_module_and_process_as_they_were():
     assert module[0].weight.requires_grad
     assert module[1].num_batches_tracked == 0
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_variant_that_is_made_in_pieces_gives_the_logits_of_the_whole():
+    class InPieces(Logits):
+        def measure(self, batch, model):
+            shifts, sizes = torch.rand(37, 3, 1, 1), []
+
+            def add(image, shift):
+                sizes.append(len(shift))
+                return image + shift
+
+            made, whole = model.each([(add, batch.images, shifts), batch.images + shifts])
+            yield {"gap": (made - whole).abs().max(), "largest": max(sizes), "made": len(made)}
+
+    report = audit_pixels(brightest_channel(), image_dataset(textures(1)), probes=[InPieces()], batch_size=16)
+    assert report.rows["logits"][["gap", "largest", "made"]].iloc[0].tolist() == [pytest.approx(0, abs=1e-6), 2, 37]
+
+
+def test_rows_by_image_sorts_images_keeps_the_order_of_levels_and_refuses_gaps():
+    rows = pd.DataFrame({"id": list("bbaa"), "level": [9, 1, 1, 9], "x": [1, 2, 3, 4], "clean_correct": [0, 0, 1, 1]})
+    rows.attrs = {"labelled": True, "shape": (8, 8), "seed": 0, "classes": 2}
+    by_image = RowsByImage(rows, "level")
+    assert (by_image["x"].tolist(), by_image.clean.tolist()) == ([[4, 3], [1, 2]], [[1], [0]])
+    for faulty in (rows[:3], rows.assign(level=1)):
+        with pytest.raises(AuditError, match="exactly one row for each level"):
+            RowsByImage(faulty, "level")
+
+
+def test_work_that_cannot_be_hashed_says_that_it_will_not_resume(caplog):
+    class Unhashable(Logits):
+        def collect(self, run):
+            return run.sweep(lambda batch, model, lock: self.measure(batch, model), lock=(n for n in ()))
+
+    assert not audit_pixels(brightest_channel(), image_dataset(textures(3)), probes=[Unhashable()]).failures
+    assert "can't be resumed" in caplog.text

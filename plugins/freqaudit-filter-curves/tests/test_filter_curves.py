@@ -12,7 +12,7 @@ def striped(shape, cycles, count=7):
 
 @pytest.mark.slow
 def test_it_is_sound():
-    assert check_probe(FilterCurves).results.probes["filter-curves"].package == "freqaudit-filter-curves 0.1.0"
+    assert check_probe(FilterCurves).results.probes["filter-curves"].package == "freqaudit-filter-curves 0.1.1"
 
 
 @pytest.mark.parametrize("shape", [(40, 40), (21, 40)])
