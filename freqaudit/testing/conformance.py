@@ -31,7 +31,7 @@ from freqaudit.testing.gpu import pretend_gpu
 from freqaudit.testing.known_answers import SIDE, SmallNetwork, textures
 
 _UNUSED_GPU = 99  # A probe may keep tensors by device, and a real GPU must never be given the pretend one's.
-_OUR_CODE = tuple(str(Path(__file__).parents[1] / package) for package in ("engine", "models", "base"))
+_OUR_CODE = tuple(str(Path(__file__).parents[1] / package) for package in ("audits", "engine", "models", "base"))
 _ADVICE = {
     "changes its inputs": "Work on a copy: write `images + x`, not `images += x`, and avoid methods that end in _.",
     "gives another result each time": (
