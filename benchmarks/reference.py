@@ -2,7 +2,7 @@
 
 Usage: FREQAUDIT_DATA=FOLDER python benchmarks/reference.py [--out DIR] [--processes N]
 
-Exits with status 1 if a value is off. It takes about 32,000 passes of ResNet-18.
+Exits with status 1 if a value is off. It takes about 37,000 passes of ResNet-18.
 """
 
 import argparse
@@ -20,6 +20,7 @@ PHOTO_ACCURACY = 0.9002
 PHOTO_EDGES = [8, 18, 29, 41, 54, 69, 85, 103, 126, 224]
 PHOTO_DROPS = [0.2129, 0.1752, 0.1220, 0.1020, 0.0776, 0.0909, 0.0643, 0.0399, 0.0200, 0.0067]
 PHOTO_MSE = [37.68, 6.432, 2.971, 1.814, 1.255, 0.9520, 0.6718, 0.4746, 0.3233, 0.1942]
+PHOTO_QUALITY = [0.8670, 0.7916, 0.4590, 0.8514, 0.7805, 0.4412, 0.8914, 0.7672, 0.4967, 0.896, 0.856, 0.765]
 PHOTO_SAMPLED = {  # Value and standard error.
     ("interpolation-spectrum", "within_class"): (0.208, 0.016),
     ("interpolation-spectrum", "between_class"): (0.368, 0.005),
@@ -48,6 +49,9 @@ def photo_checks(results):
     yield from band_checks("photos", results, PHOTO_EDGES, PHOTO_MSE)
     for row, drop in zip(results.probes["band-importance"].tables["bands"], PHOTO_DROPS, strict=True):
         yield f"photos band {row['band']} drop, in images", round(row["drop"] * images), round(drop * 451), 1
+    for row, accuracy in zip(results.probes["image-quality"].tables["levels"], PHOTO_QUALITY, strict=True):
+        allowed = 14 if row["kind"] == "noise" else 1  # Noise rests on a random draw: 3 points.
+        yield f"photos right with {row['label']}", round(row["accuracy"] * images), round(accuracy * 451), allowed
     for (probe, metric), (expected, standard_error) in PHOTO_SAMPLED.items():
         yield f"photos {metric}", results.probes[probe].metrics[metric].value, expected, 3 * standard_error
 

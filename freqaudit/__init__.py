@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from freqaudit.contract.section import (
         Chart as Chart,
         Figure as Figure,
+        Grid as Grid,
         Headline as Headline,
         Section as Section,
         Series as Series,
@@ -64,7 +65,7 @@ _EXPORTS = {
     "contract.preprocessing": ["Preprocessing"],
     "contract.probe": ["Columns", "Probe", "Run"],
     "contract.rows": ["RowsByImage", "SampleInfo"],
-    "contract.section": ["Chart", "Figure", "Headline", "Section", "Series", "SpectrumMap"],
+    "contract.section": ["Chart", "Figure", "Grid", "Headline", "Section", "Series", "SpectrumMap"],
     "experiments.conduct": ["conduct"],
     "report.report": ["Report"],
     "stats": ["Metric"],

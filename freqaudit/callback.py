@@ -25,7 +25,8 @@ from freqaudit.engine.ranks.group import Ranks, joined
 from freqaudit.models.weights import weights_hash
 from freqaudit.options import Options
 from freqaudit.registry.selection import discover
-from freqaudit.report.report import RESULTS, Report
+from freqaudit.report.layout import RESULTS
+from freqaudit.report.report import Report
 
 _SMALL: dict[str, Any] = {"limit": 128, "progress": False}
 _OURS_TO_SET = {"model", "out", "overwrite", "dry_run", "processes", "device", "checkpoints", "step", "training"}

@@ -126,3 +126,12 @@ def waves(uv: Ints, shape: Shape, device: torch.device | None = None) -> Tensor:
     [[[0.5, -0.5, 0.5, -0.5]]]
     """
     return torch.matmul(*wave_factors(uv, shape, device or torch.device("cpu")))
+
+
+def spacing_text(pixels: float) -> str:
+    """For the distance between stripes, which readers know better than their cycles per image.
+
+    >>> spacing_text(224 / 9), spacing_text(224 / 60), spacing_text(2)
+    ('25', '3.7', '2')
+    """
+    return f"{pixels:.0f}" if pixels >= 9.95 else f"{pixels:.2g}"

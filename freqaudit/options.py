@@ -105,7 +105,7 @@ class Options(BaseModel):
     allow_chance: Annotated[bool, RECORDED, Option("Labels", "Go on even if accuracy is at chance level.")] = False
 
     probes: Annotated[list[Any] | None, Option(
-        "Probes", "Run this probe, or `all`; repeat for more. By default, the core four.", "NAME", "--probe")] = None
+        "Probes", "Run this probe, or `all`; repeat for more. By default, the built-in six.", "NAME", "--probe")] = None
     settings: Annotated[dict[str, dict[str, Any]], Option(
         "Probes", "Change a setting; repeat for more.", "PROBE.SETTING=VALUE", "--set")] = {}
     plugins: Annotated[list[Path], Option(

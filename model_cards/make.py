@@ -15,7 +15,8 @@ from freqaudit import stats
 from freqaudit.base.allocator import tune_process
 from freqaudit.comparison.folder import comparison_files
 from freqaudit.probes.band_importance.summary import Bands
-from freqaudit.report.report import EXAMPLES, PAGE, RESULTS, probe_files, summary_files
+from freqaudit.report.layout import EXAMPLES, PAGE, RESULTS
+from freqaudit.report.report import probe_files, summary_files
 
 HERE = Path(__file__).parent
 IMAGES = 200

@@ -200,7 +200,7 @@ def test_entries_that_the_hubs_client_merged_with_the_owners_are_still_ours(resu
     assert len(merged.data.to_dict()["model-index"][0]["results"]) == 1
     text = f"---\n{yaml.safe_dump(merged.data.to_dict(), default_flow_style=flow)}---\n{merged.text}"
     entries = ModelCard(edit(text, with_accuracy(results, 0.125))).data.eval_results
-    assert [(e.metric_type, e.metric_value) for e in entries if "accuracy" in e.metric_type] == [
+    assert [(e.metric_type, e.metric_value) for e in entries if e.metric_type.split(".")[-1] == "accuracy"] == [
         ("accuracy", 0.9),
         ("freqaudit.accuracy", 0.125),
     ]

@@ -37,7 +37,7 @@ def test_models_in_one_run_share_the_first_ones_edges(together, cropping_folder,
     assert f"band-importance.edges=[{','.join(map(str, edges(first)))}]" in second.results.run.command
 
     apart = freqaudit.compare([first, alone])
-    assert apart.probes == ["interpolation-spectrum", "fourier-sensitivity"]
+    assert apart.probes == ["shortcuts", "image-quality", "fourier-sensitivity", "interpolation-spectrum"]
     assert "band-importance is left out: the runs differ in its setting edges" in apart.notes[0]
     assert "band-importance" not in set(apart.to_frame()["probe"])
 

@@ -39,11 +39,13 @@ def test_a_model_that_reads_one_band_drops_there(u, v, shape, band):
     assert ratio["peak_band"].value == band
     assert ratio["peak_ratio"].value == pytest.approx(1 / table(report, "robust-ratio", "bands")["mse"][band - 1])
     assert report.results.run.forward_passes == 31 * (1 + 5)  # robust-ratio costs none.
-    expected = {1: "mostly on lower", 3: "does not tell whether", 4: "mostly on higher", 5: "mostly on higher"}
-    assert expected[band] in report.results.probes["band-importance"].finding
+    radii = table(report, "band-importance", "bands")["radii"][band - 1]
+    assert (
+        f"({radii} cycles per image) cost most: accuracy fell to 0%" in report.results.probes["band-importance"].finding
+    )
 
 
-def test_of_an_odd_number_of_bands_the_finding_gives_the_share_of_those_that_it_names():
+def test_the_finding_gives_the_costliest_band_in_pixels_and_the_middle_band_counts_half():
     lost = np.arange(200)[:, None] < [20, 10, 40, 80, 50]  # Of 200 images, by band.
     image, band = np.indices(lost.shape).reshape(2, -1)
     about = {"id": image, "label": 0, "class_name": "", "clean_correct": True, "band": band + 1, "energy_share": 0.2}
@@ -51,7 +53,7 @@ def test_of_an_odd_number_of_bands_the_finding_gives_the_share_of_those_that_it_
     rows = rows.assign(margin_drop=1.0, mse=1.0)
     rows.attrs = {"labelled": True, "shape": (32, 32), "seed": 0, "classes": 2}
     section = BandImportance().summarize(rows)
-    assert "3 of the 5 bands (7–15 cycles per image) account for 85% of the accuracy lost" in section.finding
+    assert "detail of 2.7–3.2 pixels (10–12 cycles per image) cost most: accuracy fell to 60%" in section.finding
     assert section.metrics["high_share"].value == pytest.approx(0.75)
 
 
@@ -74,7 +76,7 @@ def test_when_accuracy_does_not_move_the_summaries_are_null_and_confidence_speak
     for metric in [importance.metrics["centroid"], importance.metrics["high_share"], *ratio.metrics.values()]:
         assert (metric.value, metric.reason) == (None, "no band's drop differs from zero")
     assert all(row["drop_high"] > 0.1 for row in importance.tables["bands"])
-    assert "confidence falls, with the loss centred on the higher" in importance.finding
+    assert "confidence fell most without detail under 2 pixels (17–18 cycles" in importance.finding
 
 
 def test_bands_hold_equal_energy_or_equal_distortion():

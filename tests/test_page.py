@@ -39,7 +39,7 @@ def pages(finished_run, tmp_path_factory):
         examples=[example._replace(caption='"' + HOSTILE) for example in stored.examples],
     )
     (folder / "run.html").write_bytes(summary_files(hostile)["report.html"])
-    freqaudit.compare([hostile, stored], out=folder)
+    freqaudit.compare([hostile, stored, stored, stored], out=folder)
     return {"run": folder / "run.html", "comparison": folder / "report.html"}
 
 
@@ -54,6 +54,7 @@ def test_a_page_works_offline_on_a_phone_and_in_the_dark(browser, pages, kind, w
     page.evaluate("document.querySelectorAll('details').forEach(block => block.open = true)")
     assert ([url for url in requests if not url.startswith("data:")], complaints) == ([pages[kind].as_uri()], [])
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.evaluate("[...document.querySelectorAll('.scrolls')].every(t => t.scrollWidth <= t.clientWidth)")
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(widths) > 20
     assert min(widths) > 0
@@ -79,7 +80,8 @@ def test_the_pictures_and_flips_are_those_of_the_audit(tmp_path):
     assert flipped_images(rows)[["flips", "trials"]].to_dict("index") == {
         index: {"flips": 1, "trials": 3} for index in range(1, 13, 2)
     }
-    assert flipped_classes(rows)["images"].tolist() == [6]
+    assert flipped_classes(rows)[["images", "taken_for"]].to_numpy().tolist() == [[6, rows["class_name"][0]]]
+    assert flipped_classes(rows[rows["id"] < 8]).empty  # Four images are too few to rank a class on.
 
     variants = [example for example in report.examples if example.kind == "variant"][:4]
     unchanged, _, without, _ = (np.asarray(Image.open(io.BytesIO(item.webp))) / 255 for item in variants)

@@ -81,7 +81,7 @@ def test_the_manuals_first_probe_is_short_and_is_found_when_installed(site, run)
     )
     assert "from freqaudit-blur 1.2" in report.section
     assert select(None, {}, demo=False).names == list(CORE_PROBES)
-    assert select(["all"], {}, demo=False).names[:5] == [*CORE_PROBES, "blur"]
+    assert select(["all"], {}, demo=False).names[: len(CORE_PROBES) + 1] == [*CORE_PROBES, "blur"]
     assert "Did you mean 'blur'" in run("--probe", "blurr", status=2)
     assert "Did you mean 'radii'" in run("--probe", "blur", "--set", "blur.radi=1", status=2)
 

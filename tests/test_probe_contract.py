@@ -23,8 +23,9 @@ def test_a_perturbation_gets_its_drops_in_the_order_of_its_levels():
     model, images = WaveDetector(2, 3, 0.1), image_dataset(textures(11))
     result = audit_pixels(model, images, probes=[Adds()], batch_size=4).results.probes["adds"]
     assert [(row["level"], row["drop"]) for row in result.tables["levels"]] == [("read", 1), ("ignored", 0)]
-    assert [metric.value for metric in result.metrics.values()] == [1, 1, 0]
-    assert result.finding.endswith("most at wave read.")
+    values = {name: metric.value for name, metric in result.metrics.items()}
+    assert values == {"max_drop": 1, "drop_read": 1, "drop_ignored": 0, "min_accuracy": 0}
+    assert result.finding == "Agreement falls from 100% to 0% at wave read, and is 100% at wave ignored."
     assert audit_pixels(model, images, probes=[Adds()], dry_run=True).passes["adds"] == 22
 
 

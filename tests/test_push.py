@@ -16,7 +16,7 @@ from support import files_in
 
 import freqaudit
 from freqaudit.cards.published import published_results
-from freqaudit.report.report import load_results
+from freqaudit.report.layout import load_results
 
 pytestmark = pytest.mark.slow
 

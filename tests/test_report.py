@@ -69,7 +69,7 @@ def test_the_section_leads_with_findings_and_links_every_figure(report):
     assert order == sorted(order)
     assert "a random 19 of the 23 images of colours" in section
     figures = re.findall(r"\]\((.*?)\)", section)
-    assert len(figures) == 4
+    assert len(figures) == 6
     assert files_in(report.folder).keys() == {
         *("results.json", "section.md", "report.html", "examples.parquet", ".freqaudit-run.json", *figures),
         *(f"rows/{name}.parquet" for name in report.rows),

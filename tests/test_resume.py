@@ -35,7 +35,7 @@ from freqaudit.contract.loader import ModelRequest
 from freqaudit.engine.sweeps import jobs
 from freqaudit.models.loaders.load import load_model
 from freqaudit.models.weights import named_weights_hash, weights_hash
-from freqaudit.report.report import SUMMARY_FILES
+from freqaudit.report.layout import SUMMARY_FILES
 from freqaudit.testing import WaveDetector, audit_pixels, image_dataset
 
 # Real processes that start at once, since the libraries are imported before the fork.

@@ -102,14 +102,14 @@ def test_a_pasted_and_reformatted_section_holds(verify, finished_run):
     ("pattern", "new"),
     [
         (r"(Clean accuracy \| )[\d.]+", r"\g<1>61.0"),
-        (r"(low-frequency wave \| [^|]+\| )[\d.]+", r"\g<1>55.5"),
-        (r"error rate is \d+", "error rate is 77"),
+        (r"(over 6 pixels apart \| [^|]+\| )[\d.]+", r"\g<1>55.5"),
+        (r"grey levels leaves \d+", "grey levels leaves 77"),
         (r"Measured on 23 images", "Measured on 2,300 images"),
         (r"(freqaudit.accuracy\n.*\n +value: ).*", r"\g<1>0.61"),
         (r"\| Clean accuracy", "| Robustness | 99.0% | 98.0% to 100.0% |\n| Clean accuracy"),
         (r"(\*\*Band importance.\*\* ).*", r"\1The model needs no frequencies."),
         (r"</details>\n", "</details>\n\n<p>Accuracy is 12%.</p>\n"),
-        (r"\n</details>\n", "a </DETAILS>\n\nAccuracy is 12%.\n"),
+        (r"(?<=above\.\n)\n</details>\n", "a </DETAILS>\n\nAccuracy is 12%.\n"),
     ],
     ids=["value", "interval", "finding", "sample", "model-index", "invented row", "invented finding", "html", "fold"],
 )
@@ -123,14 +123,16 @@ def test_the_tolerance_is_a_tenth_of_the_interval(finished_run, share, verdict):
     metric = finished_run.results.baseline.accuracy
     row = f"| a | b | c |\n|-|-|-|\n| Clean accuracy | {metric.value - share * (metric.high - metric.low):.1%} | "
     body, results = row + metric.interval_text("percent") + " |", finished_run.results
-    checks = Claims(body, Recipe.of(results, body), results, same_code=True, revised=()).check_text()
+    checks = Claims(
+        body, Recipe.of(results, body), results, same_code=True, revised=(), former_table=False
+    ).check_text()
     (check,) = (check for check in checks if check.subject == "Clean accuracy")
     assert check.verdict == verdict
 
 
 def test_a_changed_probe_is_reported_as_that(verify, card):
     older = with_recipe(card, lambda recipe: recipe["probes"]["fourier-sensitivity"].update(version=0))
-    printed = verify(replaced(older, r"error rate is \d+", "error rate is 77"), status=2)
+    printed = verify(replaced(older, r"grey levels leaves \d+", "grey levels leaves 77"), status=2)
     assert "fourier-sensitivity has changed: the card has version 0, and this is version 1" in printed
     assert " 0 do not" in printed
     verify(replaced(older, r"(Clean accuracy \| )[\d.]+", r"\g<1>61.0"), status=1)
@@ -218,7 +220,7 @@ class TestAllThatAReaderSees:
         verify(with_recipe(forged, lambda recipe: recipe.update(checksums=sums)), status=2)
 
     def test_the_picture_files_too(self, verify, text, finished_run, tmp_path):
-        first, second = sorted(tmp_path.rglob("*.png"))
+        _, first, second = sorted(tmp_path.rglob("*.png"))
         Image.open(first).convert("RGB").quantize(64).save(first)  # As a bot that shrinks files would.
         verify(text, status=0)
         shutil.copy(finished_run.folder / "figures" / first.name, first)
@@ -247,14 +249,28 @@ class TestACardOfTheLastRelease:
     def text(self, model):
         return (model / "README.md").read_text()
 
-    def test_holds_if_it_is_true_and_not_if_its_table_was_altered(self, verify, model, text):
-        verify(text, model=model, status=0)
-        verify(replaced(text, r"(Clean accuracy \| )[\d.]+", r"\g<1>61.0"), model=model, status=1)
+    def test_has_every_row_of_its_table_confirmed_though_the_words_have_changed(self, verify, model, text):
+        printed = verify(text, model=model, status=2)
+        assert " 0 do not" in printed
+        assert printed.partition("The card is from")[0].count(" holds") == text.count("\n| ") - 1
 
-    def test_holds_after_transformers_has_renamed_the_weights(self, verify, model, text, images_folder):
+    @pytest.mark.parametrize(
+        ("pattern", "new"),
+        [
+            (r"(Clean accuracy \| )[\d.]+", r"\g<1>61.0"),
+            (r"(high-frequency wave \| )[\d.]+", r"\g<1>41.0"),
+            (r"(paths between classes \| [^|]+\| )[\d.]+", r"\g<1>2.9"),
+            (r"\| Error with a low.*\n", ""),
+            (r"\| Clean accuracy", "| Robustness | 99.0% | 98.0% to 100.0% |\n| Clean accuracy"),
+        ],
+    )
+    def test_fails_if_its_table_was_altered(self, verify, model, text, pattern, new):
+        verify(replaced(text, pattern, new), model=model, status=1)
+
+    def test_is_not_called_false_after_transformers_has_renamed_the_weights(self, verify, model, text, images_folder):
         renamed = with_recipe(text, lambda recipe: recipe["model"].update(weights_hash="sha256:" + "0" * 64))
         renamed = replaced(renamed, r"weights sha256:\w+", "weights sha256:" + "0" * 16)
-        for library, status in ((transformers.__version__, 1), ("5.0.1", 0)):
+        for library, status in ((transformers.__version__, 1), ("5.0.1", 2)):
             (model / "README.md").write_text(re.sub(r", transformers [\w.+]+,", f", transformers {library},", renamed))
             assert invoke("verify", model, "--dataset", images_folder).exit_code == status
 

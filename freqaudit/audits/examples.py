@@ -1,4 +1,4 @@
-"""Makes the pictures for report.html: what a probe does to an image, and the images that it flips most."""
+"""Makes the pictures for report.html: what a probe found, what it does to an image, and which it flips most."""
 
 import io
 from itertools import islice
@@ -10,6 +10,7 @@ from torch import Tensor
 from freqaudit.base.digests import digest
 from freqaudit.contract.probe import Probe
 from freqaudit.contract.rows import SampleInfo
+from freqaudit.contract.section import Section
 from freqaudit.engine.sweeps.run import StoredRun
 from freqaudit.report.examples import Example, flipped_images
 
@@ -19,7 +20,7 @@ _LARGEST_SIDE = 384
 _THUMBNAIL_SIDE = 128
 
 
-def pictures(probe: Probe, rows: pd.DataFrame, run: StoredRun) -> list[Example]:
+def pictures(probe: Probe, rows: pd.DataFrame, section: Section, run: StoredRun) -> list[Example]:
     if rows.empty or not {"id", "class_name", "clean_correct"} <= set(rows.columns):
         return []
     pixels = run.sample.pixels
@@ -28,7 +29,8 @@ def pictures(probe: Probe, rows: pd.DataFrame, run: StoredRun) -> list[Example]:
     def load(image_id: int | str) -> Tensor:
         return pixels.load([positions[image_id]])[0].cpu()
 
-    examples = []
+    exhibits = islice(probe.exhibits(run, rows, section), _MOST_VARIANTS)
+    examples = [Example(probe.name, "exhibit", title, caption, _exact(image)) for title, caption, image in exhibits]
     seed, right = SampleInfo.of(rows).seed, rows.loc[rows["clean_correct"], "id"].unique().tolist()
     for image_id in sorted(right, key=lambda image_id: digest(seed, image_id, "example"))[:_IMAGES]:
         own = rows[rows["id"] == image_id]

@@ -41,3 +41,40 @@ def probes_with_wider_intervals(recipe: Recipe, fresh: Results) -> set[str]:
         for name, probe in (fresh.probes.items() if predates_corrections(recipe) else ())
         if any((rivals := metric._draws.largest_of) and rivals.were_widened for metric in probe.metrics.values())
     }
+
+
+def with_former_table(recipe: Recipe, fresh: Results) -> Results:
+    """Before 0.3, the table had other labels and fewer rows. A card is checked against the table of its time."""
+    if not predates_corrections(recipe):
+        return fresh
+    labels, probes = _former_labels(fresh), dict(fresh.probes)
+    for name in {probe for probe, _ in labels} & probes.keys():
+        headlines = [
+            headline.model_copy(update={"label": labels[name, headline.metric]})
+            for headline in probes[name].headlines
+            if (name, headline.metric) in labels
+        ]
+        probes[name] = probes[name].model_copy(update={"headlines": headlines})
+    return fresh.model_copy(update={"probes": probes})
+
+
+def knows_former_table(recipe: Recipe, fresh: Results) -> bool:
+    """A plugin's rows may have changed since, and a probe that was not repeated has none here."""
+    own = {probe for probe, _ in _former_labels(fresh)}
+    return recipe.freqaudit.startswith("0.2.") and recipe.probes.keys() <= own & fresh.probes.keys()
+
+
+def _former_labels(results: Results) -> dict[tuple[str, str], str]:
+    score, error = ("accuracy", "Error") if results.dataset.labelled else ("agreement", "Disagreement")
+    ranges = {"low": "low", "mid": "middle", "high": "high"}
+    return {
+        ("band-importance", "max_drop"): f"Largest {score} drop from removing one band (points)",
+        ("band-importance", "max_accuracy"): f"Best {score} from one band alone",
+        ("band-importance", "centroid"): f"Centre of the {score} lost (0 = lowest band, 1 = highest)",
+        ("band-importance", "margin_centroid"): "Centre of the confidence lost (0 = lowest band, 1 = highest)",
+        ("robust-ratio", "high_to_low"): "Drop per unit of distortion, higher over lower bands",
+        ("interpolation-spectrum", "within_class_mirrored"): "Roughness of paths within a class",
+        ("interpolation-spectrum", "between_class_mirrored"): "Roughness of paths between classes",
+    } | {
+        ("fourier-sensitivity", f"error_{key}"): f"{error} with a {word}-frequency wave" for key, word in ranges.items()
+    }

@@ -11,11 +11,16 @@ from freqaudit.data.split_names import TRAINING, split_word
 from freqaudit.engine.images.scan import Scan
 
 _SYNONYMS_SHOWN = 5
+_MANY_SKIPPED = 0.05
 _CORRECTIONS = {
     "logits": "The model gives probabilities, so the probes used the logits behind them.",
     "input size": "The model was run at the image size that it was built for, which is not the one in its config.",
     "prompts": "The prompts were tidied for the model: no filing numbers, and the letter case that it learnt on.",
 }
+
+
+class Caution(str):
+    """A note without which the numbers would mislead. A card does not fold it away."""
 
 
 def notes(request: Request, split: Split, scanned: Scan, classes: Classes, model: ModelRecord) -> list[str]:
@@ -26,26 +31,28 @@ def notes(request: Request, split: Split, scanned: Scan, classes: Classes, model
     if model.template is not None:
         borrowed = not split.class_names and request.class_names is None
         among = "ImageNet-1k's classes" if borrowed else f"{len(classes.groups):,} classes"
-        found.append(f"The model was used zero-shot over {among}, with the prompt {model.template!r}.")
+        found.append(Caution(f"The model was used zero-shot over {among}, with the prompt {model.template!r}."))
     found += [_CORRECTIONS[correction] for correction in model.corrections]
     if match is None and request.dataset is not None and not request.no_labels:
         found.append("No column of labels was found in the dataset.")
     if any(len(group) > 1 for group in classes.groups):
         found.append("A label map joins some of the model's classes, and a prediction of any of them counts as right.")
     if classes.left_out:
-        found.append(f"The label map leaves out {listing(split.class_names[index] for index in classes.left_out)}.")
+        left_out = listing(split.class_names[index] for index in classes.left_out)
+        found.append(Caution(f"The label map leaves out {left_out}."))
     if split_word(split.name) in TRAINING:
-        found.append("These images come from a training split, so the model may have seen them.")
+        found.append(Caution("These images come from a training split, so the model may have seen them."))
     if split.partial:
-        found.append(f"{split.partial}. The sample may not stand for the whole split{_coverage(scanned.sample)}.")
+        coverage = _coverage(scanned.sample)
+        found.append(Caution(f"{split.partial}. The sample may not stand for the whole split{coverage}."))
     if split.groups:
         found.append(f"The sample has at most one image for each value of {request.group_column!r}.")
     if len({image.digest for image in scanned.seen}) < len(scanned.seen) and not request.check_sample:
-        found.append("Copies of an image were kept, so the intervals are too narrow.")
+        found.append(Caution("Copies of an image were kept, so the intervals are too narrow."))
     if request.precision != "fp32":
         found.append(f"The model ran in {request.precision}, except for probes that require fp32.")
     if request.restrict_classes:
-        found.append(f"Predictions were restricted to the dataset's {len(classes.groups):,} classes.")
+        found.append(Caution(f"Predictions were restricted to the dataset's {len(classes.groups):,} classes."))
     return found + scanned.notes + _skipped(split, scanned)
 
 
@@ -68,7 +75,8 @@ def _skipped(split: Split, scanned: Scan) -> list[str]:
         "that repeat another, pixel for pixel": scanned.copies,
     }
     causes = ", ".join(f"{count:,} {why}" for why, count in counts.items() if count)
-    return [f"Images skipped: {causes}."] if causes else []
+    kind = Caution if sum(counts.values()) > _MANY_SKIPPED * len(scanned.sample) else str
+    return [kind(f"Images skipped: {causes}.")] if causes else []
 
 
 def _coverage(sample: Sample) -> str:

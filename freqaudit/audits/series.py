@@ -1,19 +1,17 @@
 """Audits several models so that they can be compared."""
 
-import os
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from freqaudit.audits import single
 from freqaudit.audits.checkpoints import last_checkpoints, with_checkpoints
 from freqaudit.audits.request import Request
 from freqaudit.base.errors import AuditError, InputError
 from freqaudit.comparison.compare import compare
-from freqaudit.comparison.comparison import Comparison, check_count
-from freqaudit.comparison.folder import check_folder
+from freqaudit.comparison.comparison import Comparison
+from freqaudit.comparison.folder import check_folder, folder_names
+from freqaudit.comparison.side_by_side import check_count
 from freqaudit.engine.ranks.group import is_main
 from freqaudit.report.report import Report
 
@@ -48,16 +46,6 @@ def _audit_each(requests: Sequence[Request]) -> list[Report]:
             print(f"Checkpoint {len(reports) + 1} of {len(requests)}: {request.checkpoint.name}", file=sys.stderr)
         reports[index] = single.audit(_sharing(request, reports[leading[0]]) if reports else request)
     return [reports[index] for index in range(len(requests))]
-
-
-def folder_names(models: Sequence[Any]) -> list[str]:
-    """The fewest trailing parts of each id or path that tell them all apart."""
-    texts = [os.path.abspath(model) if isinstance(model, str | os.PathLike) else "model" for model in models]
-    for parts in (1, 2):
-        names = [re.sub(r"[^\w.@]+", "-", "-".join(Path(text).parts[-parts:])).strip("-.")[-80:] for text in texts]
-        if len({name.casefold() for name in names} - {"", "figures"}) == len(names):
-            return names
-    return [f"model-{number}" for number in range(1, len(models) + 1)]
 
 
 def _try_each(requests: Sequence[Request]) -> None:

@@ -13,6 +13,7 @@ from freqaudit.audits.checks.baseline import measure_baseline
 from freqaudit.audits.examples import pictures
 from freqaudit.audits.failed_probes import FailedProbes
 from freqaudit.audits.inputs import Inputs, opened_inputs
+from freqaudit.audits.notes import Caution
 from freqaudit.audits.plan import CLEAN, Plan, plan
 from freqaudit.audits.request import Request
 from freqaudit.base import limits
@@ -58,13 +59,14 @@ def _audit(request: Request, ranks: Ranks) -> Report:
             summaries = {}
             for name in [name for name in probes if name not in failed.errors]:
                 with failed.isolating(name):
-                    summaries[name] = _summarize(probes[name], rows[name], run, with_files=output.folder is not None)
+                    summaries[name] = _summarize(probes[name], rows[name], run, output, ranks)
             summaries = {name: own for name, own in summaries.items() if name not in failed.errors}
 
             records = {name: _probe_record(own, summaries.get(name), failed, run) for name, own in probes.items()}
+            notes = inputs.notes + remarks
             results = Results(
-                model=inputs.model, dataset=inputs.dataset, run=record, baseline=baseline,
-                notes=inputs.notes + remarks, probes=records,
+                model=inputs.model, dataset=inputs.dataset, run=record, baseline=baseline, probes=records,
+                notes=notes, cautions=[note for note in notes if isinstance(note, Caution)],
             )  # fmt: skip
             examples = [example for own in summaries.values() for example in own.examples]
             report = Report(results, {name: rows[name] for name in summaries}, None, failed.errors, examples)
@@ -123,11 +125,12 @@ class _Summary:
     examples: list[Example]
 
 
-def _summarize(probe: Probe, rows: pd.DataFrame, run: StoredRun, *, with_files: bool) -> _Summary:
+def _summarize(probe: Probe, rows: pd.DataFrame, run: StoredRun, output: lifecycle.Output, ranks: Ranks) -> _Summary:
     own_rows = partial(rows.copy, deep=_SHARES_WRITES)
     section = Section.model_validate(probe.summarize(own_rows()))
-    files = probe_files(probe.name, section, rows) if with_files else {}
-    return _Summary(section, probe.shared_settings(own_rows()), files, pictures(probe, rows, run) if with_files else [])
+    files = probe_files(probe.name, section, rows) if output.folder else {}
+    examples = pictures(probe, rows, section, run) if ranks.is_main else []  # A report can be saved later.
+    return _Summary(section, probe.shared_settings(own_rows()), files, examples)
 
 
 def _probe_record(probe: Probe, summary: _Summary | None, failed: FailedProbes, run: StoredRun) -> ProbeRecord:

@@ -86,9 +86,10 @@ def verify_section(opened: OpenCard, placed: Placed, recipe: Recipe, reader: Req
         remarks.append(
             f"The card is from freqaudit {recipe.freqaudit[:40]}, and this is {ours}, whose words may differ."
         )
-    fresh = _under_the_cards_names(results, recipe)
+    fresh = migration.with_former_table(recipe, _under_the_cards_names(results, recipe))
     revised = migration.probes_with_wider_intervals(recipe, fresh)
-    claims = Claims(placed.body, recipe, fresh, same_code=not remarks, revised=revised)
+    former_table = migration.knows_former_table(recipe, fresh)
+    claims = Claims(placed.body, recipe, fresh, same_code=not remarks, revised=revised, former_table=former_table)
     checks = [
         *claims.check_text(),
         *claims.check_entries(stated_values(opened.card, placed.dataset) if placed.dataset else ()),

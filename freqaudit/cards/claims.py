@@ -38,8 +38,21 @@ class Check:
 class Claims:
     """A statement differs only if no honest card could hold it. Where one could, it is not checked."""
 
-    def __init__(self, body: str, recipe: Recipe, fresh: Results, *, same_code: bool, revised: Collection[str]) -> None:
-        """Without `same_code`, the words may have changed. The intervals of the `revised` probes have."""
+    def __init__(
+        self,
+        body: str,
+        recipe: Recipe,
+        fresh: Results,
+        *,
+        same_code: bool,
+        revised: Collection[str],
+        former_table: bool,
+    ) -> None:
+        """Without `same_code`, the words may have changed. The intervals of the `revised` probes have.
+
+        With `former_table`, `fresh` has the whole table that the card's release wrote.
+        """
+        self._has_former_table = former_table
         self._stated, self._written = list(statements(body)), list(statements(redact(render_body(fresh))))
         self._recipe, self._fresh, self._same_code, self._revised = recipe, fresh, same_code, revised
         self._share = TOLERANCE[fresh.run.precision]
@@ -61,13 +74,21 @@ class Claims:
                 own = self._nearest(claim, unused)
                 yield self._check(claim, own, self._doubt(claim, own))
             elif matches[number] < last:  # Such as a note that was moved into the folded block.
-                yield self._check(claim, "The same, in another place.", "differs" if self._same_code else "not checked")
+                yield self._check(claim, "The same, in another place.", self._verdict_on_order())
             else:
                 yield self._check(claim, self._written[matches[number]], "holds")
             last = matches.get(number, last)
         was_cut = self._same_code and len(self._stated) < len(self._recipe.checksums)
+        reworded = 0
         for own in unused.values():
-            yield replace(self._check(own, own, "differs" if was_cut else "not checked"), stated=NOTHING)
+            if was_cut or self._is_fixed_row(own):
+                yield replace(self._check(own, own, "differs"), stated=NOTHING)
+            elif self._same_code or own.startswith("Note: ") or (CELLS in own and not own.startswith("Measure | ")):
+                yield replace(self._check(own, own, "not checked"), stated=NOTHING)
+            else:
+                reworded += 1
+        if reworded:
+            yield Check("Text", NOTHING, f"Other sentences and captions: {reworded}.", "not checked")
 
     def check_entries(self, stated: Iterable[tuple[str, str, str]]) -> Iterator[Check]:
         """Our entries in `model-index`."""
@@ -83,6 +104,18 @@ class Claims:
             else:
                 is_revised = metrics[kind][0] in self._revised and part != "value"
                 yield Check(subject, text, f"{value:.4g}", "not checked" if is_revised else "differs")
+
+    def _verdict_on_order(self) -> Verdict:
+        """A finding in other words may take another's room, outside the folded blocks."""
+        if self._has_former_table:
+            return "holds"
+        is_edited = list(map(checksum, self._stated)) != self._recipe.checksums
+        has_our_findings = all(claim in self._written for claim in self._stated if self._probe_of(claim) is not None)
+        return "differs" if self._same_code and (is_edited or has_our_findings) else "not checked"
+
+    def _is_fixed_row(self, row: str) -> bool:
+        """Whether it is certain that a card from before 0.3 has this row, or lacks it. One label may vary."""
+        return self._has_former_table and CELLS in row and not row.startswith(("Centre of the ", "Measure | "))
 
     def _holds(self, claim: str, own: str) -> bool:
         if own.startswith(_COMMAND) and claim != own and not self._repeats_the_audit(claim):
@@ -120,7 +153,8 @@ class Claims:
             return "not checked"
         is_edited = self._same_code and checksum(claim) not in self._recipe.checksums
         is_wrong_finding = probe is not None and self._table_is_the_same and (self._same_code or is_alike)
-        return "differs" if is_edited or is_wrong_finding or (is_alike and CELLS in claim) else "not checked"
+        is_wrong_row = CELLS in claim and (is_alike or (probe is None and self._is_fixed_row(claim)))
+        return "differs" if is_edited or is_wrong_finding or is_wrong_row else "not checked"
 
     def _check(self, claim: str, own: str, verdict: Verdict) -> Check:
         subject = self._subject(claim)
@@ -143,7 +177,8 @@ class Claims:
         if rows := [row.metric for row in measures(results) if own.startswith(_row_start(row.label))]:
             return rows
         if probe := self._probe_of(own):
-            return [*results.probes[probe].metrics.values(), results.baseline.accuracy]
+            own_metrics = results.probes[probe].level_metrics | results.probes[probe].metrics
+            return [*own_metrics.values(), results.baseline.accuracy]
         agreement = results.baseline.pipeline_agreement
         return [results.baseline.accuracy, *filter(None, [agreement])] if own.startswith("Note: ") else []
 

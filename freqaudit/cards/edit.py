@@ -10,9 +10,10 @@ from freqaudit.base.redaction import redact
 from freqaudit.cards.card import BOM, Card, DatasetKey, Placed
 from freqaudit.cards.model_index import stated_values, with_entries
 from freqaudit.contract.results import Results
+from freqaudit.report.layout import RESULTS
 from freqaudit.report.markdown import render_section
 from freqaudit.report.recipe import END_MARKER
-from freqaudit.report.report import RESULTS, figure_files
+from freqaudit.report.report import figure_files
 from freqaudit.report.statements import checksum, figure_links, statements
 
 _OUR_FIGURE = re.compile(r"(freqaudit/[a-z0-9-]+)/[a-z0-9-]+_[a-z0-9-]+\.png")

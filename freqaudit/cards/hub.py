@@ -13,8 +13,8 @@ from freqaudit.cards.card import README, Card
 from freqaudit.cards.edit import Edit, edit_card
 from freqaudit.cards.published import published_results
 from freqaudit.contract.results import Results
+from freqaudit.report.layout import RESULTS
 from freqaudit.report.markdown import escape
-from freqaudit.report.report import RESULTS
 from freqaudit.report.summary import sample_text, training_text
 
 _ATTEMPTS = 3

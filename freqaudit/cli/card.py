@@ -41,7 +41,8 @@ def card(
             raise InputError("--repo names the repository for --push. Add --push.")
         if (into and push) or (dry_run and not (into or push)):
             raise InputError("Choose one of --into and --push.")
-        from freqaudit.report.report import Report, load_results
+        from freqaudit.report.layout import load_results
+        from freqaudit.report.report import Report
 
         results = load_results(run_dir)
         is_audited = partial(_is_audited, results, as_keywords(options, debug=debug))

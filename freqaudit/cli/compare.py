@@ -5,8 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
+from freqaudit.base.errors import InputError
 from freqaudit.cli.exit_status import reporting_errors
 from freqaudit.cli.options import Debug, option, with_options
+
+_FAIL = "For CI: exit with 1 if the second of two runs is clearly worse than the first, or has a new shortcut."
+_MEASURE = "Check only this: accuracy, a probe, or a pattern such as 'image-quality.accuracy_jpeg_*'. Repeatable."
+_MARGIN = "Fail only if it is clearly worse by more than this many percentage points. By default, 0."
 
 
 @with_options("plugins")
@@ -18,13 +23,23 @@ def compare(
     overwrite: Annotated[
         bool, option("Output", "Replace files in that folder that freqaudit did not write.", name="--overwrite")
     ] = False,
+    fail_if_worse: Annotated[bool, option("Checking", _FAIL, name="--fail-if-worse")] = False,
+    measure: Annotated[list[str] | None, option("Checking", _MEASURE, "NAME")] = None,
+    margin: Annotated[float | None, option("Checking", _MARGIN, "POINTS")] = None,
     debug: Debug = False,
     **options: Any,
 ) -> None:
     """Set finished runs side by side, with paired intervals on their differences. Checkpoints are plotted by step."""
     with reporting_errors(debug=debug):
-        from freqaudit.cli.terminal import print_comparison
+        if not fail_if_worse and (measure or margin is not None):
+            raise InputError("--measure and --margin are for --fail-if-worse. Add that, or leave them out.")
+        from freqaudit.cli.terminal import print_comparison, print_regressions
         from freqaudit.comparison import compare
 
-        plugins = options["plugins"]
-        print_comparison(compare.compare(run_dirs, out=out or True, overwrite=overwrite, plugins=plugins or ()))
+        comparison = compare.compare(run_dirs, out=out or True, overwrite=overwrite, plugins=options["plugins"] or ())
+        print_comparison(comparison)
+        if not fail_if_worse:
+            return
+        found = comparison.regressions(measure or (), margin or 0)
+        print_regressions(comparison, found)
+    raise typer.Exit(1 if found else 0)

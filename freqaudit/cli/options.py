@@ -13,7 +13,7 @@ from freqaudit.options import Option, Options, flag, mark
 
 Command = Callable[..., None]
 
-_PANELS = ["Where", "Model", "Data", "Labels", "Probes", "Compute", "Output"]
+_PANELS = ["Where", "Model", "Data", "Labels", "Probes", "Compute", "Checking", "Output"]
 
 
 def option(panel: str, text: str, metavar: str | None = None, name: str | None = None) -> Any:

@@ -1,6 +1,7 @@
 """The summaries that `freqaudit run` and `freqaudit compare` print."""
 
 import shlex
+from collections.abc import Iterable
 from datetime import timedelta
 
 from rich import box
@@ -13,7 +14,8 @@ from freqaudit.comparison import tables
 from freqaudit.comparison.comparison import Comparison
 from freqaudit.comparison.folder import CSV, MARKDOWN
 from freqaudit.report import summary
-from freqaudit.report.report import PAGE, SECTION, Report
+from freqaudit.report.layout import PAGE, SECTION
+from freqaudit.report.report import Report
 
 _CHECKPOINTS_SHOWN = 3
 
@@ -41,10 +43,10 @@ def print_report(report: Report) -> None:
     console.print(summary.title(results), style="bold")
     trained = f" {summary.training_text(results)}" if results.experiment else ""
     console.print(f"Measured on {summary.sample_text(results)}.{trained}\n")
-    findings = Table.grid(padding=(0, 1))
-    for name, probe in results.probes.items():
-        findings.add_row("-", f"{name} failed: {probe.error}." if probe.error else probe.finding)
-    console.print(findings)
+    for warning in summary.warnings(results):
+        console.print(f"Warning. {warning}\n", style="bold")
+    probes = results.probes.items()
+    console.print(_bullets(f"{name} failed: {own.error}." if own.error else own.finding for name, own in probes))
     table = Table("Measure", Column("Value", justify="right"), "95% interval", box=box.SIMPLE_HEAD, pad_edge=False)
     for measure in summary.measures(results):
         table.add_row(*measure.cells)
@@ -71,6 +73,8 @@ def print_comparison(comparison: Comparison) -> None:
     shown = comparison.shown(_CHECKPOINTS_SHOWN)
     values, differences = tables.values(comparison, shown), tables.differences(comparison, shown)
     console.print(comparison.title, style="bold")
+    if verdict := comparison.verdict:
+        console.print(_bullets(verdict.splitlines()), "")
     sample = summary.sample_text(comparison.first.results)
     console.print(f"Measured on {sample}, with 95% intervals.{tables.about_left_out(comparison, values)}")
     console.print(_table(values))
@@ -84,6 +88,23 @@ def print_comparison(comparison: Comparison) -> None:
     if comparison.trajectory:
         console.print(f"{MARKDOWN} and {PAGE} plot every metric over training.")
     console.print(f"{MARKDOWN}, {CSV} and {PAGE} are in {comparison.folder}", soft_wrap=True)
+
+
+def print_regressions(comparison: Comparison, found: list[str]) -> None:
+    console, (old, new) = plain_console(), comparison.reports
+    if not found:
+        console.print(f"\nPassed: this sample does not show {new} to be worse than {old}.", style="bold")
+        return
+    console.print(f"\nFailed: {new} is worse than {old}.", style="bold")
+    for regression in found:
+        console.print(f"- {regression}", soft_wrap=True)
+
+
+def _bullets(lines: Iterable[str]) -> Table:
+    table = Table.grid(padding=(0, 1))
+    for line in lines:
+        table.add_row("-", line)
+    return table
 
 
 def _table(grid: tables.Grid) -> Table:

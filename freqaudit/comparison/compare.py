@@ -7,10 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from freqaudit.comparison.comparison import Comparison, check_count
+from freqaudit.comparison.comparison import Comparison
 from freqaudit.comparison.folder import check_folder, default_folder, save
+from freqaudit.comparison.side_by_side import check_count
 from freqaudit.registry.selection import discover
-from freqaudit.report.report import RESULTS, Report
+from freqaudit.report.layout import RESULTS
+from freqaudit.report.report import Report
 
 
 def compare(

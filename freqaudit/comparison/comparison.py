@@ -1,126 +1,41 @@
-"""Several audits of one sample."""
+"""Several audits of one sample, as `freqaudit.compare` gives them."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import combinations, pairwise
+import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import pandas as pd
-
-from freqaudit.base.errors import InputError
-from freqaudit.base.limits import MOST_CHECKPOINTS, MOST_MODELS
-from freqaudit.comparison.comparable import caveats, comparable_probes, refuse_other_samples
-from freqaudit.comparison.pairing import Difference, Measured, measured
-from freqaudit.comparison.trajectory import Trajectory
-from freqaudit.contract.probe import Probe
-from freqaudit.report.report import Report
-from freqaudit.report.summary import BASELINE, Measure, measures, probe_title
+from freqaudit.comparison import folder as files
+from freqaudit.comparison.regressions import regressions
+from freqaudit.comparison.side_by_side import SideBySide
+from freqaudit.comparison.verdict import verdict
+from freqaudit.report.notebook import for_notebook
 
 
-@dataclass(frozen=True, repr=False)
-class Comparison:
-    reports: dict[str, Report]
-    """By a short name for each model. The first is the one that the others are set against."""
-    probes: list[str]
-    """Those that gave every model the same test."""
-    notes: list[str]
-    _measured: dict[tuple[str, str], Measured]
-    folder: Path | None = None
-    trajectory: Trajectory | None = None
-    """If the runs are checkpoints."""
-
-    @classmethod
-    def of(cls, reports: Sequence[Report], installed: Mapping[str, type[Probe]]) -> Self:
-        named = dict(zip(_names(reports), reports, strict=True))
-        runs = {name: report.results for name, report in named.items()}
-        trajectory = Trajectory.of(runs)
-        check_count(len(runs), are_checkpoints=trajectory is not None)
-        refuse_other_samples(runs)
-        probes, left_out = comparable_probes(runs)
-        parts = [BASELINE, *probes] if reports[0].results.dataset.labelled else probes
-        found = {(name, part): measured(report, part, installed) for name, report in named.items() for part in parts}
-        return cls(named, probes, [*left_out, *caveats(runs)], found, trajectory=trajectory)
-
-    def __repr__(self) -> str:
-        return f"<Comparison of {', '.join(self.reports)}>"
-
+class Comparison(SideBySide):
     @property
-    def first(self) -> Report:
-        return next(iter(self.reports.values()))
+    def verdict(self) -> str:
+        """Which model is better at what, and what the sample can't tell."""
+        return str(verdict(self))
 
-    @property
-    def title(self) -> str:
-        count, experiment = len(self.reports), self.first.results.experiment
-        if self.trajectory:
-            kind = "checkpoints" if self.trajectory.by_step else "revisions"
-            return f"Frequency bias at {count} {kind} of {', '.join(self.trajectory.trainings)}"
-        return f"{probe_title(experiment.name)} in {count} runs" if experiment else f"Frequency bias of {count} models"
+    def regressions(self, measures: Sequence[str] = (), margin: float = 0) -> list[str]:
+        """Where the second of two models is clearly worse than the first, by more than `margin` points.
 
-    def shown(self, most: int) -> list[str]:
-        """The runs that get a column and curves of their own. Of many checkpoints, a few that are evenly spread."""
-        if self.trajectory is None or len(self.reports) <= most:
-            return list(self.reports)
-        trainings = self.trajectory.trainings.values()
-        gaps = max(1, most // len(trainings) - 1)
-        spread = {runs[round(gap * (len(runs) - 1) / gaps)] for runs in trainings for gap in range(gaps + 1)}
-        return [name for index, name in enumerate(self.reports) if name in spread or index == 0]
+        `measures` are names or patterns, such as "accuracy" or "image-quality.accuracy_jpeg_*".
+        """
+        return regressions(self, [measures] if isinstance(measures, str) else measures, margin)
 
-    def difference(self, model: str, other: str, probe: str, metric: str) -> Difference:
-        """`model` minus `other`. The clean accuracy is the metric "accuracy" of the probe ""."""
-        return self._measured[model, probe].minus(self._measured[other, probe], metric)
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Self:
+        """Write the folder that `out` would have, with each run that has none yet. Returns the comparison with it."""
+        files.check_folder(path := Path(folder).expanduser(), overwrite=overwrite)
+        places = zip(self.reports.items(), files.folder_names(list(self.reports)), strict=True)
+        reports = {
+            name: own if own.folder else own.save(path / place, overwrite=overwrite) for (name, own), place in places
+        }
+        files.save(self, path, overwrite=overwrite)
+        return replace(self, reports=reports, folder=path)
 
-    def headlines(self) -> list[Measure]:
-        """Those of any model, by probe."""
-        every = [measure for report in self.reports.values() for measure in measures(report.results)]
-        distinct = {(measure.probe, measure.name): measure for measure in reversed(every)}
-        keys = dict.fromkeys((measure.probe, measure.name) for measure in every)
-        return [distinct[key] for probe in [BASELINE, *self.probes] for key in keys if key[0] == probe]
-
-    def to_frame(self) -> pd.DataFrame:
-        """Every metric of every model, and its difference between every two."""
-        frame = pd.DataFrame(self._records(), columns=_COLUMNS)
-        if self.trajectory is None:
-            return frame
-        steps = {name: place.step for name, place in self.trajectory.places.items()}
-        return frame.assign(step=frame["model"].map(steps).astype("Int64"))
-
-    def _records(self) -> Iterator[dict[str, Any]]:
-        keys = dict.fromkeys((probe, name) for (_, probe), own in self._measured.items() for name in own.metrics)
-        first, *others = self.reports
-        pairs = list(combinations(self.reports, 2))
-        if len(self.reports) > MOST_MODELS:  # Too many for every two.
-            pairs = [*((first, other) for other in others), *pairwise(others)]
-        for probe, name in keys:
-            about = {"probe": probe, "metric": name}
-            for model in self.reports:
-                if metric := self._measured[model, probe].metrics.get(name):
-                    yield about | {"model": model} | dict(metric)
-            for other, model in pairs:
-                gap = self.difference(model, other, probe, name)
-                yield about | {"model": model, "minus": other, "paired": gap.paired} | dict(gap.metric)
-
-
-_COLUMNS = ["probe", "metric", "model", "minus", "value", "low", "high", "n", "paired", "reason"]
-
-
-def check_count(models: int, *, are_checkpoints: bool) -> None:
-    if not 2 <= models <= (MOST_CHECKPOINTS if are_checkpoints else MOST_MODELS):
-        raise InputError(
-            f"A comparison takes 2 to {MOST_MODELS} models or {MOST_CHECKPOINTS} checkpoints, not {models}."
-        )
-
-
-def _names(reports: Sequence[Report]) -> list[str]:
-    """The shortest kind of name that tells them all apart."""
-    models = [report.results.model for report in reports]
-    kinds = [
-        [model.id.rpartition("/")[2] for model in models],
-        [model.id for model in models],
-        [f"{model.id}@{model.revision[:7]}" if model.revision else model.id for model in models],
-        [report.folder.resolve().name if report.folder else "" for report in reports],
-        [model.checkpoint.name if model.checkpoint else "" for model in models],
-        [f"{model.checkpoint.training}/{model.checkpoint.name}" if model.checkpoint else "" for model in models],
-        [f"{model.id} ({number})" for number, model in enumerate(models, 1)],
-    ]
-    return next(names for names in kinds if len(set(names) - {""}) == len(names))
+    def _repr_html_(self) -> str:
+        contents = files.comparison_files(self, only_markdown=True)
+        return for_notebook(contents[files.MARKDOWN].decode(), contents)

@@ -1,6 +1,8 @@
 """Writes a comparison's Markdown, CSV and page, and never over a file that we did not write."""
 
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +10,17 @@ from freqaudit.base.digests import digest
 from freqaudit.base.errors import InputError
 from freqaudit.base.redaction import redact
 from freqaudit.comparison import tables
-from freqaudit.comparison.comparison import Comparison
 from freqaudit.comparison.overlays import Overlay, overlay
+from freqaudit.comparison.side_by_side import SideBySide
+from freqaudit.comparison.verdict import verdict
 from freqaudit.contract.section import Figure, SpectrumMap, Table
 from freqaudit.report import summary
 from freqaudit.report.figures import render_panels
 from freqaudit.report.guard import DEFAULT_PARENT, WrittenFiles
 from freqaudit.report.html import galleries, render_html
 from freqaudit.report.identity import Identity
+from freqaudit.report.layout import PAGE, RESULTS
 from freqaudit.report.markdown import figure_path, render_markdown
-from freqaudit.report.report import PAGE, RESULTS
 
 MARKDOWN, CSV = "comparison.md", "comparison.csv"
 _CHECKPOINTS_SHOWN = 5
@@ -26,10 +29,20 @@ _WRITTEN = ".freqaudit-comparison.json"
 _STARTS_A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
-def default_folder(comparison: Comparison) -> Path:
+def default_folder(comparison: SideBySide) -> Path:
     """Named for what is compared, so that it is never replaced by different results."""
     audits = (Identity.of_results(report.results).model_dump_json() for report in comparison.reports.values())
     return DEFAULT_PARENT / f"comparison-{digest(*audits) % 16**8:08x}"
+
+
+def folder_names(models: Sequence[Any]) -> list[str]:
+    """The fewest trailing parts of each id or path that tell them all apart."""
+    texts = [os.path.abspath(model) if isinstance(model, str | os.PathLike) else "model" for model in models]
+    for parts in (1, 2):
+        names = [re.sub(r"[^\w.@]+", "-", "-".join(Path(text).parts[-parts:])).strip("-.")[-80:] for text in texts]
+        if len({name.casefold() for name in names} - {"", "figures"}) == len(names):
+            return names
+    return [f"model-{number}" for number in range(1, len(models) + 1)]
 
 
 def check_folder(folder: Path, *, overwrite: bool) -> None:
@@ -41,12 +54,13 @@ def check_folder(folder: Path, *, overwrite: bool) -> None:
         raise InputError(f"{folder} holds {obstacle}. Choose another --out, or pass --overwrite.")
 
 
-def save(comparison: Comparison, folder: Path, *, overwrite: bool) -> None:
+def save(comparison: SideBySide, folder: Path, *, overwrite: bool) -> None:
     check_folder(folder, overwrite=overwrite)
     WrittenFiles(folder, _WRITTEN).replace(comparison_files(comparison), folder)
 
 
-def comparison_files(comparison: Comparison) -> dict[str, bytes]:
+def comparison_files(comparison: SideBySide, *, only_markdown: bool = False) -> dict[str, bytes]:
+    """The Markdown comes with its figures."""
     reports = {name: comparison.reports[name] for name in comparison.shown(_CHECKPOINTS_SHOWN)}
     overlays = {
         probe: overlay({model: report.results.probes[probe] for model, report in reports.items()})
@@ -61,15 +75,16 @@ def comparison_files(comparison: Comparison) -> dict[str, bytes]:
             overlays[_CLEAN] = comparison.trajectory.charts(runs, summary.BASELINE)
     values, differences = tables.values(comparison, [*reports]), tables.differences(comparison, [*reports])
     shown: dict[str, Any] = {"comparison": comparison, "overlays": overlays, "values": values}
+    shown |= {"verdict": verdict(comparison)}
     shown |= {"about_left_out": tables.about_left_out(comparison, values)}
     shown |= {"differences": differences, "about_differences": tables.about(comparison, differences), "clean": _CLEAN}
-    pictures = {model: galleries(report.rows, report.examples) for model, report in reports.items()}
-    return {
-        figure_path(probe, figure): _png(figure, drawn.tables)
-        for probe, drawn in overlays.items()
-        for figure in drawn.figures
-    } | {
-        MARKDOWN: redact(render_markdown("comparison", summary=summary, path=figure_path, **shown)).encode(),
+    figures = ((probe, figure, drawn.tables) for probe, drawn in overlays.items() for figure in drawn.figures)
+    contents = {figure_path(probe, figure): _png(figure, own) for probe, figure, own in figures}
+    contents[MARKDOWN] = redact(render_markdown("comparison", summary=summary, path=figure_path, **shown)).encode()
+    if only_markdown:
+        return contents
+    pictures = {model: galleries(report.results, report.rows, report.examples) for model, report in reports.items()}
+    return contents | {
         # The BOM tells spreadsheets that it is UTF-8.
         CSV: redact(comparison.to_frame().map(_as_text).to_csv(index=False)).encode("utf-8-sig"),
         PAGE: render_html("comparison", galleries=pictures, **shown).encode(),

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from freqaudit.contract.section import Chart, Figure, Section, Series, SpectrumMap, Table
+from freqaudit.contract.section import Chart, Figure, Panel, Section, Series, SpectrumMap, Table
 
-_Panels = dict[str, tuple[Chart | SpectrumMap, pd.DataFrame]]
+_Panels = dict[str, tuple[Panel, pd.DataFrame]]
 """One panel of a figure, with its table, by model."""
 
 
@@ -21,8 +21,8 @@ def overlay(sections: Mapping[str, Section]) -> Overlay:
     tables: dict[str, Table] = {}
     figures = []
     for figure in {item.name: item for section in sections.values() for item in section.figures}.values():
-        maps: list[Chart | SpectrumMap] = []
-        charts: list[Chart | SpectrumMap] = []
+        maps: list[Panel] = []
+        charts: list[Panel] = []
         for index, panel in enumerate(figure.panels):
             panels: _Panels = {
                 model: (own, pd.DataFrame(section.tables[own.table]))
@@ -34,7 +34,7 @@ def overlay(sections: Mapping[str, Section]) -> Overlay:
             }
             if isinstance(panel, Chart):
                 charts += _charts(panel, panels, tables)
-            else:
+            elif isinstance(panel, SpectrumMap):  # A grid is too dense to show for each model.
                 maps += _maps(sections, panels, tables)
         if maps:
             titles = "; ".join(str(panel.title) for panel in figure.panels if isinstance(panel, SpectrumMap))
@@ -51,6 +51,7 @@ def _charts(chart: Chart, panels: _Panels, tables: dict[str, Table]) -> Iterator
     """A panel for each series, since colours now stand for models."""
     own_charts = [own for own, _ in panels.values() if isinstance(own, Chart)]
     every_series = {series.y: series for own in own_charts for series in own.series}
+    axes = _horizontal_axes(panels)
     for series in every_series.values():
         rows: Table = []
         curves = []
@@ -59,7 +60,7 @@ def _charts(chart: Chart, panels: _Panels, tables: dict[str, Table]) -> Iterator
             columns = {part: column for part, column in named.items() if column in table}
             curves.append(Series(**{"y": f"y{number}"} | {part: f"{part}{number}" for part in columns}, label=model))
             own = {f"{part}{number}": table[column] for part, column in columns.items()}
-            about = {"x": table[chart.x], "ticks": table[chart.ticks or chart.x], f"y{number}": None}
+            about = axes[model] | {f"y{number}": None}
             rows += pd.DataFrame(about | own).to_dict("records")
         name = f"table {len(tables)}"
         tables[name] = pd.DataFrame(rows).groupby("x", as_index=False).first().to_dict("records")
@@ -71,6 +72,20 @@ def _charts(chart: Chart, panels: _Panels, tables: dict[str, Table]) -> Iterator
         )
 
 
+def _horizontal_axes(panels: _Panels) -> dict[str, dict[str, pd.Series]]:
+    """Each model's `x` and `ticks`. Where one place has several labels, such as classes, each label gets its own."""
+    axes = {
+        model: {"x": table[own.x], "ticks": table[own.ticks or own.x]}
+        for model, (own, table) in panels.items()
+        if isinstance(own, Chart)
+    }
+    every = pd.concat(map(pd.DataFrame, axes.values())).drop_duplicates()
+    if every["x"].is_unique:
+        return axes
+    labels = pd.Index(every["ticks"].unique())
+    return {model: own | {"x": pd.Series(labels.get_indexer(own["ticks"]))} for model, own in axes.items()}
+
+
 def _shared(charts: list[Chart], marks: str) -> dict[str, float]:
     first, *others = (getattr(chart, marks) for chart in charts)
     return {label: place for label, place in first.items() if all(other.get(label) == place for other in others)}
@@ -78,7 +93,7 @@ def _shared(charts: list[Chart], marks: str) -> dict[str, float]:
 
 def _maps(sections: Mapping[str, Section], panels: _Panels, tables: dict[str, Table]) -> Iterator[SpectrumMap]:
     maps = {model: own for model, (own, _) in panels.items() if isinstance(own, SpectrumMap)}
-    top = max(float(panels[model][1][own.value].max()) for model, own in maps.items())
+    top = max(own.top or float(panels[model][1][own.value].max()) for model, own in maps.items())
     for model, own in maps.items():
         name, marks = f"table {len(tables)}", f"marks {len(tables)}"
         tables[name], tables[marks] = sections[model].tables[own.table], sections[model].tables.get(own.marks or "", [])

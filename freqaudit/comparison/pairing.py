@@ -2,14 +2,18 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from pydantic import ValidationError
 
 from freqaudit import stats
 from freqaudit.base.errors import describe
 from freqaudit.contract.probe import Probe
+from freqaudit.contract.results import ProbeRecord
+from freqaudit.contract.section import Section
 from freqaudit.report.report import Report
 from freqaudit.report.summary import BASELINE
 from freqaudit.stats import Metric
@@ -36,33 +40,51 @@ class Measured:
     units: pd.DataFrame
     """The images, or the pairs, that they rest on."""
 
-    def minus(self, other: "Measured", name: str) -> Difference:
+    def minus(self, other: "Measured", name: str, level: float) -> Difference:
         first, second = (side.metrics.get(name) for side in (self, other))
         if first is None or second is None or first.value is None or second.value is None:
             return Difference(Metric.undefined("not defined for both", 0), paired=False)
-        if self.units.equals(other.units) and (paired := stats.paired_difference(first, second)):
-            return Difference(paired, paired=True)
-        unpaired = stats.difference(_estimate(first), _estimate(second)).metric()
-        return Difference(unpaired.model_copy(update={"reason": _why_no_interval(unpaired)}), paired=False)
+        way = {"better": first.better}
+        if self.units.equals(other.units) and (paired := stats.paired_difference(first, second, level)):
+            return Difference(paired.model_copy(update=way), paired=True)
+        unpaired = stats.difference(_estimate(first), _estimate(second)).widened(level).metric()
+        return Difference(unpaired.model_copy(update=way | {"reason": _why_no_interval(unpaired)}), paired=False)
 
 
-def measured(report: Report, name: str, probes: Mapping[str, type[Probe]]) -> Measured:
+def measured(report: Report, name: str) -> Measured:
     if name == BASELINE:
         return _clean_accuracy(report)
-    rows, stored = report.rows[name], report.results.probes[name]
-    units = rows.filter(["id", "partner_id"]).drop_duplicates(ignore_index=True)
-    kind = probes.get(name)
-    if any(metric._draws.values is not None for metric in stored.metrics.values()):  # It never left memory.
-        return Measured(stored.metrics, units)
-    if kind is None or kind.version != stored.version:
-        return Measured(stored.metrics, units)
-    try:
-        again = kind(**stored.settings).summarize(rows.copy()).metrics
-    except Exception as error:
-        log.warning("%s can't summarise its stored rows, so its differences are not paired: %s.", name, describe(error))
-        return Measured(stored.metrics, units)
-    same = {key: again[key] for key, metric in stored.metrics.items() if key in again and _agree(metric, again[key])}
-    return Measured(stored.metrics | same, units)
+    probe, units = report.results.probes[name], report.rows[name].filter(["id", "partner_id"])
+    every = probe.metrics | {key: own for key, own in probe.level_metrics.items() if key not in probe.metrics}
+    return Measured(every, units.drop_duplicates(ignore_index=True))
+
+
+def summarized_again(report: Report, names: list[str], installed: Mapping[str, type[Probe]]) -> Report:
+    """Draws are not stored, so these probes make them anew. It also puts an older run in today's words."""
+    probes = dict(report.results.probes)
+    for name in names:
+        stored = probes[name]
+        never_left_memory = any(metric._draws.values is not None for metric in stored.metrics.values())
+        if never_left_memory or (probe := configured(name, stored, installed)) is None:
+            continue
+        try:
+            again = Section.model_validate(probe.summarize(report.rows[name].copy()))
+        except Exception as error:
+            log.warning(
+                "%s can't summarise its stored rows, so its differences are not paired: %s.", name, describe(error)
+            )
+            continue
+        same = {key: own for key, own in again.metrics.items() if _agree(stored.metrics.get(key), own)}
+        update = dict(again) if len(same) == len(stored.metrics) else {"metrics": stored.metrics | same}
+        probes[name] = stored.model_copy(update=update)
+    return replace(report, results=report.results.model_copy(update={"probes": probes}))
+
+
+def configured(name: str, stored: ProbeRecord, installed: Mapping[str, type[Probe]]) -> Probe | None:
+    """The probe that made this record, if it is installed."""
+    with suppress(ValidationError):
+        return kind(**stored.settings) if (kind := installed.get(name)) and kind.version == stored.version else None
+    return None
 
 
 def _clean_accuracy(report: Report) -> Measured:
@@ -70,12 +92,14 @@ def _clean_accuracy(report: Report) -> Measured:
     for rows in report.rows.values():
         if {"id", "clean_correct"} <= set(rows.columns) and rows["id"].nunique() == accuracy.n:
             images = rows.drop_duplicates("id").sort_values("id", ignore_index=True)
-            return Measured({"accuracy": stats.rate(images["clean_correct"]).metric()}, images[["id"]])
-    return Measured({"accuracy": Metric(**dict(accuracy))}, pd.DataFrame())
+            return Measured({"accuracy": stats.rate(images["clean_correct"]).metric(better="higher")}, images[["id"]])
+    return Measured({"accuracy": Metric(**dict(accuracy) | {"better": "higher"})}, pd.DataFrame())
 
 
-def _agree(stored: Metric, again: Metric) -> bool:
-    return stored.value is not None and again.value is not None and bool(np.isclose(stored.value, again.value))
+def _agree(stored: Metric | None, again: Metric) -> bool:
+    if stored is None or stored.value is None or again.value is None:
+        return stored is not None and stored.value == again.value
+    return bool(np.isclose(stored.value, again.value))
 
 
 def _estimate(metric: Metric) -> stats.Estimate:

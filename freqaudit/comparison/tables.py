@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from freqaudit.comparison.comparison import Comparison
-from freqaudit.report.summary import BASELINE, Measure
+from freqaudit.comparison.side_by_side import SideBySide
+from freqaudit.report.summary import Measure
 from freqaudit.stats import Metric, Unit
 
 _UNPAIRED = "†"
@@ -22,18 +22,15 @@ class Grid:
     rows: list[tuple[str, list[Cell]]]
 
 
-def values(comparison: Comparison, models: list[str]) -> Grid:
+def values(comparison: SideBySide, models: list[str]) -> Grid:
     def cell(model: str, measure: Measure) -> Cell:
-        results = comparison.reports[model].results
-        own = {"accuracy": results.baseline.accuracy}
-        metrics = own if measure.probe == BASELINE else results.probes[measure.probe].metrics
-        metric = metrics.get(measure.name) or Metric.undefined("not reported", 0)
+        metric = comparison.metrics(model, measure.probe).get(measure.name) or Metric.undefined("not reported", 0)
         return Cell(metric.value_text(measure.unit), metric.interval_text(measure.unit))
 
     return Grid(models, [(row.label, [cell(model, row) for model in models]) for row in comparison.headlines()])
 
 
-def differences(comparison: Comparison, models: list[str]) -> Grid:
+def differences(comparison: SideBySide, models: list[str]) -> Grid:
     """Each model minus the first."""
     first, *others = models
 
@@ -47,7 +44,7 @@ def differences(comparison: Comparison, models: list[str]) -> Grid:
     return Grid(others, [(row.label, [cell(model, row) for model in others]) for row in comparison.headlines()])
 
 
-def about(comparison: Comparison, grid: Grid) -> str:
+def about(comparison: SideBySide, grid: Grid) -> str:
     text = (
         "percentages differ by points. Bold marks an interval that leaves out zero. Each is 95% alone, so among many, "
         "a few may do that by chance."
@@ -63,7 +60,7 @@ def about(comparison: Comparison, grid: Grid) -> str:
     return text
 
 
-def about_left_out(comparison: Comparison, grid: Grid) -> str:
+def about_left_out(comparison: SideBySide, grid: Grid) -> str:
     """With a space before it, if there is anything to say."""
     shown, count = len(grid.columns), len(comparison.reports)
     return f" The tables show {shown} of the {count}; the CSV and the plots by step hold all." * (shown < count)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from freqaudit.base.devices import to_device
@@ -27,6 +28,7 @@ class Batch:
     """In a sweep over pairs, the second image of each."""
     _seed: int
     _load_clean_logits: Callable[[], Tensor]
+    _planes: NDArray[np.uint8]
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -34,6 +36,11 @@ class Batch:
     @property
     def shape(self) -> tuple[int, int]:
         return self.images.shape[2], self.images.shape[3]
+
+    @property
+    def pixels(self) -> NDArray[np.uint8]:
+        """The same images as NHWC bytes on the host, for Pillow or NumPy, without making a GPU wait."""
+        return self._planes.transpose(0, 2, 3, 1).copy()
 
     def on_device(self, values: Any) -> Tensor:
         """An array as a tensor beside the images, without making a GPU wait."""
@@ -46,6 +53,10 @@ class Batch:
     def correct(self, logits: Tensor) -> Tensor:
         """Whether each image's top class is its label."""
         return logits.argmax(dim=-1) == self.labels
+
+    def outcome(self, logits: Tensor) -> dict[str, Tensor]:
+        """The columns `correct` and `taken_for`, by which report.html shows what was misread, and as what."""
+        return {"correct": self.correct(logits), "taken_for": logits.argmax(dim=-1)}
 
     def margin(self, logits: Tensor) -> Tensor:
         """The log-odds of each image's label."""

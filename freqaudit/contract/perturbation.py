@@ -7,14 +7,12 @@ from typing import Any, ClassVar
 import pandas as pd
 from torch import Tensor
 
-from freqaudit import stats
 from freqaudit.base.errors import AuditError
 from freqaudit.contract.batch import Batch
 from freqaudit.contract.classifier import Classifier
 from freqaudit.contract.probe import Columns, Probe, Run
 from freqaudit.contract.rows import RowsByImage
 from freqaudit.contract.section import Chart, Figure, Headline, Section
-from freqaudit.stats import Metric
 
 Level = float | str | Mapping[str, Any]
 
@@ -44,7 +42,7 @@ class PerturbationProbe(Probe):
                 yield images
 
         for logits in model.each(variants()):
-            yield {**self._columns(levels.popleft(), "level"), "correct": batch.correct(logits)}
+            yield {**self._columns(levels.popleft(), "level"), **batch.outcome(logits)}
 
     def illustrate(self, batch: Batch, rows: pd.DataFrame) -> Iterator[tuple[str, Tensor]]:
         for (level, images), correct in zip(self.perturb(batch), rows["correct"], strict=False):
@@ -58,32 +56,46 @@ class PerturbationProbe(Probe):
             raise AuditError("perturb must yield each level once, as a number or a name, or else define summarize")
         by_image = RowsByImage(rows, "level")
         score, levels, drops = by_image.info.score, by_image.levels["level"].tolist(), by_image.drops
-        table = pd.DataFrame({"place": range(len(levels)), "level": levels, "label": map(_text, levels)})
-        table = table.assign(**stats.rate(by_image["correct"]).columns("accuracy"), **drops.columns("drop"))
-        metrics = {"max_drop": drops.joint().maximum()}
-        metrics |= drops.metrics(f"drop_{_text(level).replace(' ', '_')}" for level in levels)
-        title = self.name.replace("-", " ")
-        chart = Chart(
-            table="levels", x="place", ticks="label", style="bars", series="drop", y_unit="points",
-            title=f"{score.capitalize()} lost", y_label="Drop (percentage points)",
+        labels, accuracy, title = list(map(_text, levels)), by_image.accuracy, self.name.replace("-", " ")
+        table = pd.DataFrame({"place": range(len(levels)), "level": levels, "label": labels})
+        table = table.assign(**accuracy.columns("accuracy"), **drops.columns("drop"))
+        by_level = by_image.level_metrics([label.replace(" ", "_") for label in labels])
+        metrics = {"max_drop": drops.joint().maximum(better="lower")}
+        metrics |= {name: metric for name, metric in by_level.items() if name.startswith("drop_")}
+        metrics["min_accuracy"] = accuracy.joint().minimum(better="higher")
+        left = Chart(
+            table="levels", x="place", ticks="label", style="bars", series="accuracy", y_unit="percent",
+            title=f"{score.capitalize()} that is left", y_label=score.capitalize(), y_marks=by_image.clean_mark,
             x_label=self.level_name[:1].upper() + self.level_name[1:],
         )  # fmt: skip
-        caption = f"The {score} lost at each {self.level_name}, with 95% intervals."
+        lost = left.showing("drop", f"{score.capitalize()} lost", "Drop (points)", y_unit="points", y_marks={})
+        caption = f"The {score} left and lost at each {self.level_name}, with 95% intervals."
         return Section(
-            finding=self._finding(score, metrics["max_drop"], _text(levels[drops.value.argmax()])),
+            finding=self._finding(by_image, labels),
             method=" ".join((type(self).__doc__ or "").split()),
             metrics=metrics,
-            headlines=[Headline(metric="max_drop", label=f"Largest {score} drop from {title} (points)", unit="points")],
-            figures=[Figure(name="drops", caption=caption, panels=[chart])],
+            level_metrics=by_level,
+            headlines=[
+                Headline(metric="min_accuracy", label=f"Lowest {score} with {title}", unit="percent", lead=True),
+                Headline(
+                    metric="max_drop", label=f"Largest {score} drop from {title} (points)", unit="points", judged=False
+                ),
+            ],
+            figures=[Figure(name="drops", caption=caption, panels=[left, lost])],
             tables={"levels": table},
         )
 
-    def _finding(self, score: str, largest: Metric, worst: str) -> str:
-        if not largest.above(0):
-            return f"No {self.level_name} that was tried measurably lowers {score}."
-        return (
-            f"{score.capitalize()} falls by up to {largest.value_text('points')} points "
-            f"({largest.interval_text('points')}); on this sample, most at {self.level_name} {worst}."
+    def _finding(self, by_image: RowsByImage, labels: list[str]) -> str:
+        score, left, is_clear = by_image.info.score, by_image.accuracy.value, by_image.drops.joint().low > 0
+        if not is_clear.any():
+            return f"No {self.level_name} that was tried measurably lowers {score}; the lowest is {left.min():.0%}."
+        finding = f"{score.capitalize()} falls from {by_image.clean.mean():.0%} to {left.min():.0%} at "
+        finding += f"{self.level_name} {labels[left.argmin()]}"
+        if len(labels) == 1:
+            return f"{finding}."
+        mildest = f"at {self.level_name} {labels[left.argmax()]}"
+        return f"{finding}, and " + (
+            f"to {left.max():.0%} even {mildest}." if is_clear.all() else f"is {left.max():.0%} {mildest}."
         )
 
     @staticmethod

@@ -83,6 +83,17 @@ class Probe(Measurement):
         """For report.html: captioned CHW pictures of what the probe does to a batch of one image, given its rows."""
         return iter(())
 
+    def exhibits(self, run: "Run", rows: DataFrame, section: Section) -> Iterator[tuple[str, str, "Tensor"]]:
+        """For report.html: pictures that back up the finding, each with its group's title and its caption.
+
+        Only the main rank calls this, so of `run` it may use only `batch`.
+        """
+        return iter(())
+
+    def new_warnings(self, earlier: Section, later: Section) -> list[str]:
+        """The keys of those of a later model's warnings that should fail `compare --fail-if-worse`."""
+        return [subject for subject in later.warnings if subject not in earlier.warnings]
+
 
 class Run(ABC):
     """The whole sample. Every rank sees every result, and work that an earlier run stored is not done again."""
@@ -123,6 +134,12 @@ class Run(ABC):
     @abstractmethod
     def mean(self, name: str, per_image: Callable[["Tensor"], "Tensor"]) -> NDArray[np.float64]:
         """The sample's mean of `per_image(images)`. Probes that give the same name and function share it."""
+
+    @abstractmethod
+    def total(
+        self, measure: Callable[..., "Tensor"], pairs: Sequence[tuple[int, int]], **arguments: Any
+    ) -> NDArray[np.float64]:
+        """The sum of `measure(batch, model, **arguments)` over batches of pairs, for what is too large for rows."""
 
     @abstractmethod
     def rows(self, probe: Probe) -> DataFrame:

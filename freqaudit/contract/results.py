@@ -135,5 +135,7 @@ class Results(Record):
     baseline: Baseline
     notes: list[str]
     """Assumptions and caveats that a reader of the numbers should see."""
+    cautions: list[str] | None = None
+    """Those notes without which the numbers would mislead. A run from before 0.3 does not say, so all of them."""
     probes: dict[Annotated[str, Field(pattern=NAME_PATTERN)], ProbeRecord]
     experiment: ExperimentRecord | None = None

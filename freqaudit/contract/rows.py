@@ -1,6 +1,6 @@
 """A probe's rows, as `summarize` gets them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from freqaudit import stats
 from freqaudit.base.errors import AuditError
-from freqaudit.stats import Floats
+from freqaudit.stats import Floats, Metric
 
 
 @dataclass(frozen=True)
@@ -75,3 +75,18 @@ class RowsByImage:
     def drops(self) -> stats.Estimate:
         """The fall in accuracy at each level, from the column `correct`."""
         return stats.drop(self.clean, self["correct"])
+
+    @cached_property
+    def accuracy(self) -> stats.Estimate:
+        """What is left at each level."""
+        return stats.rate(self["correct"])
+
+    @property
+    def clean_mark(self) -> dict[str, float]:
+        """For a chart's `y_marks`."""
+        return {"Unchanged": float(self.clean.mean())} if self.info.labelled else {}
+
+    def level_metrics(self, names: Sequence[str]) -> dict[str, Metric]:
+        """`accuracy_NAME` and `drop_NAME` for each level."""
+        accuracies = self.accuracy.metrics((f"accuracy_{name}" for name in names), better="higher")
+        return accuracies | self.drops.metrics((f"drop_{name}" for name in names), better="lower")

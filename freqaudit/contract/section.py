@@ -20,11 +20,15 @@ Table = Annotated[list[dict[str, Cell]], BeforeValidator(_records)]
 
 
 class Headline(Record):
-    """A metric to show in the summary table."""
+    """A metric to show, by this label, in the section's tables, the card's metadata and comparisons."""
 
     metric: str
     label: str
     unit: Unit = "number"
+    lead: bool = False
+    """Whether it goes into the short table, which is not folded away."""
+    judged: bool = True
+    """Whether a comparison's verdict counts it, if its metric says which way is better."""
 
 
 class Series(Record):
@@ -91,22 +95,49 @@ class SpectrumMap(Record):
         return {"u", "v", self.value}
 
 
+class Grid(Record):
+    """A number in each cell of labelled rows and columns. All of these but the labels name columns of its table."""
+
+    kind: Literal["grid"] = "grid"
+    table: str
+    row: str
+    column: str
+    value: str
+    title: str
+    x_label: str
+    unit: Unit = "number"
+    shade: str | None = None
+    """What sets a cell's colour, if not its value: its lower limit, say, so that noise stays pale."""
+
+    def columns(self) -> set[str]:
+        return {self.row, self.column, self.value, self.shade or self.value}
+
+
+Panel = Chart | SpectrumMap | Grid
+
+
 class Figure(Record):
     """One picture, with its panels side by side."""
 
     name: str = Field(pattern=NAME_PATTERN)
     caption: str
-    panels: list[Annotated[Chart | SpectrumMap, Field(discriminator="kind")]] = Field(min_length=1)
+    panels: list[Annotated[Panel, Field(discriminator="kind")]] = Field(min_length=1)
     guide: str = ""
     """How to read it, at more length than a card has room for. report.html shows this."""
+    lead: bool = False
+    """Whether to prefer it as the one figure that a card does not fold away."""
 
 
 class Section(Record):
     """A probe's report. All text is plain. A table is a DataFrame or a list of rows."""
 
     finding: str
+    warnings: dict[str, str] = {}
+    """What a reader must not miss, by what it is about. Each says what to do."""
     method: str = ""
     metrics: dict[str, Metric] = {}
+    level_metrics: dict[str, Metric] = {}
+    """Those of each band or level. Comparisons hold their differences, but they are neither plotted nor logged."""
     headlines: list[Headline] = []
     figures: list[Figure] = []
     tables: dict[str, Table] = {}

@@ -13,7 +13,10 @@ from freqaudit.base.records import NAME_PATTERN
 from freqaudit.contract.probe import Probe
 from freqaudit.registry.discovery import Plugin, Provided, all_plugins, provided
 
-CORE_PROBES = ("band-importance", "robust-ratio", "interpolation-spectrum", "fourier-sensitivity")
+CORE_PROBES = (
+    "shortcuts", "image-quality", "band-importance", "fourier-sensitivity", "robust-ratio", "interpolation-spectrum",
+)  # fmt: skip
+"""The default audit, with what most readers need first."""
 ALL = "all"
 
 Installed = Provided[type[Probe]]

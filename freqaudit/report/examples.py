@@ -1,5 +1,6 @@
 """The dataset images that report.html shows: which flip most, and how a run's folder stores them."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -7,11 +8,15 @@ import pandas as pd
 
 from freqaudit import stats
 
+FEWEST_IN_A_CLASS = 5
+_SHOWN = 8
+
 
 class Example(NamedTuple):
     probe: str
-    kind: Literal["variant", "thumbnail"]
+    kind: Literal["exhibit", "variant", "thumbnail"]
     id: str
+    """The image's, or the title of an exhibit's group."""
     caption: str
     webp: bytes
 
@@ -24,20 +29,30 @@ def read_examples(file: Path) -> list[Example]:
     return [Example(**row) for row in pd.read_parquet(file).to_dict("records")]
 
 
-_SHOWN = 8
-
-
 def flipped_images(rows: pd.DataFrame) -> pd.DataFrame:
-    """By id: `class_name`, `flips`, `trials` and `share`."""
+    """By id: `class_name`, `flips`, `trials`, `share` and `taken_for`."""
     images = _by_image(rows)
-    return images[images["flips"] > 0].sort_values("share", ascending=False, kind="stable").head(_SHOWN)
+    worst = images[images["flips"] > 0].sort_values("share", ascending=False, kind="stable").head(_SHOWN)
+    return worst.join(_commonest_mistakes(rows, "id", worst.index))
 
 
-def flipped_classes(rows: pd.DataFrame) -> pd.DataFrame:
-    """By name: `images` and `share`. Ranked by the share's lower limit, so that one unlucky image does not lead."""
+def flipped_classes(rows: pd.DataFrame, leave_out: Collection[str] = ()) -> pd.DataFrame:
+    """By name: `images`, `share` and `taken_for`. Ranked by the share's lower limit, so that luck does not lead."""
     classes = _by_image(rows).groupby("class_name")["share"].agg(images="size", share="mean")
     classes["least"] = stats.wilson(classes["share"].to_numpy(float), classes["images"].to_numpy(float))[0]
-    return classes[classes["share"] > 0].sort_values("least", ascending=False, kind="stable").head(_SHOWN)
+    classes = classes[(classes["share"] > 0) & (classes["images"] >= FEWEST_IN_A_CLASS)]
+    worst = (
+        classes.drop(list(leave_out), errors="ignore").sort_values("least", ascending=False, kind="stable").head(_SHOWN)
+    )
+    return worst.join(_commonest_mistakes(rows, "class_name", worst.index))
+
+
+def _commonest_mistakes(rows: pd.DataFrame, by: str, keys: pd.Index) -> pd.Series:
+    """What each of these images or classes was most often taken for, if the rows say."""
+    if keys.empty or "taken_for" not in rows:
+        return pd.Series("", keys, name="taken_for")
+    wrong = rows[rows[by].isin(keys) & rows["clean_correct"] & ~rows["correct"]]
+    return wrong["taken_for"].astype(str).groupby(wrong[by]).agg(lambda names: names.mode()[0].partition(",")[0])
 
 
 def _by_image(rows: pd.DataFrame) -> pd.DataFrame:

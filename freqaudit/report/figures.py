@@ -12,10 +12,11 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from freqaudit.contract.section import Chart, Figure, Series, SpectrumMap, Table
+from freqaudit.contract.section import Chart, Figure, Grid, Panel, Series, SpectrumMap, Table
 from freqaudit.stats import Unit
 
 _INCHES = (8, 3.2)
+_GRID_ROW = 0.27  # Inches.
 _LEGEND_COLUMNS = 3
 _MARKERS = "os^Dv"
 _DPI = 180
@@ -29,6 +30,7 @@ _COLOURS = (
 )  # Safe for colour-blind readers.
 _MARK: dict[str, Any] = {"color": "#555555", "linestyle": "--", "linewidth": 1}
 _MOST_TICKS = 12
+_SCALES = {"percent": (100, "%"), "points": (100, "")}
 _STYLE = {
     "font.size": 10,
     "axes.titlesize": 10.5,
@@ -50,7 +52,7 @@ def render_png(figure: Figure, tables: dict[str, Table]) -> bytes:
 
 
 def render_panels(
-    panels: Sequence[Chart | SpectrumMap],
+    panels: Sequence[Panel],
     tables: dict[str, Table],
     columns: int,
     inches: float = _INCHES[0],
@@ -60,13 +62,17 @@ def render_panels(
     """In a grid of this width. With `key`, the panels share one legend, below them."""
     lines = -(-len(panels) // columns)
     is_small = inches / columns < 3 and all(isinstance(panel, SpectrumMap) for panel in panels)
+    grids = [{row[panel.row] for row in tables[panel.table]} for panel in panels if isinstance(panel, Grid)]
+    height = 1.3 + _GRID_ROW * max(map(len, grids)) if grids else 2.3 if is_small else _INCHES[1]
     with matplotlib.style.context(["default", _STYLE, {"font.size": 8, "axes.titlesize": 8.5} if is_small else {}]):
-        canvas = Canvas(figsize=(inches, lines * (2.3 if is_small else _INCHES[1])), dpi=_DPI, layout="constrained")
+        canvas = Canvas(figsize=(inches, lines * height), dpi=_DPI, layout="constrained")
         for index, panel in enumerate(panels):
             axes = canvas.add_subplot(lines, columns, index + 1)
             table = pd.DataFrame(tables[panel.table])
             if isinstance(panel, Chart):
                 _draw_chart(axes, panel, table)
+            elif isinstance(panel, Grid):
+                _draw_grid(axes, panel, table)
             else:
                 _draw_map(axes, panel, table, tables.get(panel.marks or "", []))
             axes.set_title(panel.title or "", loc="left")
@@ -107,7 +113,13 @@ def _draw_chart(axes: Axes, chart: Chart, table: pd.DataFrame) -> None:
     _format_ticks(axes.yaxis, chart.y_unit)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     axes.grid(axis="y")
-    if labelled := [entry for entry in entries if entry[1]]:
+    labelled = [entry for entry in entries if entry[1]]
+    if labelled and chart.style == "bars" and not chart.log_y:  # Bars leave no gap for it, so it gets room above them.
+        (bottom, top), lines = axes.get_ylim(), -(-len(labelled) // 2)
+        axes.set_yticks([tick for tick in axes.get_yticks() if bottom <= tick <= top])
+        axes.set_ylim(bottom, top + 0.15 * lines * (top - bottom))
+        axes.legend(*zip(*labelled, strict=True), loc="upper left", ncols=2, borderpad=0, columnspacing=1)
+    elif labelled:
         axes.legend(*zip(*labelled, strict=True))
 
 
@@ -153,7 +165,25 @@ def _draw_map(axes: Axes, spectrum: SpectrumMap, table: pd.DataFrame, marks: Tab
     _format_ticks(bar.ax.yaxis, spectrum.unit)
 
 
+def _draw_grid(axes: Axes, grid: Grid, table: pd.DataFrame) -> None:
+    (y, rows), (x, columns) = (pd.factorize(table[name]) for name in (grid.row, grid.column))
+    values, shades = table[grid.value].astype(float), table[grid.shade or grid.value].astype(float).clip(0)
+    colours, top = np.zeros((len(rows), len(columns))), values.max() if values.max() > 0 else 1
+    colours[y, x] = shades.fillna(0)
+    axes.imshow(colours, cmap="Oranges", vmin=0, vmax=top, aspect="auto")
+    scale, suffix = _SCALES.get(grid.unit, (1, ""))
+    for column, row, value, shade in zip(x, y, values, shades, strict=True):
+        text = "" if np.isnan(value) else f"{scale * value:z{'.2g' if grid.unit == 'number' else '.0f'}}{suffix}"
+        colour = "white" if shade > 0.6 * top else "black" if shade > 0 else "#6b6b6b"
+        axes.text(column, row, text.replace("-", "−"), ha="center", va="center", size=8, color=colour)
+    axes.set_xticks(range(len(columns)), columns, rotation=45, ha="right", rotation_mode="anchor", size=8)
+    axes.set_yticks(range(len(rows)), rows, size=8)
+    axes.set_xlabel(grid.x_label, loc="right")
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
 def _format_ticks(axis: Axis, unit: Unit) -> None:
-    scale, suffix = {"percent": (100, "%"), "points": (100, "")}.get(unit, (1, ""))
+    scale, suffix = _SCALES.get(unit, (1, ""))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{scale * value:z,g}{suffix}".replace("-", "−")))
     axis.set_minor_formatter(FuncFormatter(lambda *_: ""))

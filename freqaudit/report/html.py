@@ -13,7 +13,7 @@ from freqaudit.base.redaction import redact
 from freqaudit.contract.results import Results
 from freqaudit.contract.section import Figure, Table
 from freqaudit.report import summary
-from freqaudit.report.examples import Example, flipped_classes, flipped_images
+from freqaudit.report.examples import FEWEST_IN_A_CLASS, Example, flipped_classes, flipped_images
 from freqaudit.report.figures import render_panels
 
 _PANEL_INCHES = 4.2
@@ -23,13 +23,16 @@ _PANEL_INCHES = 4.2
 class Gallery:
     """One probe's pictures."""
 
+    exhibits: list[list[Example]]
     variants: list[list[Example]]
     images: list[dict[str, Any]]
     classes: list[dict[str, Any]]
+    unranked: list[str]
+    """Classes with a warning, which a shortcut can make look the safest."""
 
 
 def render_page(results: Results, rows: Mapping[str, pd.DataFrame], examples: list[Example]) -> str:
-    return render_html("run", results=results, galleries=galleries(rows, examples))
+    return render_html("run", results=results, galleries=galleries(results, rows, examples))
 
 
 def render_html(template: str, **values: Any) -> str:
@@ -42,29 +45,36 @@ def render_html(template: str, **values: Any) -> str:
         # Value by value, since a picture's base64 might look like a token.
         finalize=lambda value: redact(value) if type(value) is str else value,
     )
-    environment.filters |= {"embedded": _embedded, "settings": summary.settings_text, "shell": shlex.join}
-    environment.globals |= {"summary": summary, "panels": _panels}
+    environment.filters |= {"embedded": embedded, "settings": summary.settings_text, "shell": shlex.join}
+    environment.globals |= {"summary": summary, "panels": _panels, "fewest_in_a_class": FEWEST_IN_A_CLASS}
     return environment.get_template(f"{template}.html.jinja").render(values)
 
 
-def galleries(rows: Mapping[str, pd.DataFrame], examples: list[Example]) -> dict[str, Gallery]:
+def galleries(results: Results, rows: Mapping[str, pd.DataFrame], examples: list[Example]) -> dict[str, Gallery]:
     """A probe that only reads an earlier one's rows has none of its own."""
     found: dict[str, Gallery] = {}
+    warned = {subject for probe in results.probes.values() for subject in probe.warnings}
     for name, own in rows.items():
         if any(own.equals(rows[earlier]) for earlier in found):
             continue
-        variants: dict[str, list[Example]] = {}
-        for example in examples:
-            if (example.probe, example.kind) == (name, "variant"):
-                variants.setdefault(example.id, []).append(example)
         thumbnails = {item.id: item.webp for item in examples if (item.probe, item.kind) == (name, "thumbnail")}
         images = flipped_images(own).reset_index(names="id").to_dict("records")
         found[name] = Gallery(
-            list(variants.values()),
+            _grouped(examples, name, "exhibit"),
+            _grouped(examples, name, "variant"),
             [image | {"webp": thumbnails.get(str(image["id"]))} for image in images],
-            flipped_classes(own).reset_index().to_dict("records"),
+            flipped_classes(own, warned).reset_index().to_dict("records"),
+            sorted(warned.intersection(own.get("class_name", ()))),
         )
     return found
+
+
+def _grouped(examples: list[Example], probe: str, kind: str) -> list[list[Example]]:
+    groups: dict[str, list[Example]] = {}
+    for example in examples:
+        if (example.probe, example.kind) == (probe, kind):
+            groups.setdefault(example.id, []).append(example)
+    return list(groups.values())
 
 
 def _panels(figure: Figure, tables: dict[str, Table], *, key: bool = False) -> list[tuple[str, bytes]]:
@@ -76,5 +86,5 @@ class _Address(str):
     pass
 
 
-def _embedded(image: bytes, kind: str) -> _Address:
+def embedded(image: bytes, kind: str) -> _Address:
     return _Address(f"data:image/{kind};base64,{base64.b64encode(image).decode()}")

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jinja2
@@ -11,11 +11,13 @@ from freqaudit.base.redaction import redact
 from freqaudit.contract.results import Results
 from freqaudit.contract.section import Figure
 from freqaudit.report import summary
+from freqaudit.report.front import Parts, front
 from freqaudit.report.recipe import END_MARKER, Recipe
 
 # An underscore within a word is plain text already, and ids are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])")
 _COMMAND_WIDTH = 76
+_WORDS_IN_TITLES = 13
 FIGURES = "figures"
 
 
@@ -30,11 +32,25 @@ def render_section(results: Results, figures_in: str = FIGURES) -> str:
 
 
 def render_body(results: Results, figures_in: str = FIGURES) -> str:
-    template = "experiment" if results.experiment else "section"
-    return render_markdown(template, results=results, summary=summary, path=partial(figure_path, folder=figures_in))
+    whole = Parts.of(results)
+    render = partial(render_markdown, results=results, summary=summary, path=partial(figure_path, folder=figures_in))
+    if results.experiment:
+        return render("experiment", whole=whole)
+    shown = front(results, lambda parts: _unfolded_words(render("front", shown=parts, folded=whole.without(parts))))
+    return render("section", shown=shown, folded=whole.without(shown))
+
+
+def _unfolded_words(markdown: str) -> int:
+    """With those that the titles of the folded blocks take."""
+    return _WORDS_IN_TITLES + sum(any(map(str.isalnum, word)) for word in markdown.split())
 
 
 def render_markdown(template: str, **values: Any) -> str:
+    return _environment().get_template(f"{template}.md.jinja").render(values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
     """Every value is escaped, so that it stays text."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("freqaudit.report"),
@@ -45,7 +61,7 @@ def render_markdown(template: str, **values: Any) -> str:
         finalize=lambda value: value if isinstance(value, _Markdown) else escape(str(value)),
     )
     environment.filters |= {"markdown": _Markdown, "shell": _shell_block, "settings": summary.settings_text}
-    return environment.get_template(f"{template}.md.jinja").render(values)
+    return environment
 
 
 class _Markdown(str):

@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +17,7 @@ from freqaudit.base.records import Record
 from freqaudit.contract.results import Results
 from freqaudit.report.guard import DEFAULT_PARENT, Digests, WrittenFiles
 from freqaudit.report.identity import Identity
-from freqaudit.report.report import SUMMARY_FILES, read_results, rows_path
+from freqaudit.report.layout import SUMMARY_FILES, read_results, rows_path
 
 STORE = "rows/_resume"
 _CLAIM = f"{STORE}/claim.json"
@@ -39,7 +39,11 @@ class _Claim(Record):
 class RunFolder:
     """A folder that this run holds until it is closed. It is refused before the expensive work, or not at all."""
 
-    def __init__(self, out: Path | Literal[True], identity: Identity, *, overwrite: bool) -> None:
+    def __init__(
+        self, out: Path | Literal[True], identity: Identity, *, overwrite: bool, stores_work: bool = True
+    ) -> None:
+        """Without `stores_work`, no rows are left from which this run's results could be brought back."""
+        self._stores_work = stores_work
         self._identity = identity
         self._overwrite = overwrite
         self._is_default = out is True
@@ -70,6 +74,8 @@ class RunFolder:
         """Put these files in place of the earlier run's. With --overwrite, drop the rows that they don't rest on."""
         _written_files(self.path).replace(contents, self.store)
         self._write_claim(_Claim(identity=self._identity))
+        if not self._stores_work:
+            (self.path / _CLAIM).unlink()
         for job in self.store.iterdir() if self._overwrite else ():
             if job.is_dir() and job.name not in used_keys:
                 shutil.rmtree(job, ignore_errors=True)
@@ -103,7 +109,8 @@ class RunFolder:
         for earlier in filter(None, [finished, claim.identity if claim else None]):
             # Nobody chose the default folder, so there even other settings get a folder of their own.
             # Elsewhere they replace earlier results only if stored rows can bring those back.
-            loss = self._identity.would_not_repeat(earlier) if self._is_default or claim is None else None
+            is_final = self._is_default or claim is None or not self._stores_work
+            loss = self._identity.would_not_repeat(earlier) if is_final else None
             if obstacle := self._identity.other_subject(earlier) or loss:
                 return obstacle
         probes = self._identity.probes
@@ -125,6 +132,13 @@ class RunFolder:
         for folder in self._made:
             with suppress(OSError):
                 folder.rmdir()
+
+
+def save_finished(out: Path, results: Results, contents: dict[str, bytes], *, overwrite: bool) -> Path:
+    """For an audit that ran without this folder."""
+    with closing(RunFolder(out, Identity.of_results(results), overwrite=overwrite, stores_work=False)) as folder:
+        folder.save(contents, used_keys=())
+        return folder.path
 
 
 def refuse_if_in_use(folder: Path) -> None:

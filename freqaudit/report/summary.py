@@ -62,6 +62,7 @@ class Measure:
     label: str
     unit: Unit
     metric: Metric
+    judged: bool = True
 
     @property
     def cells(self) -> tuple[str, str, str]:
@@ -70,10 +71,17 @@ class Measure:
 
 def measures(results: Results) -> Iterator[Measure]:
     if results.dataset.labelled:
-        yield Measure(BASELINE, "accuracy", "Clean accuracy", "percent", results.baseline.accuracy)
+        accuracy = results.baseline.accuracy.model_copy(update={"better": "higher"})
+        yield Measure(BASELINE, "accuracy", "Clean accuracy", "percent", accuracy)
     for name, probe in results.probes.items():
         for headline in probe.headlines:
-            yield Measure(name, headline.metric, headline.label, headline.unit, probe.metrics[headline.metric])
+            yield Measure(
+                name, headline.metric, headline.label, headline.unit, probe.metrics[headline.metric], headline.judged
+            )
+
+
+def warnings(results: Results) -> list[str]:
+    return [text for probe in results.probes.values() for text in probe.warnings.values()]
 
 
 def probe_title(name: str) -> str:

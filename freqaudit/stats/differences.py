@@ -20,12 +20,12 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
     draws = (lambda: np.concatenate(ours()[:, None] - theirs())) if ours and theirs else None
 
     def at_level(level: float) -> Estimate:
-        return difference(first._widened(level), second._widened(level))
+        return difference(first.widened(level), second.widened(level))
 
     return Estimate(value, low, high, first.n + second.n, draws, min(first.level, second.level), at_level)
 
 
-def paired_difference(first: Metric, second: Metric) -> Metric | None:
+def paired_difference(first: Metric, second: Metric, level: float = LEVEL) -> Metric | None:
     """`first` minus `second`, for one statistic of the same units in the same order. None if either has no draws.
 
     Both were drawn with the same weight on each unit, so what the units do to both cancels:
@@ -38,17 +38,18 @@ def paired_difference(first: Metric, second: Metric) -> Metric | None:
     if ours is None or theirs is None or first.value is None or second.value is None or not 1 < first.n == second.n:
         return None
     value, (a, b) = first.value - second.value, (first._draws.largest_of, second._draws.largest_of)
-    if a and b and a.values.shape == b.values.shape:
-        # max a - max b is at least a - b where b is largest, and at most a - b where a is.
-        lows, highs = _paired_limits(a.values - b.values, a.draws, b.draws, first.n)
-        low, high = lows[b.could_be_largest].min(), highs[a.could_be_largest].max()
+    if a and b and (a.values.shape, a.is_maximum) == (b.values.shape, b.is_maximum):
+        # max a - max b is at least a - b where b is largest, and at most a - b where a is. Minima are the reverse.
+        lows, highs = _paired_limits(a.values - b.values, a.draws, b.draws, first.n, level)
+        below, above = (b, a) if a.is_maximum else (a, b)
+        low, high = lows[below.could_be_chosen].min(), highs[above.could_be_chosen].max()
     else:
-        low, high = _paired_limits(value, ours, theirs, first.n)
+        low, high = _paired_limits(value, ours, theirs, first.n, level)
     return Metric(value=value, low=float(low), high=float(high), n=first.n)
 
 
-def _paired_limits(value: Floats | float, ours: Floats, theirs: Floats, n: int) -> tuple[Floats, Floats]:
+def _paired_limits(value: Floats | float, ours: Floats, theirs: Floats, n: int, level: float) -> tuple[Floats, Floats]:
     """Over every combination of their cases."""
     with np.errstate(invalid="ignore"):
-        limits = np.array([draw_limits(value, case - theirs, n, LEVEL) for case in ours])
+        limits = np.array([draw_limits(value, case - theirs, n, level) for case in ours])
     return limits[:, 0].min(axis=0), limits[:, 1].max(axis=0)

@@ -12,6 +12,7 @@ from freqaudit.base.records import Number, Record
 
 Floats = NDArray[np.floating[Any]]
 Unit = Literal["number", "integer", "percent", "points"]
+Better = Literal["higher", "lower"] | None
 
 LEVEL = 0.95
 
@@ -20,7 +21,7 @@ LEVEL = 0.95
 class _Draws:
     values: Any = field(default=None, compare=False)
     largest_of: Any = field(default=None, compare=False)
-    """For a maximum, the estimates that it was taken over."""
+    """For a maximum or a minimum, the estimates that it was taken over."""
 
 
 class Metric(Record):
@@ -31,6 +32,8 @@ class Metric(Record):
     high: Number = None
     n: int
     reason: str | None = None
+    better: Better = None
+    """Which way a model should want it, if either. Verdicts and `--fail-if-worse` go by this."""
     _draws: _Draws = _Draws()
     """Its bootstrap draws, if `freqaudit.stats` made it. They pair it with another model's, and are not stored."""
 
@@ -90,32 +93,41 @@ class Estimate:
         """Some of the estimates, along their first axis."""
         value, low, high = (np.asarray(part)[index] for part in (self.value, self.low, self.high))
         draws = self._redrawn(lambda draws: draws[:, :, index])
-        return Estimate(value, low, high, self.n, draws, self.level, lambda level: self._widened(level)[index])
+        return Estimate(value, low, high, self.n, draws, self.level, lambda level: self.widened(level)[index])
 
-    def metric(self, index: int | None = None) -> Metric:
+    def metric(self, index: int | None = None, *, better: Better = None) -> Metric:
         one = self if index is None else self[index]
-        metric = Metric(value=float(one.value), low=float(one.low), high=float(one.high), n=self.n)
+        metric = Metric(value=float(one.value), low=float(one.low), high=float(one.high), n=self.n, better=better)
         metric._draws = _Draws(one.draws() if one.draws else None)
         return metric
 
-    def metrics(self, names: Iterable[str]) -> dict[str, Metric]:
-        return {name: self.metric(index) for index, name in enumerate(names)}
+    def metrics(self, names: Iterable[str], *, better: Better = None) -> dict[str, Metric]:
+        return {name: self.metric(index, better=better) for index, name in enumerate(names)}
 
     def joint(self) -> "Estimate":
         """With wider intervals, which all hold together 95% of the time."""
-        return self._widened(simultaneous(np.size(self.value)))
+        return self.widened(simultaneous(np.size(self.value)))
 
     def columns(self, name: str) -> dict[str, Floats]:
         """Table columns `name`, `name_low` and `name_high`."""
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
-    def maximum(self) -> Metric:
+    def maximum(self, *, better: Better = None) -> Metric:
         """The largest estimate. A maximum is biased upward, so its interval comes from simultaneous ones."""
+        return self._extreme(np.max, better)
+
+    def minimum(self, *, better: Better = None) -> Metric:
+        return self._extreme(np.min, better)
+
+    def _extreme(self, pick: Callable[[Floats], Any], better: Better) -> Metric:
         joint = self.joint()
-        could_be = ~(joint.high < joint.low.max())
-        metric = joint[could_be].spanning(joint.value.max(), joint.low.max())
-        rivals = _Rivals(joint.value, joint.draws() if joint.draws else None, could_be, joint is not self)
-        metric._draws = _Draws(metric._draws.values, rivals)
+        value, low, high = (pick(part) for part in (joint.value, joint.low, joint.high))
+        could_be = ~((joint.high < low) | (joint.low > high))
+        rivals = _Rivals(
+            joint.value, joint.draws() if joint.draws else None, could_be, pick is np.max, joint is not self
+        )
+        metric = Metric(value=float(value), low=float(low), high=float(high), n=self.n, better=better)
+        metric._draws = _Draws(joint[could_be].spanning(value)._draws.values, rivals)
         return metric
 
     def spanning(self, value: float, low: float | None = None) -> Metric:
@@ -124,7 +136,8 @@ class Estimate:
         low = self.low.min() if low is None else low
         return Estimate(np.asarray(value), np.asarray(low), self.high.max(), self.n, cases).metric()
 
-    def _widened(self, level: float) -> "Estimate":
+    def widened(self, level: float) -> "Estimate":
+        """With intervals of at least this level."""
         if level <= self.level:
             return self
         if self.at_level:
@@ -140,11 +153,12 @@ class Estimate:
 
 @dataclass(frozen=True)
 class _Rivals:
-    """The estimates that a maximum was taken over."""
+    """The estimates that a maximum or a minimum was taken over."""
 
     values: Floats
     draws: Floats | None
-    could_be_largest: NDArray[np.bool_]
+    could_be_chosen: NDArray[np.bool_]
+    is_maximum: bool
     were_widened: bool
 
 

@@ -8,6 +8,7 @@ from freqaudit import stats
 from freqaudit.audits.checks.chance import Ints, sign_of_blindness
 from freqaudit.audits.checks.label_matching import check_class_order, check_synonyms
 from freqaudit.audits.inputs import Inputs
+from freqaudit.audits.notes import Caution
 from freqaudit.audits.request import Request
 from freqaudit.base.errors import AuditError, FatalError, InputError, describe
 from freqaudit.contract.probe import Run
@@ -39,10 +40,11 @@ def measure_baseline(run: StoredRun, inputs: Inputs, request: Request) -> tuple[
             f"{blindness} Either the labels do not match the model's classes (see --label-map), the preprocessing "
             "is wrong, or the model is untrained (pass --allow-chance)."
         )
-    notes = [f"{blindness} So small drops are no sign of a robust model."] if blindness else []
+    notes: list[str] = [Caution(f"{blindness} So small drops are no sign of a robust model.")] if blindness else []
     if not blindness and _has_one_answer(run):
         answer = run.model.class_names[run.predictions[0]]
-        notes.append(f"The model gives every image the class {answer!r}, so the results are about that class alone.")
+        note = f"The model gives every image the class {answer!r}, so the results are about that class alone."
+        notes.append(Caution(note))
     # With no labels this is 1 by definition, not an estimate.
     exact = Metric(value=1.0, low=1.0, high=1.0, n=len(run))
     if agreement := _pipeline_agreement(run) if inputs.pixels.enlargement else None:
@@ -51,7 +53,7 @@ def measure_baseline(run: StoredRun, inputs: Inputs, request: Request) -> tuple[
             "were then enlarged with its own kernel and crop. The clean predictions equal those of its own pipeline on "
             f"{agreement.value_text('percent')} of {agreement.n} images."
         )
-    accuracy = stats.rate(correct).metric() if run.info.labelled else exact
+    accuracy = stats.rate(correct).metric(better="higher") if run.info.labelled else exact
     return Baseline(accuracy=accuracy, pipeline_agreement=agreement), notes
 
 

@@ -85,18 +85,23 @@ class Pixels:
         self._device = device
 
     def load(self, positions: Sequence[int]) -> Tensor:
-        return self._load(positions, "native" if self.enlargement else "full size")
+        return self.as_images(self.planes(positions))
 
     def load_through_pipeline(self, positions: Sequence[int]) -> Tensor:
-        return self._load(positions, "full size")
+        return self.as_images(self._planes(positions, "full size"))
 
-    def _load(self, positions: Sequence[int], stage: str) -> Tensor:
+    def planes(self, positions: Sequence[int]) -> Levels:
+        return self._planes(positions, "native" if self.enlargement else "full size")
+
+    def as_images(self, planes: Levels) -> Tensor:
+        return to_device(planes, self._device).float().div_(255)
+
+    def _planes(self, positions: Sequence[int], stage: str) -> Levels:
         found = {position: self._cache.get(stage, self.sample.rows[position]) for position in positions}
         missing = [position for position, levels in found.items() if levels is None]
         made = in_threads(lambda position: self._make(position, stage), missing, worthwhile=stage == "full size")
         images = found | dict(zip(missing, made, strict=True))
-        levels = np.stack([np.asarray(images[position]) for position in positions])
-        return to_device(levels, self._device).float().div_(255)
+        return np.stack([np.asarray(images[position]) for position in positions])
 
     def _make(self, position: int, stage: str) -> Levels:
         row = self.sample.rows[position]

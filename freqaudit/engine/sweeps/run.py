@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -69,34 +68,38 @@ class StoredRun(Run):
         pairs: Sequence[tuple[int, int]] | None = None,
         **arguments: Any,
     ) -> pd.DataFrame:
-        every_image = np.arange(len(self))[:, None]
-        items = every_image if pairs is None else np.array(pairs, dtype=np.int64).reshape(-1, 2)
+        items = np.arange(len(self))[:, None] if pairs is None else np.array(pairs, dtype=np.int64).reshape(-1, 2)
         images = self._image_table()  # Involves every rank, so it must come before they part ways.
 
         def compute(indices: Items) -> Fetch:
-            partner = None if pairs is None else self.batch(items[indices, 1].tolist())
-            batch = self.batch(items[indices, 0].tolist(), partner)
-            return columns.batch_table(measure(batch, self.model, **arguments), indices)
+            return columns.batch_table(measure(self._batch_of(items[indices]), self.model, **arguments), indices)
 
-        code = self._probe and describe_probe(self._probe), describe_function(measure)
-        key = key_of(self._key, self.info.seed, self.labels.tobytes(), code, items.tobytes(), arguments)
+        key = self._key_of(measure, items, arguments)
         measured = self.sample.jobs.complete(key, len(items), compute, self.model).to_pandas(split_blocks=True)
         owners = items[measured.pop(columns.ITEM)]
         table = images.iloc[owners[:, 0]].reset_index(drop=True)
         if pairs is not None:
             table.insert(1, "partner_id", images["id"].array[owners[:, 1]])
+        if "taken_for" in measured and measured["taken_for"].dtype.kind == "i":
+            codes, names = pd.factorize(pd.Series(self.model.class_names))
+            measured["taken_for"] = pd.Categorical.from_codes(codes[measured["taken_for"]], names)
         return pd.concat([table, measured], axis=1)
 
     def mean(self, name: str, per_image: Callable[[Tensor], Tensor]) -> NDArray[np.float64]:
-        def compute(positions: Items) -> Fetch:
-            total = to_host(per_image(self.sample.pixels.load(positions.tolist())).double().sum(dim=0))
-            return lambda: _sum_table(total.numpy())
+        def of_batch(positions: Items) -> Tensor:
+            return per_image(self.sample.pixels.load(positions.tolist())).double().sum(dim=0)
 
-        def add_up(tables: list[pa.Table]) -> pa.Table:
-            return _sum_table(np.asarray(sum(map(_sum_of, tables))))
+        return self._sum(key_of(self._key, name, describe_function(per_image)), len(self), of_batch) / len(self)
 
-        key = key_of(self._key, name, describe_function(per_image))
-        return _sum_of(self.sample.jobs.complete(key, len(self), compute, self.model, merge=add_up)) / len(self)
+    def total(
+        self, measure: Callable[..., Tensor], pairs: Sequence[tuple[int, int]], **arguments: Any
+    ) -> NDArray[np.float64]:
+        items = np.array(pairs, dtype=np.int64).reshape(-1, 2)
+
+        def of_batch(indices: Items) -> Tensor:
+            return measure(self._batch_of(items[indices]), self.model, **arguments).double()
+
+        return self._sum(self._key_of(measure, items, arguments), len(items), of_batch)
 
     def configured(self, kind: type[P]) -> P:
         probe = self.sample.selection.configured.get(kind.name)
@@ -114,14 +117,36 @@ class StoredRun(Run):
         return rows
 
     def blank_batch(self) -> Batch:
-        image = torch.full((1, 3, *self.shape), 0.5, device=self.model.device)
+        planes = np.full((1, 3, *self.shape), 128, np.uint8)
+        image = self.sample.pixels.as_images(planes)
         logits = image.new_zeros((1, self.info.classes))
-        return Batch([0], [0], image, logits.argmax(dim=1), None, self.info.seed, lambda: logits)
+        return Batch([0], [0], image, logits.argmax(dim=1), None, self.info.seed, lambda: logits, planes)
 
     def batch(self, positions: list[int], partner: Batch | None = None) -> Batch:
         pixels, labels = self.sample.pixels, to_device(self.labels[positions], self.model.device)
-        ids, clean_logits = list(map(pixels.sample.id, positions)), partial(self._clean.of, positions)
-        return Batch(ids, positions, pixels.load(positions), labels, partner, self.info.seed, clean_logits)
+        ids, planes, logits = (
+            list(map(pixels.sample.id, positions)),
+            pixels.planes(positions),
+            partial(self._clean.of, positions),
+        )
+        return Batch(ids, positions, pixels.as_images(planes), labels, partner, self.info.seed, logits, planes)
+
+    def _batch_of(self, items: Items) -> Batch:
+        return self.batch(items[:, 0].tolist(), self.batch(items[:, 1].tolist()) if items.shape[1] > 1 else None)
+
+    def _key_of(self, measure: Callable[..., Any], items: Items, arguments: dict[str, Any]) -> str:
+        code = self._probe and describe_probe(self._probe), describe_function(measure)
+        return key_of(self._key, self.info.seed, self.labels.tobytes(), code, items.tobytes(), arguments)
+
+    def _sum(self, key: str, count: int, of_batch: Callable[[Items], Tensor]) -> NDArray[np.float64]:
+        def compute(indices: Items) -> Fetch:
+            total = to_host(of_batch(indices))
+            return lambda: _sum_table(total.numpy())
+
+        def add_up(tables: list[pa.Table]) -> pa.Table:
+            return _sum_table(np.asarray(sum(map(_sum_of, tables))))
+
+        return _sum_of(self.sample.jobs.complete(key, count, compute, self.model, merge=add_up))
 
     def _image_table(self) -> pd.DataFrame:
         ids, labels = list(map(self.sample.pixels.sample.id, range(len(self)))), self.labels

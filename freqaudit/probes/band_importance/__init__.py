@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 from torch import Tensor
 
 from freqaudit import Batch, Classifier, Columns, InputError, Probe, Run, Section, fourier
-from freqaudit.probes.band_importance.summary import Bands, span, summarize_bands
+from freqaudit.probes.band_importance.summary import Bands, pixels_apart, span, summarize_bands
 
 Band = tuple[int, int, float]
 """Its first and last radius, and its share of the energy."""
@@ -86,19 +86,13 @@ class BandImportance(Probe):
 
         outputs = model.each((filtered, torch.view_as_real(spectrum), mask[None]) for mask in kept)
         for band, ((low, high, energy), logits, mse) in enumerate(zip(bands, outputs, errors, strict=True), 1):
-            about = {
-                "band": band,
-                "r_min": low,
-                "r_max": high,
-                "energy_share": energy,
-                "correct": batch.correct(logits),
-            }
-            yield about | {"margin_drop": clean_margin - batch.margin(logits), "mse": mse}
+            about = {"band": band, "r_min": low, "r_max": high, "energy_share": energy}
+            yield about | batch.outcome(logits) | {"margin_drop": clean_margin - batch.margin(logits), "mse": mse}
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         shares = "" if self.edges else f" with equal shares of the sample's {self.equal}"
         radius, done = (
-            "|u| + |v|" if self.radius == "l1" else "Euclidean radius",
+            "cycles down plus cycles across" if self.radius == "l1" else "Euclidean radius",
             "kept alone" if self.keep else "removed",
         )
         method = f"The spectrum is cut by {radius} into bands{shares}, and each is {done} in turn, without clipping"
@@ -113,9 +107,10 @@ class BandImportance(Probe):
         rings = fourier.rings(batch.shape, self.radius)
         for low, high, correct in zip(rows["r_min"], rows["r_max"], rows["correct"], strict=True):
             inside = (rings >= low) & (rings <= high)
+            detail = f"{span(low, high)} cycles ({pixels_apart(low, high, batch.shape)} pixels)"
             (changed,) = fourier.filtered(batch.images[0], [inside | (rings == 0) if self.keep else ~inside])
             yield (
-                f"{'Only' if self.keep else 'Without'} {span(low, high)} cycles{'' if correct else ': misread'}",
+                f"{'Only' if self.keep else 'Without'} {detail}{'' if correct else ': misread'}",
                 changed,
             )
 

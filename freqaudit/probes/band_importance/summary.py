@@ -1,28 +1,25 @@
 """band-importance's metrics, tables, figure and finding."""
 
-from typing import Any
+from itertools import starmap
 
 import numpy as np
 import pandas as pd
 
-from freqaudit import Chart, Figure, Headline, Metric, RowsByImage, SampleInfo, Section, stats
+from freqaudit import Chart, Figure, Grid, Headline, Metric, RowsByImage, SampleInfo, Section, fourier, stats
 from freqaudit.stats import Floats
 
 NO_DROP = "no band's drop differs from zero"
-_WITH_MIDDLE = {"lower": "low_and_middle_share", "higher": "middle_and_high_share"}
-_CAPTION = (
-    "What removing each band of frequencies costs, from coarse (left) to fine (right). "
-    "Taller bars mark bands that the model depends on more. Black lines are 95% intervals."
-)
+_FEWEST_IN_A_CLASS, _MOST_CLASSES = 5, 20
+_CENTRE = "Where the {} is lost, from 0 (all in the coarsest band) to 1 (all in the finest)"
 _GUIDE = (
-    "Each position is one band of frequencies, taken out of every image while the rest stay. A frequency of 10 cycles "
-    "per image is a pattern that repeats 10 times across it. By default the bands hold equal energy, so the fine ones "
-    "are wide. An interval that includes zero means that this sample shows no cost. Confidence is the log-odds of "
+    "Each bar is one band of frequencies, taken out of every image while the rest stay. The sizes are the distance "
+    "between that band's stripes; diagonal ones are up to 1.4 times as far apart. By default the bands hold equal "
+    "energy. An interval that includes zero means that this sample shows no cost. Confidence is the log-odds of "
     "the right class: it also falls for images that stay right, so it shows smaller effects."
 )
 BARS = Chart(
-    table="bands", x="band", ticks="radii", style="bars", series=[],
-    x_label="Band removed (cycles per image)", y_label="",
+    table="bands", x="band", ticks="pixels", style="bars", series=[],
+    x_label="Size of the detail removed (pixels)", y_label="",
 )  # fmt: skip
 
 
@@ -31,7 +28,8 @@ class Bands(RowsByImage):
         super().__init__(rows, "band")
         self.count = len(self.levels)
         self.table = self.levels[["band", "r_min", "r_max", "energy_share"]]
-        self.table = self.table.assign(radii=[self.radii(band, band) for band in range(self.count)])
+        each = [(band, band) for band in range(self.count)]
+        self.table = self.table.assign(radii=[*starmap(self.radii, each)], pixels=[*starmap(self.pixels, each)])
         self.lost = self.clean.astype(float) - self["correct"]
         """1 where the filter cost a correct prediction, and -1 where it gave one."""
         self.upper_half = np.clip(np.arange(self.count) + 1 - self.count / 2, 0, 1)
@@ -41,6 +39,20 @@ class Bands(RowsByImage):
     def radii(self, first: int, last: int) -> str:
         return span(self.levels["r_min"][first], self.levels["r_max"][last])
 
+    def pixels(self, first: int, last: int) -> str:
+        return pixels_apart(self.levels["r_min"][first], self.levels["r_max"][last], self.info.shape)
+
+    def detail(self, first: int, last: int) -> str:
+        words = f"detail of {self.pixels(first, last)} pixels ({self.radii(first, last)} cycles per image)"
+        return words.replace("of under", "under")
+
+
+def pixels_apart(low: int, high: int, shape: fourier.Shape) -> str:
+    finest, coarsest = (fourier.spacing_text(min(shape) / radius) for radius in (high, low))
+    if 2 * high > min(shape):  # Beyond that there are only diagonal stripes, for which N / radius is too small.
+        return f"under {fourier.spacing_text(min(shape) / max(low - 1, 1))}"
+    return finest if finest == coarsest else f"{finest}–{coarsest}"
+
 
 def span(low: int, high: int) -> str:
     return str(low) if low == high else f"{low}–{high}"
@@ -49,7 +61,7 @@ def span(low: int, high: int) -> str:
 def summarize_bands(bands: Bands, method: str, *, keep: bool) -> Section:
     score, accuracy, margins = (
         bands.info.score,
-        stats.rate(bands["correct"]),
+        bands.accuracy,
         bands.info.bootstrap(bands["margin_drop"]),
     )
     columns = accuracy.columns("accuracy") | bands.drops.columns("drop") | margins.columns("margin_drop")
@@ -58,13 +70,11 @@ def summarize_bands(bands: Bands, method: str, *, keep: bool) -> Section:
         return _kept_section(bands, accuracy, method, tables)
 
     ranks = np.linspace(0, 1, bands.count)
-    halves = {"lower": bands.upper_half < 1, "higher": bands.upper_half > 0}  # Each with the middle band, if any.
     positions = {"centroid": ranks, "high_share": bands.upper_half}
-    if bands.count % 2:  # A finding can't name half of a band, so it gives one of these.
-        positions |= {_WITH_MIDDLE[half]: members.astype(float) for half, members in halves.items()}
     # One more image lost in the lowest or the highest band alone would move these summaries most.
     extremes, no_drop = list(np.eye(bands.count)[[0, -1]]), Metric.undefined(NO_DROP, accuracy.n)
-    metrics = {"max_drop": bands.drops.joint().maximum()}
+    metrics = {"max_drop": bands.drops.joint().maximum(better="lower")}
+    metrics["min_accuracy"] = accuracy.joint().minimum(better="higher")
     for name, own in positions.items():
         metrics[name] = _weighted_by_drop(own, bands.lost, bands.info, extremes) if bands.any_drop else no_drop
     metrics["margin_centroid"] = Metric.undefined("no band's fall in log-odds differs from zero", accuracy.n)
@@ -72,17 +82,26 @@ def summarize_bands(bands: Bands, method: str, *, keep: bool) -> Section:
         metrics["margin_centroid"] = _weighted_by_drop(ranks, bands["margin_drop"], bands.info, [])
 
     centre, lost = ("centroid", score) if bands.any_drop else ("margin_centroid", "confidence")
+    largest = f"Largest {score} drop from removing one band (points)"
     headlines = [
-        Headline(metric="max_drop", label=f"Largest {score} drop from removing one band (points)", unit="points"),
-        Headline(metric=centre, label=f"Centre of the {lost} lost (0 = lowest band, 1 = highest)"),
+        Headline(metric="min_accuracy", label=f"Lowest {score} with one band removed", unit="percent"),
+        Headline(metric="max_drop", label=largest, unit="points", judged=False),
+        Headline(metric=centre, label=_CENTRE.format(lost)),
     ]
     panels = [
         BARS.showing("drop", f"{score.capitalize()} lost", "Drop (percentage points)", y_unit="points"),
         BARS.showing("margin_drop", "Confidence lost", "Fall in log-odds"),
     ]
-    finding = _where_it_drops(bands, metrics, halves) if bands.any_drop else _steady(score, metrics["margin_centroid"])
-    figures = [Figure(name="drops", caption=_CAPTION, panels=panels, guide=_GUIDE)]
-    return Section(finding=finding, method=method, metrics=metrics, headlines=headlines, figures=figures, tables=tables)
+    caption = "What removing detail of each size costs, with 95% intervals."
+    figures = [Figure(name="drops", caption=caption, panels=panels, guide=_GUIDE, lead=True)]
+    if len(cells := _class_grid(bands, tables["classes"])):
+        tables["class_grid"] = cells
+        figures.append(_class_figure(bands.info))
+    return Section(
+        finding=_where_it_drops(bands) if bands.any_drop else _steady(bands, margins), method=method, metrics=metrics,
+        level_metrics=bands.level_metrics([f"band_{band}" for band in bands.table["band"]]),
+        headlines=headlines, figures=figures, tables=tables,
+    )  # fmt: skip
 
 
 def _weighted_by_drop(positions: Floats, drops: Floats, info: SampleInfo, extremes: list[Floats]) -> Metric:
@@ -98,32 +117,26 @@ def _weighted_by_drop(positions: Floats, drops: Floats, info: SampleInfo, extrem
     return estimate.spanning(estimate.value[0])
 
 
-def _where_it_drops(bands: Bands, metrics: dict[str, Metric], halves: dict[str, Any]) -> str:
-    score, share = bands.info.score, metrics["high_share"]
-    worst = f"the largest drop, {metrics['max_drop'].value_text('points')} points, came from removing "
-    worst += f"{bands.table['radii'][bands.drops.value.argmax()]} cycles per image"
-    if not (half := share.side(0.5, "lower", "higher")):
-        unclear = "this sample does not tell whether the lower or the higher bands matter more"
-        return f"Removing a band lowers {score}, but {unclear}; {worst}."
-    members, part = np.flatnonzero(halves[half]), share.value if half == "higher" else 1 - (share.value or 0)
-    radii = f"({bands.radii(members[0], members[-1])} cycles per image)"
-    named = f"that half of the bands {radii} accounts for {part:.0%}"
-    if whole := metrics.get(_WITH_MIDDLE[half]):
-        named = f"{len(members)} of the {bands.count} bands {radii} account for {whole.value:.0%}"
-    return f"The model depends mostly on {half} frequencies: {named} of the {score} lost, and {worst}."
+def _where_it_drops(bands: Bands) -> str:
+    worst, left = int(bands.drops.value.argmax()), bands.accuracy.value.min()
+    finding = f"Removing {bands.detail(worst, worst)} cost most: {bands.info.score} fell to {left:.0%}"
+    last = int(np.flatnonzero(bands.drops.joint().low > 0)[-1])
+    if last == bands.count - 1:
+        return f"{finding}; even the finest band matters." if last > worst else f"{finding}."
+    return f"{finding}; no band {bands.pixels(last + 1, bands.count - 1)} pixels clearly mattered."
 
 
-def _steady(score: str, centre: Metric) -> str:
-    steady = f"No single band's removal measurably lowers {score}"
-    if centre.value is None:
-        return f"{steady} or confidence on this sample."
-    if half := centre.side(0.5, "lower", "higher"):
-        return f"{steady}, but confidence falls, with the loss centred on the {half} frequencies."
-    return f"{steady}; confidence falls, but not clearly more for the lower or the higher frequencies."
+def _steady(bands: Bands, margins: stats.Estimate) -> str:
+    steady = f"No band's removal clearly lowered {bands.info.score} (the lowest was {bands.accuracy.value.min():.0%})"
+    if not (margins.joint().low > 0).any():
+        return f"{steady}, or the model's confidence."
+    worst = int(margins.value.argmax())
+    return f"{steady}; confidence fell most without {bands.detail(worst, worst)}."
 
 
 def _kept_section(bands: Bands, accuracy: stats.Estimate, method: str, tables: dict[str, pd.DataFrame]) -> Section:
-    score, best, label = bands.info.score, accuracy.joint().maximum(), "Band kept (cycles per image)"
+    score, best, label = bands.info.score, accuracy.joint().maximum(better="higher"), "Size of the detail kept (pixels)"
+    band = int(accuracy.value.argmax())
     undefined = Metric.undefined("defined for removed bands, not kept ones", best.n)
     chart = BARS.showing(
         "accuracy", f"{score.title()} with one band alone", score.title(), x_label=label, y_unit="percent"
@@ -131,9 +144,10 @@ def _kept_section(bands: Bands, accuracy: stats.Estimate, method: str, tables: d
     caption = "What the model gets right from one band of frequencies alone. Black lines are 95% intervals."
     return Section(
         finding=f"With only one band kept, the best {score} on this sample is {best.value_text('percent')} "
-        f"({best.interval_text('percent')}), at {bands.table['radii'][accuracy.value.argmax()]} cycles per image.",
+        f"({best.interval_text('percent')}), from {bands.detail(band, band)}.",
         method=method,
         metrics={"max_accuracy": best} | dict.fromkeys(("centroid", "high_share", "margin_centroid"), undefined),
+        level_metrics=bands.level_metrics([f"band_{number}" for number in bands.table["band"]]),
         headlines=[Headline(metric="max_accuracy", label=f"Best {score} from one band alone", unit="percent")],
         figures=[Figure(name="kept", caption=caption, panels=[chart])],
         tables=tables,
@@ -143,6 +157,32 @@ def _kept_section(bands: Bands, accuracy: stats.Estimate, method: str, tables: d
 def _class_table(bands: Bands) -> pd.DataFrame:
     clean, correct, parts = bands.clean, bands["correct"], []
     for (label, name), members in bands.images.groupby(["label", "class_name"]).indices.items():
-        about = {"label": label, "class": name, "images": len(members), "band": bands.table["band"]}
+        about = {"label": label, "class": name, "images": len(members), "recall": clean[members].mean()}
+        about |= {"band": bands.table["band"]}
         parts.append(pd.DataFrame(about | stats.drop(clean[members], correct[members]).columns("drop")))
     return pd.concat(parts)
+
+
+def _class_grid(bands: Bands, classes: pd.DataFrame) -> pd.DataFrame:
+    """Of the classes with enough images, those with the clearest drops. One class alone would repeat the chart."""
+    classes = classes[classes["images"] >= _FEWEST_IN_A_CLASS]
+    clearest = classes.groupby("label")["drop_low"].max().nlargest(_MOST_CLASSES).index
+    cells = classes.set_index("label").loc[clearest if len(clearest) > 1 else []]
+    recalls = [f"{recall:.0%} of " if bands.info.labelled else "" for recall in cells["recall"]]
+    parts = zip(cells["class"], recalls, cells["images"], strict=True)
+    names = [f"{name.partition(',')[0][:16]} ({recall}{count})" for name, recall, count in parts]
+    sizes = bands.table["pixels"].to_numpy()[cells["band"] - 1]
+    return pd.DataFrame({"class": names, "pixels": sizes, "drop": cells["drop"], "drop_low": cells["drop_low"]})
+
+
+def _class_figure(info: SampleInfo) -> Figure:
+    lost, beside = ("Recall", "its recall and ") if info.labelled else ("Agreement", "")
+    grid = Grid(
+        table="class_grid", row="class", column="pixels", value="drop", shade="drop_low", unit="points",
+        title=f"{lost} lost (points)", x_label=BARS.x_label,
+    )  # fmt: skip
+    caption = (
+        f"What each class loses without each band. Beside a class are {beside}its number of images. A cell is coloured "
+        f"only if its loss is clear. Up to {_MOST_CLASSES} classes are shown, of {_FEWEST_IN_A_CLASS} images or more."
+    )
+    return Figure(name="classes", caption=caption, panels=[grid])

@@ -11,7 +11,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from freqaudit import Batch, Classifier, Columns, Probe, Run, Section, fourier
+from freqaudit import Batch, Classifier, Columns, Probe, Run, SampleInfo, Section, fourier
 from freqaudit.probes.fourier_sensitivity.directions import Schedule, directions_within, random_schedule
 from freqaudit.probes.fourier_sensitivity.peaks import harmonics, marked, weigh
 from freqaudit.probes.fourier_sensitivity.summary import summarize_waves
@@ -78,14 +78,12 @@ class FourierSensitivity(Probe):
         rows = batch.images.permute(0, 2, 3, 1).flatten(2).contiguous()
         along = (along[..., None] * amplitudes[:, :, None, None]).flatten(3)
         outputs = model.each((_with_wave, rows, *factors) for factors in zip(down, along, strict=True))
-        correct, (u, v) = (
-            batch.correct(torch.stack(list(outputs))).flatten(),
-            directions.reshape(-1, 2).T.astype(np.int16),
-        )
-        yield {"batch_index": np.tile(np.arange(len(batch)), len(trials)), "u": u, "v": v, "correct": correct}
+        outcome = {name: own.flatten() for name, own in batch.outcome(torch.stack(list(outputs))).items()}
+        u, v = directions.reshape(-1, 2).T.astype(np.int16)
+        yield {"batch_index": np.tile(np.arange(len(batch)), len(trials)), "u": u, "v": v} | outcome
 
     def summarize(self, rows: pd.DataFrame) -> Section:
-        return summarize_waves(rows, self.window)
+        return summarize_waves(rows, self.window, self._norm(SampleInfo.of(rows).shape))
 
     def illustrate(self, batch: Batch, rows: pd.DataFrame) -> Iterator[tuple[str, torch.Tensor]]:
         """Waves that this image was tried with, from coarse to fine, in a few of the random colours."""

@@ -101,16 +101,19 @@ def heat_map(rows: pd.DataFrame, shape: Shape, window: int | None) -> tuple[pd.D
     directions, images = directions_within(shape, window), rows["id"].nunique()
     cells = tuple(directions.T)
 
-    def table(rate: Floats, worth: Floats | int) -> pd.DataFrame:
+    def table(rate: Floats, worth: Floats | int, shown: Floats) -> pd.DataFrame:
         (u, v), (low, high) = cells, stats.wilson(rate, worth)
-        return pd.DataFrame({"u": u, "v": v, "error": rate, "error_low": low, "error_high": high}).round(_DIGITS)
+        columns = {"u": u, "v": v, "error": rate, "error_low": low, "error_high": high, "shown": shown}
+        return pd.DataFrame(columns).round(_DIGITS)
 
     if len(rows) == images * len(directions):
         trials = Trials.of(rows, shape)
-        return table(trials.by_cell(trials.error)[cells] / images, images), pd.DataFrame(), 0
+        rate = trials.by_cell(trials.error)[cells] / images
+        return table(rate, images, rate), pd.DataFrame(), 0
     evidence = weigh(rows, shape, window, rows.loc[rows["harmonic"], ["u", "v"]].drop_duplicates().to_numpy())
     isolated, smooth, tried = evidence.is_isolated, evidence.smooth, evidence.trials
     rate = np.where(isolated, evidence.errors / np.maximum(tried, 1), smooth.rate[cells])
-    whole = table(rate, np.where(isolated, np.minimum(tried, images), smooth.worth[cells]))
+    worth = np.where(isolated, np.minimum(tried, images), smooth.worth[cells])
+    whole = table(rate, worth, np.where(isolated, rate, smooth.shown[cells]))
     about = {"surroundings": smooth.surroundings[cells], "trials": tried.astype(int), "harmonic": evidence.is_harmonic}
     return whole, whole.assign(**about)[isolated], smooth.width

@@ -21,6 +21,7 @@ _PRIOR_WEIGHT = 1e-3
 _NARROWEST_SURROUNDINGS = 1.5
 # At the best width, the squared bias of smoothing is half of its variance. The width that is chosen may be wider.
 _BIAS_ALLOWANCE = 2
+_TREND_WIDTH, _DEVIATIONS_OF_NOISE = 2.5, 2.5
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class SmoothMap:
     """How many images, each tried with that very direction, would give a rate as precise."""
     surroundings: Floats
     """The rate without the cell's own trials."""
+    shown: Floats
+    """The broad trend, and only as much of the finer features as noise can't explain."""
     width: float
     """At the median radius of the trials."""
 
@@ -93,7 +96,10 @@ def smooth_map(trials: Trials, chance: Floats) -> SmoothMap:
     spread = max(float(np.mean(rate[trials.u, trials.v] * (1 - rate[trials.u, trials.v]))), 1e-9)
     between_images = min(effects.var() / spread, 1)
     variance = _BIAS_ALLOWANCE * (1 - between_images) / np.maximum(under_kernel, 1) + between_images / len(effects)
-    return SmoothMap(rate, 1 / variance, np.clip(around, 0, 1), width)
+    trend = np.clip(at_each_cells_width(lambda own: smooth(_TREND_WIDTH * own)), 0, 1)
+    noise = _DEVIATIONS_OF_NOISE * np.sqrt(residual.var() / np.maximum(under_kernel, 1))
+    shown = rate - np.clip(rate - trend, -noise, noise)
+    return SmoothMap(rate, 1 / variance, np.clip(around, 0, 1), shown, width)
 
 
 def _cross_validate(folds: Floats, weight: Floats, radius: Floats, ladder: Floats, slack: float) -> tuple[float, float]:

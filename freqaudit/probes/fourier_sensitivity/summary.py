@@ -1,6 +1,6 @@
 """fourier-sensitivity's metrics, tables, figure and finding."""
 
-from itertools import permutations
+import math
 
 import numpy as np
 import pandas as pd
@@ -11,34 +11,40 @@ from freqaudit.probes.fourier_sensitivity.directions import directions_within, r
 from freqaudit.probes.fourier_sensitivity.peaks import heat_map
 from freqaudit.probes.fourier_sensitivity.smoothing import Trials
 
-_WORDS = {"low": "low", "mid": "middle", "high": "high"}
+_RANGES = ("low", "mid", "high")
+_SPACINGS = ("over 6", "3–6", "under 3")  # In pixels, at any size, since the ranges end at N/6 and N/3.
+_ORIENTATIONS = ("vertical", "diagonal", "horizontal")
+_LEAST_SCALE = 5  # Times a cell's margin of error, so that noise never spans the colours.
 _GUIDE = (
-    "Each point of the map is one wave. Its distance from the centre is how fine the stripes are. Points to "
-    "the left and right are upright stripes, and points above and below are level ones. Bright areas are "
-    "waves that do harm. Opposite points are the same wave, so the map is symmetric. Where it is smoothed, "
-    "trust broad areas and the ringed points, and not small blotches."
+    "Each point of the map is one set of stripes, finer with its distance from the centre. Points to the left and "
+    "right are vertical stripes, and points above and below are horizontal ones. Bright areas do harm. Opposite points "
+    "are the same stripes, so the map is symmetric. Adding stripes asks what can mislead the model, and removing a "
+    "band asks what it needs, so the two often peak at different sizes. Here the radius is the straight distance from "
+    "the centre, whereas bands by default count cycles down plus cycles across."
 )
 
 
-def summarize_waves(rows: pd.DataFrame, window: int | None) -> Section:
+def summarize_waves(rows: pd.DataFrame, window: int | None, norm: float) -> Section:
     info = SampleInfo.of(rows)
     directions, side = directions_within(info.shape, window), min(info.shape)
     cells, peaks, width = heat_map(rows, info.shape, window)
     survey = Trials.of(rows, info.shape).where(~rows["targeted"].to_numpy())  # The rest went where errors were likely.
     present, counts = _tally(survey, range_of(*fourier.frequencies(info.shape), info.shape))
-    words = {f"error_{name}": word for index, (name, word) in enumerate(_WORDS.items()) if index in present}
-    metrics = {f"error_{name}": Metric.undefined("no direction was tried in this range", 0) for name in _WORDS}
-    metrics |= _error_rates(counts, info).metrics(words)
+    spacings = {f"error_{_RANGES[index]}": _SPACINGS[index] for index in present}
+    metrics = {f"error_{name}": Metric.undefined("no direction was tried in this range", 0) for name in _RANGES}
+    metrics |= _error_rates(counts, info).metrics(spacings, better="lower")
+    by_orientation, standing_out = _orientations(survey, window, info)
     clean_error = 1 - float(rows["clean_correct"].mean())  # Every image has as many rows.
 
-    rates = _joined([f"{metrics[name].value:.0%} at {word}" for name, word in words.items()])
-    finding = f"With one wave added, the error rate is {rates} frequencies, against {clean_error:.0%} without"
-    if not info.labelled:
-        finding = f"With one wave added, the share of predictions that change is {rates} frequencies"
+    left = [f"{1 - (metrics[name].value or 0):.0%} if {spacing}" for name, spacing in spacings.items()]
+    left[0] = left[0].replace(" if ", f" {info.score} if they are ") + " pixels apart"
+    amplitude = 255 * norm * math.sqrt(2 / math.prod(info.shape))
+    finding = f"Adding stripes of ±{amplitude:.0f} grey levels leaves {_joined(left)}{standing_out}."
     method = (
         "One wave is added to an image, with a random sign for each channel, and the result is clipped (Yin et al., "
-        f"2019). Each image gets {len(survey.error) // len(counts):,} of {len(directions):,} directions at random. Low "
-        f"is a radius of up to {side / 6:.3g} cycles per image, middle up to {side / 3:.3g}, and high the rest."
+        f"2019). Each image gets {len(survey.error) // len(counts):,} of {len(directions):,} directions at random. The "
+        f"three ranges of spacing part at Euclidean radii of {side / 6:.3g} and {side / 3:.3g} cycles per image. "
+        "Adding asks what can mislead the model, and removing a band what it needs, so they may peak at other sizes."
     )
     method += f" The map is smoothed over about {width:.2g} cycles, by cross-validation." if width else ""
     if targeted := int(rows["targeted"].sum()) // len(counts):
@@ -48,22 +54,24 @@ def summarize_waves(rows: pd.DataFrame, window: int | None) -> Section:
     label, margin = f"{error.capitalize()} rate", float((cells["error_high"] - cells["error_low"]).median()) / 2
     rings = " Rings mark single directions that were found to differ from their neighbours." * (len(peaks) > 0)
     caption = (
-        f"Left: the {error} rate with one added wave of each frequency and orientation, "
-        f"{'estimated by smoothing ' if width else ''}to about ±{100 * margin:.0f} points. The lowest frequencies are "
-        f"at the centre.{rings} Right: the unsmoothed rate by distance from the centre, with 95% intervals."
+        f"Left: the {error} rate with added stripes of each spacing and orientation, to about ±{100 * margin:.0f} "
+        f"points{', and without features that could be noise' if width else ''}. The coarsest are at the "
+        f"centre.{rings} Right: the unsmoothed rate by distance from the centre, with 95% intervals."
     )
-    title = f"{label} by direction"
-    by_direction = SpectrumMap(table="map", value="error", marks="peaks", shape=info.shape, title=title, unit="percent")
+    by_direction = SpectrumMap(
+        table="map", value="shown", marks="peaks", shape=info.shape, title=f"{label} by direction", unit="percent",
+        top=min(1, max(cells["shown"].max(), _LEAST_SCALE * margin)),
+    )  # fmt: skip
     by_radius = Chart(
-        table="radial", x="radius", series={"error": "With a wave" if info.labelled else None},
+        table="radial", x="radius", series={"error": "With stripes" if info.labelled else None},
         title=f"{label} by frequency", x_label="Cycles per image", y_label=label, y_unit="percent",
         y_marks={"Without": clean_error} if info.labelled else {},
     )  # fmt: skip
-    labels = {name: f"{error.capitalize()} with a {word}-frequency wave" for name, word in words.items()}
+    labels = {name: f"{error.capitalize()} with added stripes {own} pixels apart" for name, own in spacings.items()}
     return Section(
-        finding=f"{finding}{_order(counts, [*words.values()], info)}.",
+        finding=finding,
         method=method,
-        metrics=metrics,
+        metrics=metrics | by_orientation,
         headlines=[Headline(metric=name, label=label, unit="percent") for name, label in labels.items()],
         figures=[Figure(name="map", caption=caption, guide=_GUIDE, panels=[by_direction, by_radius])],
         tables={"map": cells, "peaks": peaks, "radial": _radial_table(survey, directions, window, info)},
@@ -101,19 +109,27 @@ def _radial_table(trials: Trials, directions: Ints, window: int | None, info: Sa
     return pd.DataFrame({"radius": middles, **_error_rates(counts, info).columns("error")})
 
 
-def _order(counts: Floats, words: list[str], info: SampleInfo) -> str:
-    """Which ranges have more errors than which, by simultaneous paired intervals."""
-    if len(words) < 2:
-        return ""
-    first, second = np.array(list(permutations(range(len(words)), 2))).T
-    signs, extremes = (np.eye(len(words))[first] - np.eye(len(words))[second]).T, _extremes(counts, np.eye(len(words)))
-    level = stats.simultaneous(len(first) // 2)
+def _orientations(survey: Trials, window: int | None, info: SampleInfo) -> tuple[dict[str, Metric], str]:
+    """The error rate of each, and a clause on one that clearly differs from both others."""
+    (u, v), (height, width) = fourier.frequencies(info.shape), info.shape
+    # Within a circle, since the corners of the spectrum hold only diagonal stripes, and finer ones.
+    inside = fourier.radius(u, v, info.shape) <= min(window or math.inf, min(info.shape) / 2)
+    sector = np.digitize(np.arctan2(abs(u) / height, abs(v) / width), [math.pi / 8, 3 * math.pi / 8])
+    present, counts = _tally(survey, np.where(inside, sector, len(_ORIENTATIONS)))
+    if present[:3].tolist() != [0, 1, 2]:
+        return {}, ""
+    counts, first, second = counts[:, :, :3], [0, 0, 1, 1, 2, 2], [1, 2, 0, 2, 0, 1]
+    signs, extremes = (np.eye(3)[first] - np.eye(3)[second]).T, _extremes(counts, np.eye(3))
+    level = stats.simultaneous(3)
     gaps = info.bootstrap(counts, lambda means: means[:, 0] / means[:, 1] @ signs, extremes=extremes, level=level)
-    beaten = {word: [words[b] for b in second[(first == a) & (gaps.low > 0)]] for a, word in enumerate(words)}
-    if not (most := max(beaten.values(), key=len)):
-        return "; this sample does not tell the ranges apart"
-    worst = [word for word in words if beaten[word] == most]  # Each of these beats each of those.
-    return f"; {_joined(worst)} frequencies do more harm than {_joined(most)} ones"
+    extents = {"most": gaps.low > 0, "least": gaps.high < 0}
+    clauses = (
+        f"; {_ORIENTATIONS[index]} ones do {extent} harm"
+        for extent, is_clear in extents.items()
+        for index in np.flatnonzero(is_clear.reshape(3, 2).all(axis=1))
+    )
+    names = [f"error_{name}" for name in _ORIENTATIONS]
+    return _error_rates(counts, info).metrics(names, better="lower"), next(clauses, "")
 
 
 def _joined(words: list[str]) -> str:

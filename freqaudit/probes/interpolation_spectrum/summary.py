@@ -12,13 +12,13 @@ _VARIANTS = {"_mirrored": True, "": False}
 _BINS = 20
 _COLUMNS = ["id", "label", "class_name", "kind", "mirrored", "frequency", "share"]
 _CAPTION = (
-    "How fast the prediction changes as one image is blended into another. Roughness is the share to the "
-    "right of the threshold, on mirrored paths. Shading shows 95% intervals."
+    "How fast the prediction changes as one image fades into another. What lies to the right of the threshold counts "
+    "as abrupt. Shading shows 95% intervals."
 )
 _GUIDE = (
     "These are frequencies of the prediction along a path, not of the images. A prediction that drifts "
     "smoothly puts its spectrum on the left, and one that jumps or wavers lifts the right. The vertical axis "
-    "is logarithmic. Periodic paths count the jump from the last image back to the first as roughness, so "
+    "is logarithmic. Periodic paths count the jump from the last image back to the first as abrupt, so "
     "go by the mirrored ones, and use the periodic to compare with the paper."
 )
 
@@ -52,12 +52,14 @@ def summarize_paths(rows: pd.DataFrame, threshold: float) -> Section:
             table="spectrum", x="frequency", series=series, title=title, x_marks={"Threshold": threshold}, log_y=True,
             x_label="Frequency along the path (cycles a sample)", y_label="Share of the spectrum", y_unit="percent",
         ))  # fmt: skip
-    labels = {f"{kind}_mirrored": f"Roughness of paths {label.lower()}" for kind, label in KINDS.items()}
+    labels = {
+        f"{kind}_mirrored": f"Abrupt share of the prediction, fading {label.lower()}" for kind, label in KINDS.items()
+    }
     return Section(
-        finding=_finding(metrics, "classes" if info.labelled else "predicted classes"),
+        finding=_finding(metrics, "classes" if info.labelled else "predicted classes", threshold),
         method=f"The softmax is sampled along straight paths between {metrics['within_class'].n} pairs within a "
         f"{'class' if info.labelled else 'predicted class'} and {metrics['between_class'].n} between classes. "
-        f"Roughness is the share of its spectrum above {threshold:g} cycles a sample (Fridovich-Keil et al., 2022). "
+        f"Abrupt is the share of its spectrum above {threshold:g} cycles a sample (Fridovich-Keil et al., 2022). "
         "Each path is followed by its mirror image, so that the jump from its end back to its start does not count.",
         metrics=metrics,
         headlines=[Headline(metric=name, label=label, unit="percent") for name, label in labels.items()],
@@ -77,15 +79,17 @@ def _binned(lines: stats.Floats) -> stats.Floats:
     return np.diff(np.interp(np.linspace(0, 0.5, _BINS + 1), limits, np.cumsum(share)), prepend=0)
 
 
-def _finding(metrics: dict[str, Metric], classes: str) -> str:
+def _finding(metrics: dict[str, Metric], classes: str, threshold: float) -> str:
     within, between, separation = (metrics[f"{name}_mirrored"] for name in (*KINDS, "separation"))
-    if separation.value is None:
-        lack = within.reason or between.reason
-        return f"Paths within and between {classes} can't be compared, since the sample has {lack}."
-    more = separation.side(0, "less", "more")
-    claim = f"{'' if more else 'this sample does not tell whether '}the prediction changes {more or 'more'} abruptly"
-    figures = f"roughness {between.value_text('percent')} against {within.value_text('percent')}"
-    return f"As one image is blended into another, {claim} between {classes} than within one ({figures})."
+    places = {f"between {classes}": between, f"within {classes}": within}
+    shares = [f"{own.value_text('percent')} {place}" for place, own in places.items() if own.value is not None]
+    if not shares:
+        return "Not measured: the sample has no pair of different images."
+    gap = "" if separation.value is None or separation.side(0, "less", "more") else ", which is no clear difference"
+    return (
+        f"As one image fades into another, the share of the prediction that changes abruptly (within about "
+        f"{1 / threshold:.0f} small steps) is {' and '.join(shares)}{gap}."
+    )
 
 
 def _by_class(rows: pd.DataFrame, info: SampleInfo) -> Iterator[dict[str, object]]:

@@ -48,7 +48,7 @@ class RobustRatio(Probe):
         score, mse = bands.info.score, bands.info.bootstrap(bands["mse"], bounds=(0, np.inf))
         ratios = _of_drop_and_error(bands, _ratios, np.ones((1, bands.count)))
         metrics = dict.fromkeys(("peak_band", "peak_ratio", "high_to_low"), Metric.undefined(NO_DROP, mse.n))
-        finding = f"No band's removal measurably lowers {score}, so there is no loss to set against the distortion."
+        finding = f"No band's removal measurably lowers {score}, so there is no loss to set against the change."
         if bands.any_drop:
             metrics = _peak(ratios.joint()) | {"high_to_low": _high_to_low(bands)}
             finding = _finding(bands, metrics["high_to_low"], metrics["peak_band"])
@@ -57,17 +57,23 @@ class RobustRatio(Probe):
             "change; a tall bar means that the model reacts to a change that is hard to see. With 95% intervals."
         )
         panels = [
-            BARS.showing("mse", "Distortion", "Mean squared error", style="line", log_y=True),
-            BARS.showing("ratio", "Drop per unit of distortion", "Drop / mean squared error"),
+            BARS.showing("mse", "Change to the pixels", "Mean squared error", style="line", log_y=True),
+            BARS.showing("ratio", "Loss for the same change", "Drop / mean squared error"),
         ]
         return Section(
             finding=finding,
             method=f"Each band's drop in {score} is divided by the mean squared error that its removal causes, "
             "with pixels in 0 to 1 (Abello et al., 2021).",
             metrics=metrics,
-            headlines=[Headline(metric="high_to_low", label="Drop per unit of distortion, higher over lower bands")],
+            headlines=[
+                Headline(metric="high_to_low", label="Loss for the same change to the pixels: fine detail over coarse")
+            ],
             figures=[Figure(name="ratios", caption=caption, guide=_GUIDE, panels=panels)],
-            tables={"bands": bands.table[["band", "radii"]].assign(**mse.columns("mse"), **ratios.columns("ratio"))},
+            tables={
+                "bands": bands.table[["band", "radii", "pixels"]].assign(
+                    **mse.columns("mse"), **ratios.columns("ratio")
+                )
+            },
         )
 
     def _removal(self, run: Run) -> BandImportance:
@@ -111,15 +117,10 @@ def _high_to_low(bands: Bands) -> Metric:
 
 
 def _finding(bands: Bands, ratio: Metric, peak: Metric) -> str:
-    score, first, last = bands.info.score, int(peak.low or 1) - 1, int(peak.high or 1) - 1
-    where = "peaks at" if first == last else "could peak in any of several bands within"
-    opening, peaks = (
-        "For the same amount of change to the pixels",
-        f"{where} {bands.radii(first, last)} cycles per image",
-    )
+    score, opening = bands.info.score, "For the same change to the pixels, removing"
+    worst = bands.detail(int(peak.value or 1) - 1, int(peak.value or 1) - 1)
     if ratio.value is None:
-        return f"{opening}, the cost in {score} {peaks}."
-    more = f"removing higher frequencies costs {ratio.value_text()} times as much {score} as lower ones"
-    less = f"removing higher frequencies costs less {score} than removing lower ones"
-    unclear = f"this sample does not tell whether higher or lower frequencies cost more {score}"
-    return f"{opening}, {ratio.side(1, less, more) or unclear}; the cost {peaks}."
+        return f"{opening} {worst} cost most {score}{'' if peak.low == peak.high else ' on this sample'}."
+    finer = bands.detail(int(np.flatnonzero(bands.upper_half == 1)[0]), bands.count - 1)
+    times = f"{ratio.value_text()} times as much {score} as removing coarser detail ({ratio.interval_text()})"
+    return f"{opening} {finer} costs {times}{f', and {worst} costs most' if peak.low == peak.high else ''}."

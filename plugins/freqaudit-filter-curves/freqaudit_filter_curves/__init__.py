@@ -75,7 +75,10 @@ class FilterCurves(PerturbationProbe):
         return Section(
             finding=_finding(found.metric(-3), found.metric(-2), found.metric(-1), score),
             method=method,
-            metrics=found[18:].metrics(_BIASES),
+            metrics=found[18:].metrics(_BIASES, better="higher"),
+            level_metrics=by_image.level_metrics(
+                [f"{k}_{c}" for k, c in by_image.levels[["filter", "cutoff"]].to_numpy()]
+            ),
             headlines=[Headline(metric=name, label=label) for name, label in _BIASES.items()],
             tables={"curves": pd.DataFrame(curves)},
             figures=[Figure(name="curves", caption=caption, panels=[chart], guide=_GUIDE)],

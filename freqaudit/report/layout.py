@@ -1,0 +1,34 @@
+"""The files of a run's folder."""
+
+from pathlib import Path
+
+from freqaudit.base.errors import InputError, listing, refusing
+from freqaudit.base.redaction import redact
+from freqaudit.contract.results import Results
+
+RESULTS = "results.json"
+SECTION = "section.md"
+PAGE = "report.html"
+EXAMPLES = "examples.parquet"
+SUMMARY_FILES = (SECTION, PAGE, EXAMPLES, RESULTS)
+
+
+def rows_path(probe: str) -> str:
+    return f"rows/{probe}.parquet"
+
+
+def load_results(folder: Path) -> Results:
+    if not (folder / RESULTS).is_file():
+        runs = sorted(file.parent for file in folder.glob(f"*/{RESULTS}"))
+        hint = f"Name one of those within it: {listing(runs)}." if runs else "Name the --out of `freqaudit run`."
+        raise InputError(f"{folder} is not a run's folder: it has no {RESULTS}. {hint}")
+    with refusing(f"{folder / RESULTS} can't be read", "If a later freqaudit wrote it, upgrade."):
+        return read_results(folder)
+
+
+def read_results(folder: Path) -> Results:
+    return Results.model_validate_json((folder / RESULTS).read_bytes())
+
+
+def results_file(results: Results) -> bytes:
+    return redact(f"{results.model_dump_json(indent=1)}\n").encode()
