@@ -60,6 +60,10 @@ class Recorded(Repeated):
 REPEATED, RECORDED = Repeated(), Recorded()
 
 
+class WithinDataset(str):
+    """A path that a card's recipe gave, which must not be looked for anywhere else."""
+
+
 # fmt: off
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
@@ -76,7 +80,7 @@ class Options(BaseModel):
     training: str | Path = "training"
 
     dataset: Annotated[Any, REPEATED, Option(
-        "Data", "A Hub id or folder. Without it, a built-in demonstration.", "ID_OR_PATH")] = None
+        "Data", "A Hub id, folder or archive. Without it, a built-in demonstration.", "ID_OR_PATH")] = None
     config: Annotated[str | None, REPEATED, Option("Data", "The dataset's config.", "NAME")] = None
     split: Annotated[str | None, REPEATED, Option(
         "Data", "By default, a labelled validation or test split.", "NAME")] = None
@@ -97,6 +101,8 @@ class Options(BaseModel):
         "Data", "The shorter side at which the probes work.", "N")] = Field(None, ge=SMALLEST_RESOLUTION)
     check_sample: bool = True
 
+    labels: Annotated[Any, Recorded(str | None), Option(
+        "Labels", "A table that gives each image file its label.", "FILE")] = None
     label_column: Annotated[str | None, RECORDED, Option("Labels", "The column of labels.", "NAME")] = None
     label_map: Annotated[Any, REPEATED, Option(
         "Labels", "JSON, YAML or CSV: the model's classes for each of the dataset's.", "FILE")] = None
@@ -195,7 +201,7 @@ class Options(BaseModel):
         given = [name for name in _NEED_A_DATASET if getattr(self, name) not in (None, False)]
         if given and self.dataset is None:
             raise InputError("The options for splits, columns, labels and pixels need a --dataset.")
-        if self.no_labels and (labels := [name for name in given if name.startswith("label_")]):
+        if self.no_labels and (labels := [name for name in given if name.startswith("label")]):
             raise InputError(f"{flag(labels[0])} and --no-labels contradict each other. Leave one out.")
         with refusing("--background takes a colour, such as white or #808080"):
             if self.background is not None and ImageColor.getrgb(self.background)[3:] not in ((), (255,)):

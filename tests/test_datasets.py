@@ -71,12 +71,12 @@ def test_metadata_files_give_the_labels(tmp_path, name, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("name,label\na.png,cat\n", "must have a column 'file_name'"),
+        ("name,label\nb.png,cat\n", "names none of the dataset's images"),
         ("file_name,label\na.png,tabby, tabby cat\n", "Line 2 .* 3 cells"),
-        ("file_name,label\na.png,cat\na.png,dog\n", "'a.png' more than once"),
+        ("file_name,label\na.png,cat\na.png,dog\n", "more than one label, such as 'a.png'"),
         ("file_name,label,label\na.png,cat,dog\n", "more than one column 'label'"),
         ("file_name,label\n../a.png,cat\n", "outside the dataset"),
-        ("file_name,label\n", "no images"),
+        ("file_name,label\n", "names none"),
     ],
 )
 def test_a_faulty_metadata_file_is_refused(text, cause, tmp_path):
@@ -181,8 +181,8 @@ def test_columns_are_found_by_type_and_a_tie_is_refused():
     table = small(["a", "b"]).rename_columns({"image": "img", "label": "fine_label"})
     assert opened(table).class_names == ["a", "b"]
     table = table.add_column("coarse_label", ["c", "c"])
-    with pytest.raises(InputError, match=r"'fine_label', 'coarse_label'.*--label-column"):
-        opened(table)
+    with pytest.raises(InputError, match=r"'fine_label' or .*'coarse_label'.*--label-column"):
+        opened(table).labellings.refuse_a_tie()
     assert opened(table, label_column="coarse_label").class_names == ["c"]
     with pytest.raises(InputError, match="no column of images"):
         opened(table.remove_columns("img"))

@@ -15,6 +15,7 @@ from stand_in_hub import DROP, serve
 from support import CLASSES, files_in, textures
 
 from freqaudit import Report
+from freqaudit.data.labels import imagenet
 from freqaudit.testing import image_dataset
 
 pytestmark = pytest.mark.slow
@@ -246,3 +247,109 @@ def test_a_datasets_card_cannot_name_local_files(hub, repo, run, tmp_path):
     card = f"---\nconfigs:\n- config_name: default\n  data_files: {tmp_path}/mine.parquet\n---\n"
     hub.publish(repo, {"README.md": card.encode()})
     assert "don't belong to" in run("--dataset", repo, refused=True)
+
+
+def shard(samples):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for index, sample in enumerate(samples):
+            for suffix, content in sample.items():
+                member = tarfile.TarInfo(f"s{index:07}.{suffix}")
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def numbered(order, **more):
+    return shard({"png": png, "cls": b"%d" % order.index(name)} | more for name, png in pngs(11))
+
+
+def in_parquet(table):
+    table.to_parquet(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def svhn():
+    def about(name, features):
+        files = [{"split": split, "path": f"{name}/{split}-*"} for split in ("train", "test", "extra")]
+        return {"config_name": name, "data_files": files}, {"config_name": name, "features": features}
+
+    image, label = (
+        {"name": "image", "dtype": "image"},
+        {"name": "label", "dtype": {"class_label": {"names": CLASSES[::-1]}}},
+    )
+    configs, infos = zip(
+        about("cropped_digits", [image, label]),
+        about("full_numbers", [image, {"name": "digits", "sequence": [label]}]),
+        strict=True,
+    )
+    files = {
+        f"{name}/{split}-00000-of-00001.parquet": parquet(11)
+        for name in ("cropped_digits", "full_numbers")
+        for split in ("train", "test", "extra")
+    }
+    return files | {"README.md": f"---\n{json.dumps({'configs': configs, 'dataset_info': infos})}\n---\n".encode()}
+
+
+def cifar_100():
+    table = colours(11).rename_columns({"image": "img", "label": "fine_label"}).add_column("coarse_label", [0] * 11)
+    return {
+        "cifar100/test-00000-of-00001.parquet": in_parquet(
+            table.cast_column("coarse_label", datasets.ClassLabel(names=["a", "b"]))
+        )
+    }
+
+
+LAYOUTS = {
+    "clip-benchmark": lambda: {
+        "test/0.tar": numbered(CLASSES[::-1]),
+        "test/nshards.txt": b"1\n",
+        "train/0.tar": b"not wanted",
+        "train/nshards.txt": b"1\n",
+        "classnames.txt": "\n".join(CLASSES[::-1]).encode() + b"\n",
+        "zeroshot_classification_templates.txt": b"a photo of a {c}.\n",
+    },
+    "timm": lambda: {
+        "imagenet1k-validation-00.tar": numbered(CLASSES, json=b'{"label": 1, "filename": "a.JPEG"}'),
+        "imagenet1k-train-0000.tar": numbered(CLASSES, json=b"{}"),
+        "imagenet1k-train-0001.tar": numbered(CLASSES, json=b"{}"),
+        "_info.json": b'{"name": "imagenet1k", "splits": {}}',
+    },
+    "SVHN": svhn,
+    "CIFAR-100": cifar_100,
+    "a table": lambda: (
+        {f"images/{n}.png": png for n, (_, png) in enumerate(pngs(11))}
+        | {"labels.csv": "".join(f"{n}.png,{name}\n" for n, (name, _) in enumerate(pngs(11))).encode()}
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("layout", "options"), [*((name, []) for name in LAYOUTS), ("clip-benchmark", ["--streaming"])]
+)
+def test_popular_layouts_work_and_only_we_speak(layout, options, hub, repo, served, timm_folder, tmp_path):
+    hub.publish(repo, {"README.md": b"No metadata block."} | LAYOUTS[layout]())
+    arguments = ["run", timm_folder, "--dataset", repo, "--probe", "image-quality", "--out", tmp_path, *options]
+    status, _, messages = served[1].submit(run_command, arguments).result()
+    assert (status, [line.split()[0] for line in messages.splitlines()]) == (0, ["Split:", "Images:", "Classes:"]), (
+        messages
+    )
+    results = Report.load(tmp_path).results
+    assert (results.dataset.labelled, results.dataset.images, results.baseline.accuracy.value) == (True, 11, 1)
+    assert results.dataset.split in ("test", "validation", None)
+
+
+def test_tiny_imagenets_ids_from_another_wordnet_are_left_out_with_a_caution(hub, repo, run, timm_folder, tmp_path):
+    wnids = imagenet.wnids_1k()
+    model = shutil.copytree(timm_folder, tmp_path / "model")
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {"label_names": wnids[:3]}))
+    table = colours(11).cast_column("label", datasets.Value("int64")).map(lambda row: {"label": 2 - row["label"]})
+    extra = image_dataset(textures(1, seed=9), [3])
+    table = datasets.concatenate_datasets([table, extra]).cast_column(
+        "label", datasets.ClassLabel(names=[*wnids[:3], "n02666347"])
+    )
+    hub.publish(repo, {"data/valid-00000-of-00001-70d5.parquet": in_parquet(table)})
+    results = run("--dataset", repo, model=model)
+    assert (results.dataset.images, results.baseline.accuracy.value) == (11, 1)
+    assert "Left out, since the model has no such class: 'n02666347'." in results.cautions

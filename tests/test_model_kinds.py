@@ -15,7 +15,7 @@ from support import CLASSES, Logits, invoke, logits_of, recorded_logits, small_v
 
 import freqaudit
 from freqaudit import InputError
-from freqaudit.data.labels.prompts import without_filing
+from freqaudit.data.labels.names import without_filing
 from freqaudit.testing import image_dataset
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}

@@ -11,8 +11,8 @@ from freqaudit.base.errors import InputError
 from freqaudit.contract.results import LabelMatching
 from freqaudit.data.labels.label_map import LabelMap, read_label_map
 from freqaudit.data.labels.matching import Group, LabelMatch, match_labels, names_a_class
-from freqaudit.data.labels.names import Outputs
-from freqaudit.data.labels.prompts import match_prompts, prompted_classes, without_filing
+from freqaudit.data.labels.names import Outputs, without_filing
+from freqaudit.data.labels.prompts import match_prompts, prompted_classes
 from freqaudit.data.sample import Sample
 from freqaudit.data.split import Split
 
@@ -40,17 +40,18 @@ class Classes:
         return np.array([place[self.match.outputs[index]] for index in sample.split.classes[sample.rows].tolist()])
 
 
-def match_classes(request: Request, split: Split, model_names: list[str]) -> Classes:
-    model = Outputs(model_names)
-    label_map = _label_map(request, split, model)
-    match = None if split.classes is None else match_labels(split.class_names, split.used_classes, model, label_map)
+def match_classes(request: Request, split: Split, model: Outputs) -> Classes:
+    label_map, match = _label_map(request, split, model), None
+    if split.labelling and split.classes is not None:
+        in_order = split.labelling.numbered or split.labelling.in_folders
+        match = match_labels(split.class_names, split.used_classes, model, label_map, in_order=in_order)
     return _settle(request, split, model.readable, match, label_map)
 
 
 def prompt_classes(request: Request, split: Split) -> tuple[list[str], Classes]:
     """For a zero-shot model, whose outputs are made to measure: their names, and the audit's classes."""
     if (chosen := request.class_names) is not None:
-        return list(chosen), match_classes(request, split, list(chosen))
+        return list(chosen), match_classes(request, split, Outputs(list(chosen)))
     label_map = _label_map(request, split, None)
     names, by_class = prompted_classes(split, label_map)
     match = None if split.classes is None else match_prompts(names, by_class, split.used_classes)
@@ -67,7 +68,7 @@ def _label_map(request: Request, split: Split, model: Outputs | None) -> LabelMa
     if request.label_map is None:
         return {}
     if split.classes is None:
-        raise InputError("--label-map needs labels, and none were found. Name their column with --label-column.")
+        raise InputError(f"--label-map needs labels. {split.labellings.absence}")
     is_model_class = partial(names_a_class, model=model) if model else lambda text: False
     return read_label_map(request.label_map, split, is_model_class)
 

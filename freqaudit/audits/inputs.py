@@ -14,15 +14,17 @@ import torch
 
 from freqaudit.audits.checkpoints import named_checkpoint
 from freqaudit.audits.classes import Classes, match_classes, prompt_classes, rewords_names
+from freqaudit.audits.label_choice import with_chosen_labels
 from freqaudit.audits.lifecycle import recorded_versions
 from freqaudit.audits.migration import has_weights
-from freqaudit.audits.notes import notes
+from freqaudit.audits.notes import notes, understood
 from freqaudit.audits.request import Request
 from freqaudit.base.devices import true_fp32
 from freqaudit.base.digests import source_digest
 from freqaudit.base.errors import AuditError, InputError, OtherWeightsError
 from freqaudit.contract.results import LOCAL_PROCESSOR, Correction, DatasetRecord, ModelRecord
 from freqaudit.data.labels.label_map import check_label_map_file
+from freqaudit.data.labels.names import Outputs, plain
 from freqaudit.data.sample import draw_sample
 from freqaudit.data.sources.find import open_dataset
 from freqaudit.data.split import DataSource, Split
@@ -86,16 +88,21 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
         raise OtherWeightsError(f"{source.id} holds other weights than were audited: its hash is {weights[:23]}.")
     ranks.meet()
 
-    split, data_source = open_once(request, ranks, partial(_open_split, request))
+    progress = ProgressBar(show=request.progress and ranks.is_main)
+    with progress.showing("opening the dataset", None):
+        split, data_source = open_once(request, ranks, partial(_open_split, request))
     classes, prompts, corrections = None, None, list[Correction]()
     if loaded.zero_shot:
+        split = with_chosen_labels(request, split, Outputs(request.class_names) if request.class_names else None)
         names, classes = prompt_classes(request, split)
         loaded, prompts = loaded.zero_shot(loaded, names, ranks.device)
         corrections += ["prompts"] if rewords_names(request, split, classes) else []
-    progress = ProgressBar(show=request.progress and ranks.is_main)
     network = Network(loaded, pipeline, ranks.device, request.batch_size, lambda n: progress.advance(n * ranks.count))
     corrections += ["logits"] if network.gives_probabilities else []
-    classes = classes or match_classes(request, split, network.output_names)
+    if classes is None:
+        split, outputs = _labels_and_outputs(request, split, network)
+        corrections += ["one logit"] if network.has_one_logit else []
+        classes = match_classes(request, split, outputs)
 
     kept = split.without_classes(classes.left_out) if classes.left_out else split
     sample = draw_sample(kept, request.limit, request.seed)
@@ -145,10 +152,26 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
 
     processor = None if (own := source.processor) is None else str(own) if own.commit else LOCAL_PROCESSOR
     remarks = notes(request, split, scanned, classes, model)
+    progress.say(understood(kept, dataset, classes, model.template is not None))
     ranks.meet()  # Later, a rank's failure here would be taken for a probe's.
     return Inputs(
         start_run, classifier, pixels, classes, progress, model, named_weights, processor, dataset, remarks, started
     )
+
+
+def _labels_and_outputs(request: Request, split: Split, network: Network) -> tuple[Split, Outputs]:
+    names = network.output_names
+    split = with_chosen_labels(request, split, Outputs(names))
+    if not network.has_one_logit:
+        return split, Outputs(names)
+    if len(split.class_names) != 2 and request.label_map is None and len(request.class_names or ()) != 2:
+        raise InputError(
+            "The model gives one number for an image. That can be audited as a logit if the labels have two classes, "
+            f"but these have {len(split.class_names):,}. A regression head can't be audited."
+        )
+    # A head with one name says which class a high logit means.
+    others = [name for name in split.class_names if plain(name) != plain(names[1])]
+    return split, Outputs([*others, names[1]] if len(others) == 1 and names[0] == "LABEL_0" else names)
 
 
 def _open_split(request: Request, scratch: Path) -> tuple[Split, DataSource]:

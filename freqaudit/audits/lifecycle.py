@@ -11,7 +11,7 @@ from torch import nn
 
 from freqaudit.audits.request import Request
 from freqaudit.base.files import scratch_folder
-from freqaudit.contract.results import DatasetRecord, ModelRecord, RunRecord
+from freqaudit.contract.results import LOCAL_LABELS, DatasetRecord, ModelRecord, RunRecord
 from freqaudit.engine.ranks import group
 from freqaudit.engine.ranks.group import Ranks
 from freqaudit.engine.ranks.launch import launch
@@ -79,6 +79,7 @@ def for_publication(request: Request, dataset: DatasetRecord) -> Request:
         dataset=None if dataset.origin == "built-in" else pinned(dataset, "DATASET_FOLDER"),
         config=None if dataset.config == "default" else dataset.config,
         split=dataset.split,
+        labels=request.labels and (dataset.labels_file or LOCAL_LABELS),
         label_map=dataset.label_map and "LABEL_MAP_FILE",
     )
 

@@ -3,18 +3,19 @@
 from freqaudit.audits.classes import Classes
 from freqaudit.audits.request import Request
 from freqaudit.base.errors import listing
-from freqaudit.contract.results import ModelRecord
+from freqaudit.contract.results import DatasetRecord, ModelRecord
 from freqaudit.data.labels.names import plain
 from freqaudit.data.sample import Sample, usable_rows
 from freqaudit.data.split import Split
 from freqaudit.data.split_names import TRAINING, split_word
 from freqaudit.engine.images.scan import Scan
 
-_SYNONYMS_SHOWN = 5
+_SYNONYMS_SHOWN = _TABLES_SHOWN = 5
 _MANY_SKIPPED = 0.05
 _CORRECTIONS = {
     "logits": "The model gives probabilities, so the probes used the logits behind them.",
     "input size": "The model was run at the image size that it was built for, which is not the one in its config.",
+    "one logit": "The model gives one logit, which was read as the log-odds of the second of two classes.",
     "prompts": "The prompts were tidied for the model: no filing numbers, and the letter case that it learnt on.",
 }
 
@@ -33,14 +34,15 @@ def notes(request: Request, split: Split, scanned: Scan, classes: Classes, model
         among = "ImageNet-1k's classes" if borrowed else f"{len(classes.groups):,} classes"
         found.append(Caution(f"The model was used zero-shot over {among}, with the prompt {model.template!r}."))
     found += [_CORRECTIONS[correction] for correction in model.corrections]
-    if match is None and request.dataset is not None and not request.no_labels:
-        found.append("No column of labels was found in the dataset.")
+    if request.dataset is not None and not request.no_labels:
+        found += _about_labels(split)
     if any(len(group) > 1 for group in classes.groups):
         found.append("A label map joins some of the model's classes, and a prediction of any of them counts as right.")
     if classes.left_out:
         left_out = listing(split.class_names[index] for index in classes.left_out)
-        found.append(Caution(f"The label map leaves out {left_out}."))
-    if split_word(split.name) in TRAINING:
+        cause = "The label map leaves out" if classes.label_map else "Left out, since the model has no such class:"
+        found.append(Caution(f"{cause} {left_out}."))
+    if split_word(split.name or _source(split).partition(" of ")[2]) in TRAINING:
         found.append(Caution("These images come from a training split, so the model may have seen them."))
     if split.partial:
         coverage = _coverage(scanned.sample)
@@ -54,6 +56,44 @@ def notes(request: Request, split: Split, scanned: Scan, classes: Classes, model
     if request.restrict_classes:
         found.append(Caution(f"Predictions were restricted to the dataset's {len(classes.groups):,} classes."))
     return found + scanned.notes + _skipped(split, scanned)
+
+
+def understood(split: Split, dataset: DatasetRecord, classes: Classes, is_zero_shot: bool) -> list[str]:
+    """Three lines for the terminal, so that a misreading shows before the expensive work."""
+    config = f", config {dataset.config}" if dataset.config not in (None, "default") else ""
+    skipped = f"; {dataset.skipped:,} skipped" if dataset.skipped else ""
+    height, width = dataset.shape
+    if classes.match is None:
+        labels = (
+            f"none. {'' if split.ignores_labels or dataset.origin == 'built-in' else ' '.join(_about_labels(split))}"
+        )
+    else:
+        ways = {"name": "by name", "index": "by number or order", "map": "by the label map"}
+        matched = "used as prompts" if is_zero_shot else f"matched to the model's {ways[str(classes.matched_by)]}"
+        names = [split.class_names[index] for index in split.used_classes]
+        labels = f"{len(names):,} from {_source(split)} ({listing(names, 2)}), {matched}"
+    return [
+        f"Split:   {dataset.split or 'all'} of {dataset.id}{config}",
+        f"Images:  {dataset.images:,} of {dataset.available:,}, probed at {height}×{width} pixels{skipped}",
+        f"Classes: {labels}".strip(),
+    ]
+
+
+def _source(split: Split) -> str:
+    return split.labelling.source if split.labelling else ""
+
+
+def _about_labels(split: Split) -> list[str]:
+    """Where they are from, if that is not plain; or why there are none. And the tables that might have given them."""
+    labellings, own = split.labellings, split.labelling
+    found = [labellings.absence] if own is None else [] if own.is_usual else [f"The labels are from {own.source}."]
+    unused = list(labellings.unused.items()) if own is None or split_word(split.name) in TRAINING else []
+    reasons = [f"{name} ({why})" for name, why in unused[:_TABLES_SHOWN]]
+    if own and own.in_folders:
+        reasons += [
+            f"{other.source} (the folders came first)" for other in labellings.options if " of " in other.source
+        ][:1]
+    return found + ([f"Seen and not used: {'; '.join(reasons)}."] if reasons else [])
 
 
 def _synonyms(split: Split, classes: Classes) -> list[str]:

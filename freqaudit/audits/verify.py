@@ -19,8 +19,9 @@ from freqaudit.cards.figures import FindFile, check_figures
 from freqaudit.cards.hub import read_hub_card
 from freqaudit.cards.model_index import stated_values
 from freqaudit.contract.probe import Probe
-from freqaudit.contract.results import LOCAL_PROCESSOR, Results
+from freqaudit.contract.results import LOCAL_LABELS, LOCAL_PROCESSOR, Results
 from freqaudit.models.loaders.load import holds_a_model
+from freqaudit.options import WithinDataset
 from freqaudit.registry.selection import discover
 from freqaudit.report.recipe import Recipe
 
@@ -131,6 +132,7 @@ def _under_the_cards_names(results: Results, recipe: Recipe) -> Results:
     dataset = recipe.dataset.model_dump(include={"id", "origin", "revision", "config", "split"})
     command = [*results.run.command[:2], recipe.model.on_hub or "MODEL_FOLDER", *results.run.command[3:]]
     inputs = {"--dataset": recipe.dataset.on_hub or "DATASET_FOLDER", "--processor": recipe.options.processor}
+    inputs["--labels"] = recipe.options.labels
     for option, name in inputs.items():
         if option in command:
             place = command.index(option)
@@ -199,7 +201,10 @@ def _request(recipe: Recipe, settings: dict[str, dict[str, Any]], owner: str | N
     processor = reader.processor or (stated_processor and _from_hub(stated_processor, "processor"))
     if options.trust_remote_code and not reader.trust_remote_code:
         raise InputError("The audit ran the model's own code. Read it, and pass --trust-remote-code if you trust it.")
-    found = {"dataset": dataset, "config": None if data.config == "default" else data.config, "split": data.split}
+    if options.labels == LOCAL_LABELS and not reader.labels:
+        raise InputError("The audit's labels came from a table outside the dataset. Name your copy with --labels.")
+    found = {"labels": options.labels and (reader.labels or WithinDataset(options.labels))}
+    found |= {"dataset": dataset, "config": None if data.config == "default" else data.config, "split": data.split}
     found |= {"label_map": data.label_map, "template": recipe.model.template, "processor": processor}
     found |= {"probes": list(settings), "settings": settings, "seed": recipe.seed, "precision": recipe.precision}
     own = reader.model_dump(include={"trust_remote_code", "device", "processes", "batch_size", "out", "plugins"})

@@ -62,6 +62,11 @@ def portable(error: Exception) -> AuditError:
     return copy
 
 
+def printable(text: str) -> str:
+    """Without the control characters that could move the cursor or rewrite the screen."""
+    return "".join(letter if letter.isprintable() or letter in "\t\n" else ascii(letter)[1:-1] for letter in text)
+
+
 def listing(names: Iterable[object], most: int = 8) -> str:
     quoted = [repr(str(name)[:200]) for name in names]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from freqaudit.base.errors import InputError
+from freqaudit.base.errors import InputError, printable
 from freqaudit.cli.exit_status import reporting_errors
 from freqaudit.cli.options import Debug, as_keywords, option, with_options
-from freqaudit.cli.text import printable
 
 if TYPE_CHECKING:
     from freqaudit.cards.edit import Edit

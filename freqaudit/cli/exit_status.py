@@ -7,9 +7,8 @@ from contextlib import contextmanager
 import typer
 
 from freqaudit.base.diagnosis import known_cause
-from freqaudit.base.errors import AuditError, InputError, describe, listing
+from freqaudit.base.errors import AuditError, InputError, describe, listing, printable
 from freqaudit.base.redaction import redact
-from freqaudit.cli.text import printable
 
 _INTERRUPTED = 130
 

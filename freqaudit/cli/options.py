@@ -2,7 +2,7 @@
 
 import inspect
 import json
-import os
+import logging
 from collections.abc import Callable
 from typing import Annotated, Any, get_args
 
@@ -51,9 +51,8 @@ def _place_in_the_help(parameter: inspect.Parameter) -> int:
 
 
 def as_keywords(options: dict[str, Any], *, debug: bool) -> dict[str, Any]:
-    """For `audit`. It also quietens transformers, whose warnings our refusals would repeat."""
-    if not debug:
-        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    """For `audit`. With `debug`, libraries may speak."""
+    logging.getLogger("freqaudit").setLevel(logging.DEBUG if debug else logging.NOTSET)
     given = {name: value for name, value in options.items() if value is not None}
     return given | {"settings": _settings(given.get("settings", []))}
 

@@ -7,16 +7,16 @@ import typer
 from rich import box
 from rich.table import Column, Table
 
-from freqaudit.base.errors import InputError
+from freqaudit.base.errors import InputError, printable
 from freqaudit.cli.exit_status import reporting_errors
 from freqaudit.cli.options import Debug, as_keywords, option, with_options
-from freqaudit.cli.text import plain_console, printable
+from freqaudit.cli.text import plain_console
 
 if TYPE_CHECKING:
     from freqaudit.audits.verify import Verification
 
 
-@with_options("processor", "trust_remote_code", "settings", "plugins", "device", "processes", "batch_size")
+@with_options("processor", "labels", "trust_remote_code", "settings", "plugins", "device", "processes", "batch_size")
 def verify(
     source: Annotated[str, typer.Argument(metavar="MODEL_OR_README", help="A Hub id, a model's folder or a card.")],
     model: Annotated[str | None, option("Model", "Your copy of the model. Its hash is checked.", "PATH")] = None,

@@ -13,8 +13,8 @@ from freqaudit.stats import Metric
 
 Origin = Literal["hub", "local", "memory", "built-in"]
 LabelMatching = Literal["name", "index", "map"]
-Correction = Literal["logits", "input size", "prompts"]
-LOCAL_PROCESSOR = "PROCESSOR_FOLDER"
+Correction = Literal["logits", "input size", "prompts", "one logit"]
+LOCAL_PROCESSOR, LOCAL_LABELS = "PROCESSOR_FOLDER", "LABELS_FILE"
 
 
 class Checkpoint(Record):
@@ -80,6 +80,8 @@ class DatasetRecord(Record):
     """Sampled images that were skipped, since they repeat another pixel for pixel."""
     fingerprint: str | None = None
     """Tells a folder, or a dataset in memory, from others of the same name."""
+    labels_file: str | None = None
+    """The table that --labels named, if it lies in the dataset."""
 
     @property
     def fingerprint_for_cards(self) -> str | None:

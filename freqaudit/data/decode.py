@@ -3,6 +3,9 @@
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from typing import IO, Any, Literal
 
 import numpy as np
@@ -15,6 +18,7 @@ Depth = Literal["8-bit", "integer", "float"]
 Range = tuple[float, float]
 
 IN_ALPHA_ALONE = "drawn in its alpha channel alone"
+_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypheis")
 _BARELY_VISIBLE = 16  # Grey levels.
 
 
@@ -58,6 +62,10 @@ def decode(stored: dict[str, Any] | None) -> Image.Image:
     """Upright, and in its own mode."""
     try:
         with open_stored(stored) as file:
+            is_heic = file.read(12)[4:] in _HEIC_BRANDS
+            if is_heic and not _can_read_heic():
+                raise UnreadableImage("HEIC, which needs pillow-heif: pip install pillow-heif")
+            file.seek(0)
             image = Image.open(file)
             if image.width * image.height > MOST_IMAGE_PIXELS:
                 raise UnreadableImage("over Pillow's pixel limit")
@@ -76,6 +84,13 @@ def decode(stored: dict[str, Any] | None) -> Image.Image:
     return image
 
 
+@cache
+def _can_read_heic() -> bool:
+    if found := find_spec("pillow_heif"):
+        import_module("pillow_heif").register_heif_opener()
+    return found is not None
+
+
 def depth_of(image: Image.Image) -> Depth:
     return "float" if image.mode == "F" else "integer" if image.mode.startswith("I") else "8-bit"
 
@@ -86,7 +101,7 @@ def is_transparent(image: Image.Image) -> bool:
 
 def has_frames(image: Image.Image) -> bool:
     """A phone's JPEG often carries a preview or a depth map, which is no frame."""
-    return image.format != "MPO" and getattr(image, "is_animated", False)
+    return image.format not in ("MPO", "HEIF") and getattr(image, "is_animated", False)
 
 
 def extremes_of(image: Image.Image) -> tuple[tuple[int, int], ...]:

@@ -9,11 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
 from PIL.Image import Image
 
 from freqaudit.base.digests import digest
 from freqaudit.data.decode import Conversion, UnreadableImage, decode, open_stored
-from freqaudit.data.split import UNLABELLED, Split
+from freqaudit.data.labelling import UNLABELLED
+from freqaudit.data.split import Split
 
 _FILES_IN_A_FINGERPRINT = 64
 
@@ -51,7 +53,7 @@ class Sample:
 def usable_rows(split: Split) -> list[int]:
     if split.classes is None:
         return list(range(len(split.ids)))
-    return [row for row, label in enumerate(split.classes) if label != UNLABELLED]
+    return np.flatnonzero(split.classes != UNLABELLED).tolist()
 
 
 def draw_sample(split: Split, limit: int | Literal["all"], seed: int) -> Sample:

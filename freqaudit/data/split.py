@@ -1,6 +1,5 @@
 """One split of a dataset: its images, and the classes that it gives them."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,12 +10,19 @@ import datasets
 import numpy as np
 from numpy.typing import NDArray
 
-from freqaudit.base.errors import InputError, listing, unknown
+from freqaudit.base.errors import InputError, listing
 from freqaudit.contract.results import Origin
+from freqaudit.data.labelling import (
+    LABEL_HEADING,
+    UNLABELLED,
+    Labelling,
+    Labellings,
+    column_named,
+    labelling_of,
+    one_value_each,
+    value_text,
+)
 from freqaudit.options import Options
-
-UNLABELLED = -1
-_LABEL_NAMES = re.compile(r"(.*[_ ])?labels?([_ ](name|id))?|cls|class([_ ](name|id))?|target|category", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,10 @@ class SplitTable:
     """Why these are not all of the split's rows."""
     fetch: Callable[[list[str]], object] = list
     """Downloads the images at some of `paths`, where they are not at hand."""
+    labellings: Labellings | None = None
+    """By default, they are looked for among the columns."""
+    class_names: list[str] | None = None
+    """For a column of labels that are only numbers."""
 
 
 @dataclass(frozen=True)
@@ -71,11 +81,10 @@ class Split:
     images: datasets.Dataset
     """One column, `image`, not yet decoded."""
     ids: list[int] | list[str]
-    class_names: list[str]
-    classes: NDArray[np.int64] | None
-    """For each row an index into `class_names`, or UNLABELLED."""
-    numbered: bool
-    """Whether the dataset itself gives `class_names` their order."""
+    labellings: Labellings
+    labelling: Labelling | None
+    """The one in use. With --no-labels it gives only the names, which a zero-shot model can use."""
+    ignores_labels: bool
     strays: int
     not_images: int
     partial: str | None
@@ -84,12 +93,30 @@ class Split:
     """For each row, the patient, video or scene that it is from."""
 
     @property
+    def class_names(self) -> list[str]:
+        return self.labelling.names if self.labelling else []
+
+    @property
+    def classes(self) -> NDArray[np.int64] | None:
+        """For each row an index into `class_names`, or UNLABELLED."""
+        return None if self.labelling is None or self.ignores_labels else self.labelling.classes
+
+    @property
+    def numbered(self) -> bool:
+        return self.labelling is not None and self.labelling.numbered
+
+    @property
     def used_classes(self) -> list[int]:
         return [] if self.classes is None else sorted(set(self.classes.tolist()) - {UNLABELLED})
 
     def without_classes(self, classes: list[int]) -> "Split":
-        assert self.classes is not None
-        return replace(self, classes=np.where(np.isin(self.classes, classes), UNLABELLED, self.classes))
+        return self.without_rows(np.isin(np.asarray(self.classes), classes))
+
+    def without_rows(self, rows: Any) -> "Split":
+        assert self.labelling is not None
+        classes = self.labelling.classes.copy()
+        classes[rows] = UNLABELLED
+        return replace(self, labelling=replace(self.labelling, classes=classes))
 
     @property
     def has_labels(self) -> bool:
@@ -102,31 +129,25 @@ def read_split(name: str | None, rows: SplitTable, request: Options) -> Split:
         raise InputError("The dataset has no images.")
     features = table.features
     pictures = [column for column, feature in features.items() if _holds_images(feature)]
-    image_column = _choose("image", request.image_column, pictures, features)
+    if request.image_column is None and len(pictures) > 1:
+        raise InputError(f"The images could be in {listing(pictures)}. Choose with --image-column.")
+    image_column = column_named(request.image_column, features) if request.image_column else next(iter(pictures), "")
     if image_column not in pictures:
         raise InputError(f"The dataset has no column of images. Its columns are {listing(features)}.")
     images = table.select_columns([image_column]).cast_column(image_column, datasets.Image(decode=False))
     if image_column != "image":
         images = images.rename_column(image_column, "image")
-    group_column = request.group_column and _column_named(request.group_column, features)
-    labels = [
-        column
-        for column, feature in features.items()
-        if column not in (*pictures, group_column)
-        and (isinstance(feature, datasets.ClassLabel) or _LABEL_NAMES.fullmatch(column))
-    ]
-    class_names: list[str] = []
-    classes, label_column = None, None
-    with suppress(*[InputError] * request.no_labels):  # Even then, a zero-shot model can use the names.
-        if label_column := _choose("label", request.label_column, labels, features):
-            class_names, classes = _read_classes(table, label_column)
+    group_column = request.group_column and column_named(request.group_column, features)
+    labellings = Labellings()
+    with suppress(*[InputError] * request.no_labels):
+        labellings = rows.labellings or _in_columns(table, {*pictures, group_column}, rows.class_names, request)
     return Split(
         name,
         images,
         rows.paths or list(range(len(table))),
-        class_names,
-        None if request.no_labels else classes,
-        isinstance(features.get(label_column), datasets.ClassLabel),
+        labellings,
+        None if request.no_labels and labellings.tied > 1 else next(iter(labellings.options), None),
+        request.no_labels,
         rows.strays,
         rows.not_images,
         rows.partial,
@@ -138,7 +159,7 @@ def read_split(name: str | None, rows: SplitTable, request: Options) -> Split:
 def _read_groups(table: datasets.Dataset, column: str) -> list[str]:
     if not isinstance(table.features[column], datasets.ClassLabel | datasets.Value):
         raise InputError(f"--group-column needs one name or number for each image, which {column!r} does not hold.")
-    names = [_class_name(value) for value in table.select_columns([column]).to_dict()[column]]
+    names = [value_text(value) for value in table.select_columns([column]).to_dict()[column]]
     if missing := names.count(None):
         raise InputError(f"{missing:,} images have no value in the column {column!r}. Give each its group.")
     return list(map(str, names))
@@ -148,45 +169,38 @@ def _holds_images(feature: Any) -> bool:
     return isinstance(feature, datasets.Image) or (isinstance(feature, dict) and set(feature) == {"bytes", "path"})
 
 
-def _choose(kind: str, asked: str | None, candidates: list[str], columns: dict[str, Any]) -> str | None:
-    if asked is not None:
-        return _column_named(asked, columns)
-    if len(candidates) > 1:
-        raise InputError(f"The {kind}s could be in {listing(candidates)}. Choose with --{kind}-column.")
-    return next(iter(candidates), None)
+def _in_columns(table: datasets.Dataset, taken: set[Any], names: list[str] | None, request: Options) -> Labellings:
+    if request.labels is not None:
+        raise InputError("--labels is for image files. This dataset has columns: name one with --label-column.")
+    features = {column: feature for column, feature in table.features.items() if column not in taken}
+    columns = [
+        name for name, own in features.items() if isinstance(own, datasets.ClassLabel) or LABEL_HEADING.fullmatch(name)
+    ]
+    if request.label_column is not None:
+        columns = [column_named(request.label_column, table.features)]
+    if not columns:
+        others = f"Name one of {listing(features)} with --label-column." if features else "It has only images."
+        return Labellings(absence=f"No column of labels was found in the dataset. {others}")
+    options, errors = [], []
+    for column in columns:
+        try:
+            options.append(_in_column(table, column, names, is_usual=len(columns) == 1))
+        except InputError as error:
+            errors.append(error)
+    if not options:
+        raise errors[0]
+    return Labellings(options, tied=len(options))
 
 
-def _column_named(name: str, columns: dict[str, Any]) -> str:
-    alike = [name] if name in columns else [column for column in columns if column.casefold() == name.casefold()]
-    if len(alike) != 1:
-        raise unknown("column", name, columns)
-    return alike[0]
-
-
-def _read_classes(table: datasets.Dataset, column: str) -> tuple[list[str], NDArray[np.int64]]:
-    feature = table.features[column]
+def _in_column(table: datasets.Dataset, column: str, names: list[str] | None, *, is_usual: bool) -> Labelling:
+    feature, values = table.features[column], table.select_columns([column]).to_dict()[column]
     if not isinstance(feature, datasets.ClassLabel | datasets.Value):
-        raise InputError(
-            f"The column {column!r} does not hold one class for each image. "
-            "Choose another with --label-column, or pass --no-labels."
-        )
-    values = table.select_columns([column]).to_dict()[column]
-    if isinstance(feature, datasets.ClassLabel):
-        indices = np.array([UNLABELLED if v is None else max(v, UNLABELLED) for v in values], dtype=np.int64)
-        if indices.max() >= len(feature.names):
-            raise InputError(f"The column {column!r} has a class {indices.max()}, but only {len(feature.names)} names.")
-        return list(feature.names), indices
-    texts = [_class_name(value) for value in values]
-    if set(texts) - {None} != {"-1", "1"}:  # Beside 1 alone, -1 is the other class of two, and no withheld label.
-        texts = [None if text == "-1" else text for text in texts]
-    names = sorted({text for text in texts if text is not None})
-    index: dict[str | None, int] = {name: position for position, name in enumerate(names)}
-    return names, np.array([index.get(text, UNLABELLED) for text in texts], dtype=np.int64)
-
-
-def _class_name(value: Any) -> str | None:
-    if value is None or value != value:
-        return None
-    # A column of whole numbers becomes floats when pandas saves it with gaps.
-    text = re.sub(r"^(-?\d+)\.0$", r"\1", str(value).strip())
-    return text or None
+        feature, values = getattr(feature, "feature", None), one_value_each(values, column)
+    source, are_numbers = f"the column {listing([column])}", "int" in getattr(feature, "dtype", "")
+    names = list(feature.names) if isinstance(feature, datasets.ClassLabel) else names if are_numbers else None
+    if names is None:
+        return labelling_of(values, source, is_usual=is_usual)
+    indices = np.array([UNLABELLED if v is None else max(v, UNLABELLED) for v in values], dtype=np.int64)
+    if indices.max() >= len(names):
+        raise InputError(f"The column {column!r} has a class {indices.max()}, but only {len(names)} names.")
+    return Labelling(source, names, indices, numbered=True, is_usual=is_usual)

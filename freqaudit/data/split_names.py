@@ -18,6 +18,12 @@ def split_word(name: str | None) -> str | None:
     return next((word for word in _words(name or "") if word in SPLIT_WORDS), None)
 
 
+def use_of(name: str | None) -> str | None:
+    """`train`, `validation` or `test`, as the `datasets` library names them."""
+    word = split_word(name)
+    return word and ("train" if word in TRAINING else "test" if word in ("test", "testing", "eval") else "validation")
+
+
 def names_of_splits(folders: Collection[str]) -> set[str]:
     """`seg_train` and `seg_test` differ only in their split word. `bullet_train` and `test_tube` are classes."""
     alike = defaultdict(set)

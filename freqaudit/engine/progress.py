@@ -8,6 +8,8 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from freqaudit.base.errors import printable
+
 _SECONDS_BETWEEN_LOG_LINES = 30
 
 
@@ -29,8 +31,9 @@ class ProgressBar:
         self._last_line = time.monotonic()
 
     @contextmanager
-    def showing(self, name: str, total: int) -> Iterator[None]:
-        self._progress.reset(self._id, description=name, total=total)
+    def showing(self, name: str, total: int | None) -> Iterator[None]:
+        self._progress.reset(self._id, description=name)
+        self._progress.tasks[0].total = total
         self._last_line = time.monotonic()
         if self._progress.console.is_terminal:
             self._progress.start()
@@ -38,6 +41,10 @@ class ProgressBar:
             yield
         finally:
             self._progress.live.stop()
+
+    def say(self, lines: list[str]) -> None:
+        for line in () if self._progress.disable else lines:
+            self._progress.console.print(printable(line), markup=False, emoji=False, soft_wrap=True)
 
     def stage(self, name: str, remaining: int) -> None:
         """Start a stage, with a fresh estimate of all the work that is left."""

@@ -18,7 +18,7 @@ from freqaudit.contract.experiment import Images, TrainingData
 from freqaudit.data.decode import UnreadableImage, decode
 from freqaudit.data.sample import Sample, draw_sample, usable_rows
 from freqaudit.data.sources.find import open_dataset, open_training_split
-from freqaudit.data.split import UNLABELLED, DataSource, Split
+from freqaudit.data.split import DataSource, Split
 from freqaudit.engine.images.dataset import dataset_record, open_once
 from freqaudit.engine.images.scan import Scan, scan
 from freqaudit.engine.progress import ProgressBar
@@ -49,7 +49,7 @@ def read_training_data(request: TrainingRequest, ranks: Ranks, progress: Progres
     validation, training, source = open_once(request, ranks, partial(_open_splits, request))
     is_shared = training is validation
     held_out = draw_sample(validation, _validation_limit(validation, request, is_shared=is_shared), request.seed)
-    pool = _without(training, held_out.rows) if is_shared else training
+    pool = training.without_rows(held_out.rows) if is_shared else training
     ranks.once_a_machine(held_out.fetch)
     side = request.resolution or _usual_side(held_out)
     _check_size(len(held_out) + _capped(len(usable_rows(pool)), request.train_limit), side)
@@ -76,8 +76,9 @@ def _open_splits(request: TrainingRequest, scratch: Path) -> tuple[Split, Split,
     validation, source = open_dataset(request, scratch)
     training = open_training_split(source, request, request.train_split, validation)
     for split in (validation, training):
+        split.labellings.refuse_a_tie()
         if not split.has_labels:
-            raise InputError(f"Training needs labels, and {_name(split)} has none. Name them with --label-column.")
+            raise InputError(f"Training needs labels, and {_name(split)} has none. {split.labellings.absence}")
     return validation, training, replace(source, splits={})
 
 
@@ -94,13 +95,6 @@ def _validation_limit(split: Split, request: TrainingRequest, *, is_shared: bool
     if not (most := int(_MOST_HELD_OUT * available) if is_shared else available):
         raise InputError(f"The dataset has {available} labelled images, too few to hold some out for validation.")
     return _capped(most, request.limit)
-
-
-def _without(split: Split, rows: list[int]) -> Split:
-    assert split.classes is not None
-    classes = split.classes.copy()
-    classes[rows] = UNLABELLED
-    return replace(split, classes=classes)
 
 
 def _usual_side(sample: Sample) -> int:

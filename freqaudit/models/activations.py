@@ -54,5 +54,5 @@ def way_to_logits(forward: Forward) -> Callable[[Forward], Tensor]:
     if last.after is not None and last.after.flatten().equal(output.flatten()):
         return before_activation
     # Such as an ensemble's mean, or TorchScript, which can't be watched.
-    are_probabilities = output.min() >= 0 and (output.sum(dim=-1) - 1).abs().max() < _ROUNDING
+    are_probabilities = output.shape[-1] > 1 and output.min() >= 0 and (output.sum(dim=-1) - 1).abs().max() < _ROUNDING
     return logarithm if are_probabilities else as_given

@@ -15,6 +15,9 @@ from torch import Tensor
 from freqaudit.base.errors import InputError
 from freqaudit.models.pipeline import Pipeline
 
+_Way = tuple[Image.Resampling, slice, int, int]
+"""The kernel, the pixels that are resized, their new length, and where the crop starts."""
+
 _ROUNDING_LEVELS = 2.5  # The real pipeline rounds to 8 bits after each of its two passes.
 
 
@@ -59,7 +62,7 @@ def _mid_tones(shape: tuple[int, ...]) -> NDArray[np.uint8]:
 
 
 def _resize(lines: NDArray[np.float32], length: int, kernel: Image.Resampling) -> NDArray[np.float32]:
-    return np.asarray(Image.fromarray(lines).resize((length, len(lines)), kernel))
+    return np.asarray(Image.fromarray(np.ascontiguousarray(lines)).resize((length, len(lines)), kernel))
 
 
 def _fit_axis(pipeline: Pipeline, shape: tuple[int, int], axis: int) -> tuple[Tensor, float]:
@@ -69,18 +72,29 @@ def _fit_axis(pipeline: Pipeline, shape: tuple[int, int], axis: int) -> tuple[Te
     output = pipeline.pixels(Image.fromarray(stripes.copy()).convert("RGB"))[0]
     observed = output[len(output) // 2] if axis else output[:, output.shape[1] // 2]
 
-    def misfit(candidate: tuple[Image.Resampling, int, int]) -> float:
-        kernel, length, start = candidate
-        resized = _resize(line.astype(np.float32), length, kernel)[0]
-        return float(np.abs(resized[start : start + target] - observed).mean())
+    def resized(lines: NDArray[np.float32], way: _Way) -> NDArray[np.float32]:
+        kernel, taken, length, start = way
+        padded = np.pad(_resize(lines[:, taken], length, kernel), ((0, 0), (target, target)))
+        return padded[:, target + start : 2 * target + start]
 
-    longest = 2 * max(pipeline.shape) * size // min(shape)
-    candidates = (
-        (kernel, length, start)
-        for kernel in Image.Resampling
-        for length in range(target, longest)
-        for start in {(length - target) // 2, (length - target + 1) // 2}
-    )
-    kernel, length, start = min(candidates, key=misfit)
-    matrix = _resize(np.eye(size, dtype=np.float32), length, kernel)[:, start : start + target]
-    return torch.from_numpy(matrix.T.copy()), length / size
+    def misfit(way: _Way) -> float:
+        return float(np.abs(resized(line.astype(np.float32), way)[0] - observed).mean())
+
+    longest, whole = 2 * max(pipeline.shape) * size // min(shape), slice(0, size)
+    usual = [(whole, length, start) for length in range(target, longest) for start in _middles(length, target)]
+    # A model may also pad with black after it resizes, as VOLO does, or crop before it resizes, as Perceiver does.
+    rare = [(whole, length, start) for length in range(target // 2, target) for start in _middles(length, target)]
+    rare += [(slice(at, at + count), target, 0) for count in range(size // 4, size) for at in _middles(size, count)]
+    best: _Way | None = None
+    for ways in (usual, rare):
+        if best is None or misfit(best) > 1:
+            best = min(
+                [*filter(None, [best]), *((kernel, *way) for kernel in Image.Resampling for way in ways)], key=misfit
+            )
+    assert best is not None
+    matrix = resized(np.eye(size, dtype=np.float32), best)
+    return torch.from_numpy(matrix.T.copy()), best[2] / (best[1].stop - best[1].start)
+
+
+def _middles(outer: int, inner: int) -> set[int]:
+    return {(outer - inner) // 2, (outer - inner + 1) // 2}

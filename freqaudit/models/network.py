@@ -35,7 +35,9 @@ class Network:
         self.batch_size = batch_size or automatic_batch_size(pipeline.shape, device)
         """It is halved when memory runs out."""
         self.passes, self._on_passes = 0, on_passes
-        self.original = loaded.module.to(device, torch.float32).eval().requires_grad_(False)
+        self.original = loaded.module.to(device, torch.float32).eval()
+        for weight in self.original.parameters():  # TorchScript has no `requires_grad_`.
+            weight.requires_grad_(False)
         self.device = device
         self._matrix, self._offset = pipeline.matrix.to(device), pipeline.offset.to(device)
         is_diagonal = pipeline.matrix.count_nonzero() == pipeline.matrix.diagonal().count_nonzero() == 3
@@ -47,16 +49,18 @@ class Network:
                 shape = self._try_layout(torch.channels_last, noise)
             except RuntimeError:
                 shape = self._try_layout(torch.contiguous_format, noise)
+            self.has_one_logit = shape == (1,)
+            """Then it is read as the second of two, of which the first is 0."""
             self._to_logits = activations.way_to_logits(partial(_output, self.original, self.normalised(noise)))
             self.faster = folded(self.original, partial(self._logits, inputs=self.normalised(noise)))
         self.gives_probabilities = self._to_logits is not activations.as_given
-        if len(shape) != 1 or shape[0] < 2:
-            raise InputError(
-                "The model must give one logit for each of two or more classes, "
-                f"but gives {shape} for an image. A regression head can't be audited."
-            )
-        self.output_names = loaded.class_names or [f"LABEL_{index}" for index in range(shape[0])]
-        if len(self.output_names) != shape[0]:
+        if len(shape) != 1:
+            raise InputError(f"The model must give one logit for each class, but gives {shape} for an image.")
+        count, names = max(shape[0], 2), loaded.class_names
+        if self.has_one_logit and names and len(names) == 1:
+            names = None if names == ["LABEL_0"] else ["LABEL_0", *names]
+        self.output_names = names or [f"LABEL_{index}" for index in range(count)]
+        if len(self.output_names) != count:
             raise InputError(f"The model has {shape[0]} outputs but {len(self.output_names)} class names.")
 
     def __call__(self, module: nn.Module, inputs: Tensor, precision: Precision) -> Tensor:
@@ -68,7 +72,8 @@ class Network:
         return logits
 
     def _logits(self, module: nn.Module, inputs: Tensor) -> Tensor:
-        return self._to_logits(partial(_output, module, inputs))
+        logits = self._to_logits(partial(_output, module, inputs))
+        return torch.cat([torch.zeros_like(logits), logits], dim=1) if self.has_one_logit else logits
 
     def normalised(self, images: Tensor) -> Tensor:
         """Differentiable, unlike `normalise_into`."""
@@ -109,6 +114,8 @@ def _rows(images: Tensor) -> Tensor:
 def _output(module: nn.Module, inputs: Tensor) -> Tensor:
     output = module(inputs)
     logits = output.get("logits") if isinstance(output, Mapping) else output
+    if logits is None and type(module).__name__.endswith("ForImageClassification"):  # PP-LCNet misnames them.
+        logits = output.get("last_hidden_state")
     if not isinstance(logits, Tensor):
         raise InputError(f"The model gives no logits, but a {type(output).__name__}. It needs a classifier.")
-    return logits[None] if logits.ndim == 1 and len(inputs) == 1 else logits  # Some heads squeeze their output.
+    return logits.reshape(len(inputs), -1) if logits.ndim < 2 else logits  # Some heads squeeze their output.

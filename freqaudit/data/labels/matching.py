@@ -5,12 +5,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from freqaudit.base.errors import InputError, listing, unknown
+from freqaudit.data.labels import imagenet
 from freqaudit.data.labels.label_map import LabelMap
 from freqaudit.data.labels.names import FULL_LIST_SHARE, Outputs
 
 Group = tuple[int, ...]
 
 _WAYS_OUT = "Give their classes with --label-map, or pass --no-labels to measure agreement with the clean predictions."
+_MOST_LACKING = 0.25
 _INDICES = re.compile(r"(\d{1,9})(?:\.0)?(?:\s*[-–]\s*(\d{1,9}))?")
 
 
@@ -25,11 +27,19 @@ class LabelMatch:
 
 
 def match_labels(
-    names: list[str], used: Collection[int], model: Outputs, label_map: LabelMap | None = None
+    names: list[str],
+    used: Collection[int],
+    model: Outputs,
+    label_map: LabelMap | None = None,
+    *,
+    in_order: bool = False,
 ) -> LabelMatch:
-    """By the label map, then by name or wnid. Indices are used only where one side has no names to compare."""
+    """By the label map, then by name or wnid. Indices are used only where one side has no names to compare.
+
+    With `in_order`, the names are in the order that training gave them, even if they are numbers.
+    """
     mapped = {index: _mapped_group(names[index], targets, model) for index, targets in (label_map or {}).items()}
-    rest = _match_unmapped(names, [index for index in used if index not in mapped], model)
+    rest = _match_unmapped(names, [index for index in used if index not in mapped], model, in_order=in_order)
     outputs = {index: mapped[index] if index in mapped else rest.outputs[index] for index in used}
     owners: dict[int, int] = {}
     for index, group in outputs.items():
@@ -50,16 +60,31 @@ def is_left_out(targets: list[str]) -> bool:
     return len(targets) == 1 and targets[0].casefold() in ("none", "null", "~")
 
 
-def _match_unmapped(names: list[str], used: list[int], model: Outputs) -> LabelMatch:
+def _match_unmapped(names: list[str], used: list[int], model: Outputs, *, in_order: bool) -> LabelMatch:
     candidates = model.options_for_list(names)
+    lacking = [index for index, found in enumerate(candidates) if not found]
+    # Copies of Tiny ImageNet have a few ids from another WordNet, and ImageNet-21k lacks the teddy bear.
+    are_imagenets = all(map(imagenet.wnid_in, names)) or (len(names) == 1000 and len(model) > 1000)
+    if are_imagenets and model.has_wnids and len(lacking) <= _MOST_LACKING * len(names):
+        used, left_out = (
+            [index for index in used if candidates[index]],
+            {index: () for index in used if not candidates[index]},
+        )
+    else:
+        left_out = {}
     if all(len(candidates[index]) == 1 for index in used):
         note = f"The model names no classes, so its {len(model):,} outputs were taken for {model.assumed}."
         outputs: dict[int, Group] = {index: (candidates[index][0],) for index in used}
         by_synonym = {index: model.meaning_of_bare_word(names[index], outputs[index][0]) for index in used}
         is_full_list = len(names) >= FULL_LIST_SHARE * len(model) >= 900  # Then each word has its ImageNet meaning.
         doubtful = {} if is_full_list else {index: meaning for index, meaning in by_synonym.items() if meaning}
-        return LabelMatch(outputs, note=note if model.assumed else None, by_synonym=doubtful)
+        return LabelMatch(outputs | left_out, note=note if model.assumed else None, by_synonym=doubtful)
     if all(names[index].isdecimal() for index in used) and not model.are_numbers:
+        highest = max(int(name) for name in names if name.isdecimal())
+        if highest >= len(model) == len(names) and model.are_nameless and all(map(str.isdecimal, names)):
+            order = list(names) if in_order else sorted(names, key=int)
+            note = f"The model names no classes, so its outputs were taken for {listing(order, 4)}, in that order."
+            return LabelMatch({index: (order.index(names[index]),) for index in used}, True, note)
         if (highest := max(int(names[index]) for index in used)) >= len(model):
             raise InputError(
                 f"The dataset has a class {highest}, but the model's outputs are numbered 0 to {len(model) - 1}. "

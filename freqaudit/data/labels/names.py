@@ -7,10 +7,45 @@ from collections import Counter, defaultdict
 from freqaudit.data.labels import imagenet
 
 FULL_LIST_SHARE = 0.9
+_IN_PLACE = 0.6
+_NUMBERED = re.compile(r"(?P<number>\d+)(?P<mark>[._-])\s*(?P<words>[^\W\d_].*|\d+[^\W\d_].*)")
+_LETTER_FOLDER = re.compile(r"^/?[a-z]/")
 
 
 def plain(name: str) -> str:
     return " ".join(re.sub(r"[_-]", " ", unicodedata.normalize("NFKC", name).casefold()).split())
+
+
+def without_filing(names: list[str]) -> list[str]:
+    """Without what only orders the classes: CUB's `001.` and the `/a/` of Places. `20_mph` and `30_mph` stay whole."""
+    if all(map(_LETTER_FOLDER.match, names)):
+        return [_LETTER_FOLDER.sub("", name).replace("/", " ") for name in names]
+    parts = [found for found in map(_NUMBERED.fullmatch, names) if found]
+    if len({plain(part["words"]) for part in parts}) < len(names):
+        return names
+    numbers = sorted(int(part["number"]) for part in parts)
+    is_a_count = numbers == list(range(numbers[0], numbers[0] + len(names)))
+    is_an_index = any(part["mark"] == "." or re.match(r"0\d", part["number"]) for part in parts)
+    return [part["words"] for part in parts] if is_a_count or is_an_index else names
+
+
+def imagenet_wnids(names: list[str]) -> dict[int, str]:
+    """By place in the list, the ImageNet class of each name that can be told.
+
+    In a list of all of ImageNet's classes in its order, such as OpenAI's, the place tells what a reworded name means.
+    """
+    if stated := {index: wnid for index, name in enumerate(names) if (wnid := imagenet.wnid_in(name))}:
+        return stated
+    guess = imagenet.guess_classes(len(names))
+    wnids = guess[1] if guess else imagenet.wnids_1k()
+    lemmas = [imagenet.lemma(wnid) or wnid for wnid in wnids]
+    found = _NameIndex(lemmas, dict(enumerate(lemmas))).options_for_list(names)
+    certain = {index: options[0] for index, options in enumerate(found) if len(options) == 1}
+    if guess and sum(index in options for index, options in enumerate(found)) >= _IN_PLACE * len(names):
+        moved = {index: other for index, other in certain.items() if certain.get(other, other) != other}
+        return {index: wnids[moved.get(index, index)] for index in range(len(names))}
+    uses = Counter(certain.values())
+    return {index: wnids[other] for index, other in certain.items() if uses[other] == 1}
 
 
 class Outputs:
@@ -22,7 +57,7 @@ class Outputs:
         self.names = guess[1] if guess else model_names
         self.are_numbers = all(map(str.isdecimal, self.names))
         self.readable = [imagenet.lemma(name) or name for name in self.names]
-        self._by_wnid = {wnid: index for index, wnid in _wnids(self.names).items()}
+        self._by_wnid = {wnid: index for index, wnid in imagenet_wnids(self.names).items()}
         self._lemmas = {index: lemma for wnid, index in self._by_wnid.items() if (lemma := imagenet.lemma(wnid))}
         self._index = _NameIndex(self.names, self._lemmas)
 
@@ -37,9 +72,21 @@ class Outputs:
     def options_for_list(self, names: list[str]) -> list[list[int]]:
         """The same for a dataset's list of classes, in which the other names may settle a doubt."""
         found = self._index.options_for_list(names)
-        return [
-            self.options(n) if imagenet.wnid_in(n) in self._by_wnid else f for n, f in zip(names, found, strict=True)
-        ]
+        if not all(found):
+            unfiled = _NameIndex(without_filing(self.names), self._lemmas).options_for_list(without_filing(names))
+            found = max(found, unfiled, key=lambda own: sum(map(bool, own)))
+        for index, wnid in imagenet_wnids(names).items() if self._by_wnid else ():
+            # A bare word is not enough to choose among the meanings of a head with more classes than ImageNet-1k.
+            is_telling = imagenet.wnid_in(names[index]) or "," in names[index] or len(names) >= 1000
+            if is_telling and wnid in self._by_wnid:
+                found[index] = [self._by_wnid[wnid]]
+            elif len(names) >= 1000 and len(self) > 1000:
+                found[index] = []
+        return found
+
+    @property
+    def has_wnids(self) -> bool:
+        return len(self._by_wnid) >= FULL_LIST_SHARE * len(self)
 
     def meaning_of_bare_word(self, name: str, output: int) -> str | None:
         """The output's ImageNet lemma, if `name` is one word of it: ImageNet's `plane` is a carpenter's tool."""
@@ -48,17 +95,6 @@ class Outputs:
 
     def alternatives(self, outputs: list[int]) -> str:
         return " or ".join(f"{self.readable[index]!r} (output {index})" for index in outputs)
-
-
-def _wnids(model_names: list[str]) -> dict[int, str]:
-    stated = {index: wnid for index, name in enumerate(model_names) if (wnid := imagenet.wnid_in(name))}
-    if stated:
-        return stated
-    wnids, lemmas = imagenet.wnids_1k(), imagenet.lemmas_1k()
-    found = _NameIndex(lemmas, dict(enumerate(lemmas))).options_for_list(model_names)
-    certain = {index: wnids[options[0]] for index, options in enumerate(found) if len(options) == 1}
-    uses = Counter(certain.values())
-    return {index: wnid for index, wnid in certain.items() if uses[wnid] == 1}
 
 
 class _NameIndex:

@@ -1,6 +1,5 @@
 """The classes that a zero-shot model chooses among."""
 
-import re
 from collections import Counter
 
 from freqaudit.base import limits
@@ -8,11 +7,8 @@ from freqaudit.base.errors import InputError, listing
 from freqaudit.data.labels import imagenet
 from freqaudit.data.labels.label_map import LabelMap
 from freqaudit.data.labels.matching import LabelMatch, is_left_out
-from freqaudit.data.labels.names import plain
+from freqaudit.data.labels.names import plain, without_filing
 from freqaudit.data.split import Split
-
-_NUMBERED = re.compile(r"(?P<number>\d+)(?P<mark>[._-])\s*(?P<words>[^\W\d_].*|\d+[^\W\d_].*)")
-_LETTER_FOLDER = re.compile(r"^/?[a-z]/")
 
 
 def prompted_classes(split: Split, label_map: LabelMap) -> tuple[list[str], dict[int, list[str]]]:
@@ -47,19 +43,6 @@ def match_prompts(names: list[str], by_class: dict[int, list[str]], used: list[i
         raise InputError(f"The label map gives {listing(shared)} to two classes. Give each name to one.")
     merged = [names[group[0]] for group, count in Counter(outputs.values()).items() if group and count > 1]
     return LabelMatch(outputs, note=f"Classes of the same name count as one: {listing(merged)}." if merged else None)
-
-
-def without_filing(names: list[str]) -> list[str]:
-    """Without what only orders the classes: CUB's `001.` and the `/a/` of Places. `20_mph` and `30_mph` stay whole."""
-    if all(map(_LETTER_FOLDER.match, names)):
-        return [_LETTER_FOLDER.sub("", name).replace("/", " ") for name in names]
-    parts = [found for found in map(_NUMBERED.fullmatch, names) if found]
-    if len({plain(part["words"]) for part in parts}) < len(names):
-        return names
-    numbers = sorted(int(part["number"]) for part in parts)
-    is_a_count = numbers == list(range(numbers[0], numbers[0] + len(names)))
-    is_an_index = any(part["mark"] == "." or re.match(r"0\d", part["number"]) for part in parts)
-    return [part["words"] for part in parts] if is_a_count or is_an_index else names
 
 
 def _in_words(name: str) -> str:

@@ -20,9 +20,9 @@ from freqaudit.base.digests import digest
 from freqaudit.base.errors import FatalError, InputError, listing, refusing, unknown
 from freqaudit.base.files import replace_files
 from freqaudit.base.records import Record
+from freqaudit.data.listing import Folder, contents_of, is_folder_of_images
 from freqaudit.data.sources.folders import folder_splits
-from freqaudit.data.sources.listing import Folder, contents_of, is_folder_of_images
-from freqaudit.data.sources.packed import Layout, declares_configs, script_refusal
+from freqaudit.data.sources.packed import Layout, config_with_classes, declares_configs, script_refusal
 from freqaudit.data.sources.stream import Streaming
 from freqaudit.data.split import DataSource, Splits, StoredSplit, splits_in_memory
 
@@ -93,9 +93,14 @@ def _ask_the_hub(repo_id: str, revision: str | None, config: str | None) -> _Rep
         except RevisionNotFoundError:
             raise script_refusal(script, "the Hub has no Parquet conversion of it") from None
     layout = _converted_layout(repository, config)
-    has_configs = "README.md" in repository.files and declares_configs(Path(*repository.download(["README.md"])))
     folder = repository.folder()
-    if layout is None and (has_configs or not is_folder_of_images(folder, contents_of(folder))):
+    has_configs = "README.md" in repository.files and declares_configs(folder.fetched("README.md"))
+    if layout is None and not has_configs:
+        if is_folder_of_images(folder, contents := contents_of(folder)):
+            return repository
+        layout = Layout.by_names(folder, contents, config, repository.url)
+    if layout is None:
+        config = config or (config_with_classes(folder.fetched("README.md")) if has_configs else None)
         builder = datasets.load_dataset_builder(repository.id, config, revision=repository.commit)
         if not builder.config.data_files:  # On a failure it falls back on its latest cached revision, unasked.
             raise ConnectionError("the dataset's files could not be listed")
@@ -128,8 +133,10 @@ def _converted_layout(repository: _Repository, config: str | None) -> Layout | N
 
 def _source(repository: _Repository, streaming: Streaming) -> DataSource:
     if (layout := repository.layout) is None:
-        return DataSource(repository.id, "hub", folder_splits(repository.folder()), repository.commit)
-    splits: Splits = layout.splits(streaming, repository.download)
+        return DataSource(
+            repository.id, "hub", folder_splits(repository.folder(), streaming.request), repository.commit
+        )
+    splits: Splits = layout.splits(repository.folder(), streaming, repository.download)
     for name, files in layout.files.items():
         if any(f"/partial-{name}/" in file for file in files):
             splits[name] = StoredSplit(splits[name].load, partial="The Hub has converted only the start of this split")

@@ -1,8 +1,10 @@
-"""Datasets that the `datasets` library reads: Parquet, WebDataset, archives, and whatever a card's configs name."""
+"""Datasets that are packed into files: Parquet, WebDataset, archives, arrays, and whatever a card's configs name."""
 
 import dataclasses
 import glob
+from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -10,13 +12,20 @@ from typing import Any, Self
 import datasets
 from huggingface_hub import DatasetCard
 
-from freqaudit.base.digests import digest
-from freqaudit.base.errors import InputError, listing
+from freqaudit.base.errors import InputError, listing, unknown
 from freqaudit.base.records import Record
+from freqaudit.data.listing import ARCHIVE_SUFFIXES, Contents, Folder, contents_of, folder_of, local_folder, tables_hold
+from freqaudit.data.sources.archives import cache_for, is_webdataset, unpacked
+from freqaudit.data.sources.arrays import array_splits
 from freqaudit.data.sources.folders import folder_splits
-from freqaudit.data.sources.listing import local_folder
 from freqaudit.data.sources.stream import Streaming
 from freqaudit.data.split import Splits, SplitTable, StoredSplit
+from freqaudit.data.split_names import use_of
+from freqaudit.data.tables import read_text
+from freqaudit.options import Options
+
+_ARCHIVES, _ARRAYS, _UNDIVIDED = "archives", "arrays", ""
+_CLASS_NAMES = "classnames.txt"
 
 
 class Layout(Record):
@@ -29,11 +38,38 @@ class Layout(Record):
     options: dict[str, Any] = {}
 
     @classmethod
+    def by_names(cls, folder: Folder, contents: Contents, config: str | None, prefix: str) -> Self | None:
+        """For the files that the library does not read rightly. `prefix` makes a file's name its address."""
+        archives = [file for file in contents.others if file.lower().endswith(ARCHIVE_SUFFIXES)]
+        arrays = {Path(file).stem: prefix + file for file in contents.others if file.lower().endswith(".npz")}
+        if not (archives or arrays) or tables_hold(1, folder, contents):
+            return None
+        if not archives:
+            if config is None and len(arrays) > 1:
+                raise InputError(f"The dataset has the configs {listing(arrays)}. Choose one with --config.")
+            if config not in (None, *arrays):
+                raise unknown("config", str(config), arrays)
+            config = config or next(iter(arrays))
+            return cls(builder=_ARRAYS, config=config, files={_UNDIVIDED: [arrays[config]]})
+        if config not in (None, "default"):
+            raise unknown("config", str(config), ["default"])
+        has_shards = any(Path(file).name == "nshards.txt" for file in contents.label_tables)
+        if not (has_shards or archives[0].lower().endswith(".zip")):
+            with folder.open(archives[0]) as first:
+                if is_webdataset(first):
+                    return None
+        files = defaultdict(list)
+        for archive in archives:
+            files[use_of(folder_of(archive)) or use_of(Path(archive).name) or _UNDIVIDED].append(prefix + archive)
+        if len(files) > 1:  # Such as a development kit beside the splits.
+            files.pop(_UNDIVIDED, None)
+        return cls(builder="webdataset" if has_shards else _ARCHIVES, config="default", files=files)
+
+    @classmethod
     def of(cls, builder: datasets.DatasetBuilder, *, is_declared: bool) -> Self:
         """`is_declared` if a card's configs name the files. Otherwise the library guessed them."""
         config = builder.config
-        has_zips = any(file.endswith(".zip") for files in config.data_files.values() for file in files)
-        if builder.name == "imagefolder" and not (is_declared or has_zips):  # It goes by the commonest suffix.
+        if builder.name == "imagefolder" and not is_declared:  # It goes by the commonest suffix.
             raise InputError(
                 "The dataset holds image files beside tables or archives, and either could be the data. Move one "
                 "kind away, or name the files under `configs` in its README.md."
@@ -49,32 +85,43 @@ class Layout(Record):
             options={field.name: value for field in own if (value := getattr(config, field.name)) != field.default},
         )
 
-    def splits(self, streaming: Streaming, download: Callable[[list[str]], list[str]] = list) -> Splits:
+    def splits(self, folder: Folder, streaming: Streaming, download: Callable[[list[str]], list[str]] = list) -> Splits:
+        def named(rows: SplitTable) -> SplitTable:
+            if _CLASS_NAMES not in folder.files:
+                return rows
+            return replace(
+                rows,
+                class_names=[line.strip() for line in read_text(folder.fetched(_CLASS_NAMES)).strip().splitlines()],
+            )
+
         def whole(split: str) -> SplitTable:
             files = download(self.files[split])
-            return SplitTable(self._load(split, files, cache_dir=_cache_for(files)))
+            return named(SplitTable(self._load(split, files, cache_dir=str(cache_for(files)))))
 
         def streamed(split: str) -> SplitTable:
-            return streaming.sample(self._load(split, self.files[split], streaming=True))
+            return named(streaming.sample(self._load(split, self.files[split], streaming=True)))
 
         def peek(split: str) -> SplitTable:
             return streaming.peek(self._load(split, self.files[split][:1], streaming=True))
 
-        def unzipped(split: str) -> Splits:
-            return _unzip(download(self.files[split]))
+        def unpack(split: str) -> Splits:
+            return _in_archives(download(self.files[split]), split or None, folder, streaming.request)
 
+        if self.builder == _ARRAYS:
+            return array_splits(Path(*download(self.files[_UNDIVIDED])))
         # The library's own reader labels a zipped image by the folder that the archive is in.
-        if self.builder == "imagefolder" and any(f.endswith(".zip") for files in self.files.values() for f in files):
-            if len(self.files) == 1 and None not in (inner := unzipped(*self.files)):
-                return inner
-            return {split: StoredSplit(partial(lambda name: _only(unzipped(name)), split)) for split in self.files}
+        has_zips = any(file.endswith(".zip") for files in self.files.values() for file in files)
+        if self.builder == _ARCHIVES or (self.builder == "imagefolder" and has_zips):
+            if len(self.files) == 1:
+                return unpack(*self.files)
+            return {split: StoredSplit(partial(lambda name: _only(unpack(name)), split)) for split in self.files}
         load = streamed if streaming.request.streaming else whole
-        return {split: StoredSplit(partial(load, split), partial(peek, split)) for split in self.files}
+        return {split or None: StoredSplit(partial(load, split), partial(peek, split)) for split in self.files}
 
     def _load(self, split: str, files: list[str], **options: Any) -> Any:
         """Given the repository and `split=`, load_dataset would download every split."""
         features = datasets.Features.from_dict(self.features) if self.features else None
-        patterns = [glob.escape(file) for file in files]
+        patterns, split = [glob.escape(file) for file in files], split or "train"
         return datasets.load_dataset(
             self.builder, data_files={split: patterns}, split=split, features=features, **self.options, **options
         )
@@ -84,6 +131,17 @@ def declares_configs(card: Path) -> bool:
     return card.is_file() and bool(DatasetCard.load(card, ignore_metadata_errors=True).data.get("configs"))
 
 
+def config_with_classes(card: Path) -> str | None:
+    """Of several configs with no default, the only one that has a class for each image, such as SVHN's digits."""
+    about = DatasetCard.load(card, ignore_metadata_errors=True).data
+    infos, configs = about.get("dataset_info"), about.get("configs")
+    if not isinstance(infos, list) or any(own.get("default") or own.get("config_name") == "default" for own in configs):
+        return None
+    kinds = ((info, feature.get("dtype")) for info in infos for feature in info.get("features", []))
+    names = {info.get("config_name") for info, kind in kinds if isinstance(kind, dict) and "class_label" in kind}
+    return names.pop() if len(names) == 1 else None
+
+
 def script_refusal(script: str, reason: str) -> InputError:
     return InputError(
         f"The dataset is made by a loading script, {script}, which `datasets` no longer runs, and {reason}. "
@@ -91,12 +149,12 @@ def script_refusal(script: str, reason: str) -> InputError:
     )
 
 
-def _unzip(files: list[str]) -> Splits:
-    if len(files) > 1:
-        raise InputError("A split of the dataset is spread over several files, with zips among them. Unpack it first.")
-    manager = datasets.DownloadManager(download_config=datasets.DownloadConfig(cache_dir=_cache_for(files)))
-    if not (splits := folder_splits(local_folder(Path(manager.extract(files[0]))))):
-        raise InputError(f"{Path(files[0]).name} holds no image files.")
+def _in_archives(archives: list[str], split: str | None, around: Folder, request: Options) -> Splits:
+    beside = {name: partial(around.fetched, name) for name in contents_of(around).label_tables}
+    # The library calls an undivided dataset "train", and commands that were written for it say so.
+    name = split or ("train" if request.split == "train" else None)
+    if not (splits := folder_splits(local_folder(unpacked(archives)), request, beside=beside, name=name)):
+        raise InputError(f"{Path(archives[0]).name} holds no image files.")
     return splits
 
 
@@ -104,9 +162,3 @@ def _only(splits: Splits) -> SplitTable:
     if len(splits) > 1:
         raise InputError(f"One archive of the dataset holds the splits {listing(splits)}. Unpack it first.")
     return next(iter(splits.values())).load()
-
-
-def _cache_for(files: list[str]) -> str:
-    """The library knows a file by its name and modification time, which a copy or an archive can keep."""
-    states = [(state.st_size, state.st_ctime_ns) for state in (Path(file).stat() for file in files)]
-    return str(Path(datasets.config.HF_DATASETS_CACHE, "freqaudit", f"{digest(repr(states)):032x}"))

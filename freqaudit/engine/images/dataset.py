@@ -53,5 +53,6 @@ def dataset_record(
         resolution=min(shape),
         shape=shape,
         copies=scanned.copies,
+        labels_file=split.labellings.file,
         fingerprint=fingerprint(split) if source.origin in ("local", "memory") else None,
     )

@@ -159,7 +159,7 @@ def _check_readable(unreadable: dict[str, str], sampled: int) -> None:
     examples = "; ".join(f"{name}: {cause}" for name, cause in list(unreadable.items())[:3])
     raise InputError(
         f"{len(unreadable)} of {sampled} sampled images can't be read, which is over "
-        f"{MOST_UNREADABLE:.0%} ({examples}). Repair or remove them."
+        f"{MOST_UNREADABLE:.0%} ({examples}). {'Install it' if 'pillow-heif' in examples else 'Repair or remove them'}."
     )
 
 

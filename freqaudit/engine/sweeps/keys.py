@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from datasets.fingerprint import Hasher
 from torch import nn
 
@@ -40,6 +41,8 @@ def describe_function(function: Callable[..., Any]) -> Any:
 
 def module_key(module: nn.Module) -> str:
     """What the weights do not tell of a model: its code, its configuration and its unsaved buffers."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return key_of(module.save_to_buffer())
     layers = dict(module.named_modules())
     kinds = dict.fromkeys(kind for layer in layers.values() for kind in type(layer).__mro__[:-1])
     saved = module.state_dict().keys()

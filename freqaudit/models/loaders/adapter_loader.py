@@ -1,9 +1,11 @@
 """PEFT adapters, on the transformers model that they name."""
 
 import re
-import warnings
 from dataclasses import replace
 from typing import Any
+
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightRenaming
 
 from freqaudit.base.errors import InputError, listing
 from freqaudit.contract.loader import LoadedModel, ModelRequest
@@ -12,6 +14,7 @@ from freqaudit.models.loaders import transformers_loader
 
 _HEAD = re.compile(r"(^|\.)(classifier(\.\d+)?|head(\.fc)?|fc)\.weight$")
 _PREFIX = "base_model.model."
+_ADAPTED_LAYER = re.compile(rf"{re.escape(_PREFIX)}(.*?)\.lora_")
 
 
 def load(location: Location, settings: dict[str, Any], request: ModelRequest) -> LoadedModel:
@@ -32,8 +35,13 @@ def load(location: Location, settings: dict[str, Any], request: ModelRequest) ->
     adapter = peft.PeftConfig.from_pretrained(location.name, revision=location.commit)
     if adapter.is_prompt_learning:
         raise InputError(f"The adapter is for {adapter.peft_type.value}, which is a method for text models.")
-    with warnings.catch_warnings(action="ignore"):
-        adapted = peft.PeftModel(module, adapter)
+    if (renamed := _in_todays_names(saved, module)).keys() != saved.keys():
+        saved, layers = renamed, (_ADAPTED_LAYER.match(key) for key in renamed)
+        adapter.target_modules, adapter.layers_to_transform = {found[1] for found in layers if found}, None
+        for pattern in ("rank_pattern", "alpha_pattern"):
+            if getattr(adapter, pattern, None):
+                raise InputError(f"The adapter has a {pattern} for layers that transformers has since renamed.")
+    adapted = peft.PeftModel(module, adapter)
     loading = peft.set_peft_model_state_dict(adapted, saved)
     # What fails to load leaves the base model as it was, whose numbers would pass for the adapter's.
     if misfits := [*loading.unexpected_keys, *(key for key in loading.missing_keys if _is_learnt(adapted, key))]:
@@ -41,6 +49,22 @@ def load(location: Location, settings: dict[str, Any], request: ModelRequest) ->
     has_processor = any(location.read_json(file) for file in ("preprocessor_config.json", "processor_config.json"))
     processor = request.processor or (location if has_processor else base)
     return replace(transformers_loader.wrap(adapted.get_base_model(), processor, request, base), base=str(base))
+
+
+def _in_todays_names(saved: dict[str, Any], module: Any) -> dict[str, Any]:
+    """transformers 5 renamed many layers, and does so to the weights that it loads, but not to an adapter's."""
+    renamings = [own for own in get_model_conversion_mapping(module) if isinstance(own, WeightRenaming)]
+    layers = dict(module.named_modules())
+
+    def renamed(key: str) -> str:
+        if not (found := _ADAPTED_LAYER.match(key)) or found[1] in layers:
+            return key
+        name = f"{found[1]}.weight"
+        for renaming in renamings:
+            name = renaming.rename_source_key(name)[0]
+        return key.replace(found[1], name.removesuffix(".weight"), 1)
+
+    return {renamed(key): value for key, value in saved.items()}
 
 
 def _name_classes(config: Any, location: Location, outputs: int | None) -> None:

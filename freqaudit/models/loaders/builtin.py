@@ -1,5 +1,6 @@
 """The built-in loaders. They come through the hook, by an entry point in pyproject.toml."""
 
+from freqaudit.base.quiet import quiet_libraries
 from freqaudit.contract.hookspecs import hookimpl
 from freqaudit.contract.loader import LoadedModel, ModelLoader, ModelRequest
 from freqaudit.contract.location import Location
@@ -25,7 +26,8 @@ class Adapter(ModelLoader):
     def load(self, location: Location, request: ModelRequest) -> LoadedModel:
         from freqaudit.models.loaders import adapter_loader
 
-        return adapter_loader.load(location, location.read_json("adapter_config.json") or {}, request)
+        with quiet_libraries():
+            return adapter_loader.load(location, location.read_json("adapter_config.json") or {}, request)
 
 
 class Transformers(ModelLoader):
@@ -38,7 +40,8 @@ class Transformers(ModelLoader):
     def load(self, location: Location, request: ModelRequest) -> LoadedModel:
         from freqaudit.models.loaders import transformers_loader
 
-        return transformers_loader.load(location, request)
+        with quiet_libraries():
+            return transformers_loader.load(location, request)
 
 
 @hookimpl

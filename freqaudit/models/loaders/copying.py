@@ -4,16 +4,21 @@ import copy
 import inspect
 from typing import Any
 
+import torch
 from torch import nn
 
 from freqaudit.base.errors import InputError, refusing
 
 
 def independent_copy(original: nn.Module) -> nn.Module:
-    with refusing("The model can't be copied"):
-        twin = copy.deepcopy(original)
-        for layer in twin.modules():
+    """Without the wrappers that only compile a module or spread it over devices."""
+    with refusing("The model can't be copied"), torch.no_grad():  # TorchScript's copies would be no leaves.
+        twin = copy.deepcopy(original := unwrapped(original))
+        for layer in list(twin.modules()):
             _remove_accelerate_wrappers(layer)
+            for name, child in list(layer.named_children()):
+                if unwrapped(child) is not child:
+                    setattr(layer, name, unwrapped(child))
     theirs = {id(layer) for layer in original.modules()}
     for name, layer in twin.named_modules():
         # deepcopy shares functions. One that holds a layer of the original, as a device map's `to` does, acts on that.
@@ -26,6 +31,12 @@ def independent_copy(original: nn.Module) -> nn.Module:
             if hasattr(type(layer), attribute):
                 delattr(layer, attribute)
     return twin
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    is_parallel = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
+    inner = dict(module.named_children()).get("module" if is_parallel else "_orig_mod")
+    return module if inner is None else unwrapped(inner)
 
 
 def _remove_accelerate_wrappers(layer: nn.Module) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from freqaudit.base.errors import InputError, listing, refusing, unknown
+from freqaudit.base.quiet import quiet_libraries
 from freqaudit.base.records import NAME_PATTERN
 from freqaudit.contract.loader import LoadedModel, ModelLoader, ModelRequest
 from freqaudit.contract.location import Location, locate
@@ -39,12 +40,15 @@ def load_model(request: ModelRequest, plugins: Sequence[Path] = ()) -> tuple[Loa
         request = replace(request, processor=locate(os.fspath(request.processor), "processor", PROCESSOR_FILES))
     stored_processor = request.processor if isinstance(request.processor, Location) else None
     if isinstance(request.model, nn.Module):
-        loaded = _wrap_live(independent_copy(request.model), request)
-        source = ModelSource(type(request.model).__name__, "memory", None, stored_processor)
+        loaded = _wrap_live(module := independent_copy(request.model), request)
+        source = ModelSource(getattr(module, "original_name", type(module).__name__), "memory", None, stored_processor)
     elif isinstance(request.model, str | os.PathLike):
         if request.preprocessing is not None:
-            raise InputError("preprocessing= is for a live module. A stored model brings its own.")
-        with refusing(f"The model {request.model} can't be loaded"):
+            raise InputError(
+                "preprocessing= is for a live module. A stored model brings its own: load it, and pass the module."
+            )
+        timm_loader.refuse_a_training_checkpoint(Path(request.model).expanduser(), model_files(plugins))
+        with quiet_libraries(), refusing(f"The model {request.model} can't be loaded"):
             loaded, source = _load_stored(os.fspath(request.model), request, plugins)
     else:
         raise InputError(f"The model must be a Hub id, a folder or a torch module, not a {type(request.model)}.")

@@ -1,10 +1,15 @@
 """timm classifiers."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import timm
+import yaml
 from timm.data import resolve_model_data_config
 from timm.layers import to_2tuple
+from torch import nn
 
 from freqaudit.base.errors import InputError
 from freqaudit.contract.loader import LoadedModel
@@ -26,7 +31,8 @@ def load(location: Location) -> LoadedModel:
 
 def wrap(module: Any, built_size: Any = None) -> LoadedModel:
     """`built_size` is the `img_size` that the module was made with, if that is known."""
-    if module.num_classes == 0:
+    outputs = _count_outputs(module)
+    if outputs == 0:
         raise InputError("The checkpoint has no trained classifier: it is a backbone. Audit a fine-tuned model.")
     if _ends_in_a_projection(module):
         raise InputError(
@@ -35,6 +41,7 @@ def wrap(module: Any, built_size: Any = None) -> LoadedModel:
             "name them in its config's label_names."
         )
     config = resolve_model_data_config(module)
+    _refuse_other_channels(module, config)
     # timm leaves the pretrained size in the config of a model that was made for another.
     stated = tuple(config["input_size"])
     built_size = getattr(getattr(module, "patch_embed", None), "img_size", None) or built_size or stated[1:]
@@ -46,10 +53,53 @@ def wrap(module: Any, built_size: Any = None) -> LoadedModel:
         timm_transform(config),
         config,
         geometry=timm_geometry(config),
-        class_names=_class_names(module),
+        class_names=_class_names(module, outputs),
         patch_size=patch[0] if isinstance(patch, tuple | list) else patch,
         corrections=("input size",) if config["input_size"] != stated else (),
     )
+
+
+def refuse_a_training_checkpoint(path: Path, model_files: Iterable[str]) -> None:
+    """What timm's train.py leaves is a pickle, which could run code, and does not say how its images were prepared."""
+    files = (
+        [path]
+        if path.is_file()
+        else []
+        if any((path / name).exists() for name in model_files)
+        else sorted(path.glob("*.pth.tar"), reverse=True)
+    )
+    if not (files and files[0].name.endswith((".pth.tar", ".pth", ".pt"))):
+        return
+    arguments: Any = {}
+    with suppress(OSError, yaml.YAMLError):
+        arguments = yaml.safe_load(files[0].with_name("args.yaml").read_bytes()) or {}
+    architecture, classes = arguments.get("model", "ARCHITECTURE"), arguments.get("num_classes") or 1000
+    raise InputError(
+        f"{files[0].name} holds only weights. Load it in Python, and pass preprocessing= if you changed timm's own:\n"
+        f"model = timm.create_model({architecture!r}, num_classes={classes!r}, checkpoint_path={str(files[0])!r})\n"
+        "freqaudit.audit(model, DATASET, out=True)"
+    )
+
+
+def _count_outputs(module: Any) -> int | None:
+    """`num_classes` does not follow a head that was replaced by hand."""
+    head = module.get_classifier() if hasattr(module, "get_classifier") else None
+    layers = head.modules() if isinstance(head, nn.Module) else ()
+    widths = [len(layer.weight) for layer in layers if isinstance(layer, nn.Linear | nn.Conv2d)]
+    return widths[-1] if widths else module.num_classes
+
+
+def _refuse_other_channels(module: Any, config: dict[str, Any]) -> None:
+    """With `in_chans=1`, the config still has three means, so nothing says how the grey images were normalised."""
+    first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
+    if first is not None and first.in_channels == 1 and len(config["mean"]) != 1:
+        side, crop = config["input_size"][1], config["crop_pct"]
+        raise InputError(
+            "The model takes one channel, but its config describes three. Load it in Python, and say how its images "
+            "were normalised:\n"
+            f"preprocessing = freqaudit.Preprocessing({side}, mean=(MEAN,), std=(STD,), crop_pct={crop})\n"
+            "freqaudit.audit(model, DATASET, preprocessing=preprocessing, out=True)"
+        )
 
 
 def _ends_in_a_projection(module: Any) -> bool:
@@ -61,9 +111,10 @@ def _ends_in_a_projection(module: Any) -> bool:
     return any(timm.get_pretrained_cfg(name).num_classes == module.num_classes for name in registered)
 
 
-def _class_names(module: Any) -> list[str] | None:
+def _class_names(module: Any, outputs: int | None) -> list[str] | None:
     names = module.pretrained_cfg.get("label_names")
     if isinstance(names, dict):  # timm allows gaps, for outputs that stand for no class.
         by_index = {int(index): name for index, name in names.items()}
-        names = [by_index.get(index, f"LABEL_{index}") for index in range(module.num_classes)]
-    return [str(name) for name in names] if names else None
+        names = [by_index.get(index, f"LABEL_{index}") for index in range(max(outputs or 0, max(by_index) + 1))]
+    # A model that was fine-tuned from another keeps that one's names.
+    return [str(name) for name in names] if names and outputs in (None, len(names)) else None

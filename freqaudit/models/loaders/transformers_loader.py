@@ -53,6 +53,7 @@ def load_module(location: Location, config: Any, request: ModelRequest, **option
         config=config,
         dtype=torch.float32,
         output_loading_info=True,
+        key_mapping={r"^(module\.)?_orig_mod\.(module\.)?": "", r"^module\.": ""},  # Saved while it was wrapped.
         **_pinned(location, request),
         **options,
     )
@@ -111,7 +112,9 @@ def _refuse_custom_code(settings: dict[str, Any] | None, request: ModelRequest) 
 
 
 def _refuse_other_heads(config: Any) -> None:
-    if (problem := getattr(config, "problem_type", None)) not in (None, "single_label_classification"):
+    problem = getattr(config, "problem_type", None)
+    is_binary = problem == "multi_label_classification" and config.num_labels == 1
+    if problem not in (None, "single_label_classification") and not is_binary:
         kind = "multi-label classification" if problem == "multi_label_classification" else problem
         raise InputError(f"The model's head is for {kind} ({problem}), and must predict one class an image.")
 

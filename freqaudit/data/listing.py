@@ -5,33 +5,29 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from freqaudit.data.sources.metadata import METADATA_NAMES
-
-_IMAGE_SUFFIXES = {
+IMAGE_SUFFIXES = {
     ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm",
     ".ppm", ".tga", ".tif", ".tiff", ".webp",
 }  # fmt: skip
 _TABLE_SUFFIXES = {".arrow", ".parquet"}
-_DOCUMENT_SUFFIXES = _TABLE_SUFFIXES | {
-    ".cache", ".csv", ".db", ".html", ".ini", ".ipynb", ".json", ".jsonl", ".log", ".md", ".py", ".sh", ".tsv", ".txt",
-    ".xls", ".xlsx", ".xml", ".yaml", ".yml",
-}  # fmt: skip
+_LABEL_SUFFIXES = {".csv", ".json", ".jsonl", ".parquet", ".tsv", ".txt", ".xls", ".xlsx"}
+_DOCUMENT_SUFFIXES = {".cache", ".db", ".html", ".ini", ".ipynb", ".log", ".md", ".py", ".sh", ".xml", ".yaml", ".yml"}
 _DOCUMENT_NAMES = {"citation", "copying", "licence", "license", "notice", "readme"}
-_ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".zip")
+ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 _MOST_ILLUSTRATIONS = 20  # Beside an archive, so few images are the card's pictures, not the data.
 _TABLES_TO_LOOK_INTO = 8
 
-_SYSTEM_FILE = re.compile(r"(^|/)(\.|__MACOSX/|__pycache__/|@eaDir/)")
+_SYSTEM_FILE = re.compile(r"/(\.|__MACOSX/|__pycache__/|@eaDir/)")
 _MARKS_OUR_OUTPUT = re.compile(r"(.*/|)(rows/_resume/claim\.json|section\.md|comparison\.md)")
 _WITHIN_OUR_OUTPUT = re.compile(
-    r"(.*?/|)(rows/_resume/.*|rows/[a-z0-9-]+\.parquet|examples\.parquet|figures/[a-z0-9_-]+_[a-z0-9-]+\.png)"
+    r"(.*?/|)(rows/_resume/.*|rows/[a-z0-9-]+\.parquet|examples\.parquet|results\.json|comparison\.csv|figures/[a-z0-9_-]+_[a-z0-9-]+\.png)"
 )
 _FIGURE_OF_A_CARD = re.compile(r"(.*/)?freqaudit/[a-z0-9-]*[0-9a-f]{6}/[a-z0-9-]+_[a-z0-9-]+\.png")
 
@@ -45,28 +41,47 @@ class Folder:
     open_remote: Callable[[str], IO[bytes]] | None = None
     """Reads one of `files` in place, without fetching it."""
 
+    def open(self, file: str) -> IO[bytes]:
+        return self.open_remote(file) if self.open_remote else (self.root / file).open("rb")
+
+    def fetched(self, file: str) -> Path:
+        self.fetch([file])
+        return self.root / file
+
 
 @dataclass(frozen=True)
 class Contents:
-    """A folder's files by kind, each in order. Documents, system files and freqaudit's own output are in none."""
+    """A folder's files by kind, each in order. Documents, system files and freqaudit's own output are in none.
 
-    images: list[PurePosixPath]
-    metadata: list[PurePosixPath]
-    tables: list[PurePosixPath]
-    others: list[PurePosixPath]
+    Paths are plain text, since a million `Path`s would take a minute.
+    """
+
+    images: list[str]
+    tables: list[str]
+    """Parquet and Arrow files, which may hold images."""
+    label_tables: list[str]
+    """Of a kind that may hold labels."""
+    others: list[str]
     """Might have been meant as images, such as DICOM files or videos, so they are counted."""
+
+
+def folder_of(file: str) -> str:
+    return file.rpartition("/")[0]
 
 
 def local_folder(root: Path) -> Folder:
     files = []
     for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_raise):
-        # A link to a folder above would list every image again, dozens of times.
-        above = {path.resolve() for path in (Path(folder), *Path(folder).parents)}
-        wanted = (name for name in subfolders if not _SYSTEM_FILE.match(f"{name}/"))
-        subfolders[:] = [name for name in wanted if Path(folder, name).resolve() not in above]
-        prefix = PurePosixPath(Path(folder).relative_to(root).as_posix())
-        files += [str(prefix / name) for name in names]
+        wanted = (name for name in subfolders if not _SYSTEM_FILE.match(f"/{name}/"))
+        subfolders[:] = [name for name in wanted if not _leads_back(Path(folder, name))]
+        prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
+        files += [prefix + name for name in names]
     return Folder(root, files)
+
+
+def _leads_back(folder: Path) -> bool:
+    """A link to a folder above would list every image again, dozens of times."""
+    return folder.is_symlink() and folder.resolve() in {above.resolve() for above in folder.parents}
 
 
 def _raise(error: OSError) -> None:
@@ -75,15 +90,13 @@ def _raise(error: OSError) -> None:
 
 def contents_of(folder: Folder) -> Contents:
     found = Contents([], [], [], [])
-    for file in sorted(map(PurePosixPath, _without_clutter(folder.files))):
-        name, suffix = file.name.lower(), file.suffix.lower()
-        if suffix in _IMAGE_SUFFIXES:
+    for file in sorted(_without_clutter(folder.files)):
+        if (suffix := file[file.rfind(".") :].lower()) in IMAGE_SUFFIXES:
             found.images.append(file)
-        elif name in METADATA_NAMES:
-            found.metadata.append(file)
-        elif suffix in _TABLE_SUFFIXES:
-            found.tables.append(file)
-        elif suffix not in _DOCUMENT_SUFFIXES and file.stem.lower() not in _DOCUMENT_NAMES:
+        elif suffix in _TABLE_SUFFIXES | _LABEL_SUFFIXES:
+            found.tables.extend([file] * (suffix in _TABLE_SUFFIXES))
+            found.label_tables.extend([file] * (suffix in _LABEL_SUFFIXES))
+        elif suffix not in _DOCUMENT_SUFFIXES and Path(file).stem.lower() not in _DOCUMENT_NAMES:
             is_image = not folder.open_remote and _opens_as_an_image(folder.root / file)
             (found.images if is_image else found.others).append(file)
     return found
@@ -91,10 +104,12 @@ def contents_of(folder: Folder) -> Contents:
 
 def _without_clutter(files: list[str]) -> Iterable[str]:
     """An audit that was run inside the dataset must not find its own figures there the next time."""
-    outputs = {found[1] for file in files if (found := _MARKS_OUR_OUTPUT.fullmatch(file))}
+    marks = (_MARKS_OUR_OUTPUT.fullmatch(file) for file in files if file.endswith((".md", ".json")))
+    outputs = {found[1] for found in marks if found}
     for file in files:
         within = _WITHIN_OUR_OUTPUT.fullmatch(file) if outputs else None
-        if not (_SYSTEM_FILE.search(file) or _FIGURE_OF_A_CARD.fullmatch(file) or (within and within[1] in outputs)):
+        is_figure = "freqaudit/" in file and _FIGURE_OF_A_CARD.fullmatch(file)
+        if not (_SYSTEM_FILE.search(f"/{file}") or is_figure or (within and within[1] in outputs)):
             yield file
 
 
@@ -109,17 +124,23 @@ def _opens_as_an_image(file: Path) -> bool:
 def is_folder_of_images(folder: Folder, contents: Contents) -> bool:
     """Whether the image files are the data, rather than pictures that lie beside its archives or tables."""
     count = len(contents.images)
-    if count <= _MOST_ILLUSTRATIONS and any(file.name.endswith(_ARCHIVE_SUFFIXES) for file in contents.others):
+    if count <= _MOST_ILLUSTRATIONS and any(
+        file.lower().endswith((*ARCHIVE_SUFFIXES, ".npz")) for file in contents.others
+    ):
         return False
-    in_tables = accumulate(_images_in_table(folder, file) for file in contents.tables[:_TABLES_TO_LOOK_INTO])
-    return count > 0 and not any(total >= count for total in in_tables)
+    return count > 0 and not tables_hold(count, folder, contents)
 
 
-def _images_in_table(folder: Folder, name: PurePosixPath) -> int:
+def tables_hold(images: int, folder: Folder, contents: Contents) -> bool:
+    totals = accumulate(_images_in_table(folder, file) for file in contents.tables[:_TABLES_TO_LOOK_INTO])
+    return any(total >= images for total in totals)
+
+
+def _images_in_table(folder: Folder, name: str) -> int:
     """A table of predictions or embeddings has none."""
-    with folder.open_remote(str(name)) if folder.open_remote else (folder.root / name).open("rb") as file:
+    with folder.open(name) as file:
         try:
-            if name.suffix.lower() == ".parquet":
+            if name.lower().endswith(".parquet"):
                 table = pq.ParquetFile(file)
                 return table.metadata.num_rows * _has_images(table.schema_arrow)
             stream = pa.ipc.open_stream(file)

@@ -1,0 +1,1 @@
+"""Tables of labels that lie beside image files."""
