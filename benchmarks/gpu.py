@@ -91,7 +91,7 @@ def speed(inputs, device):
     runs = {
         "band-importance": {},
         "interpolation-spectrum": {"settings": {"interpolation-spectrum": {"pairs": max(1, passes // 160)}}},
-        "fourier-sensitivity": {"limit": max(1, passes // 25)},
+        "fourier-sensitivity": {"limit": max(1, passes // 16)},
     }
     print(f"\n{'Speed':34}{'passes/s':>14}{'of the model alone':>30}")
     print(f"{f'the model alone ({form})':34}{rates[0]:14,.0f}")

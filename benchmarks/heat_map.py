@@ -1,113 +1,95 @@
-"""The sampled heat map against the exhaustive one, and a check of its isolated directions. See docs/speed.md.
+"""The sampled heat map against the exhaustive one, in accuracy and in time. See docs/speed.md.
 
-Usage: FREQAUDIT_DATA=FOLDER python benchmarks/heat_map.py accuracy RUN_DIR
-       FREQAUDIT_DATA=FOLDER python benchmarks/heat_map.py peaks RUN_DIR
+Usage: FREQAUDIT_DATA=FOLDER python benchmarks/heat_map.py FOLDER
 
-`accuracy` keeps the exhaustive audit, of 635,000 passes, in RUN_DIR, and uses one that it finds there.
-`peaks` takes a finished audit of the photos.
+FOLDER keeps the networks and the exhaustive audits, of 1,450,000 passes. The estimator was tuned on MobileNet and on
+two other small networks than these.
 """
 
-import argparse
+import subprocess
 import sys
+import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import baselines
 import datasets
 import numpy as np
 import pandas as pd
 from inputs import data_folder
+from planted import MEAN, STD, Case
 
 import freqaudit
-from freqaudit import stats
-from freqaudit.base.allocator import tune_process
 from freqaudit.probes import FourierSensitivity
-from freqaudit.probes.fourier_sensitivity.directions import Schedule
+from freqaudit.testing import image_dataset
 
-NAME = FourierSensitivity.name
-MOST_RMS = 0.03
-SEEDS = 8
-
-
-def rms(differences):
-    return np.sqrt(np.mean(np.square(differences)))
+NAME, MOBILENET = FourierSensitivity.name, "timm/mobilenetv3_small_100.lamb_in1k"
+IMAGES, DIRECTIONS, SEEDS = 320, 16, 8
 
 
-def accuracy(folder):
+def cases(folder):
+    photos = datasets.load_dataset(str(data_folder() / "photos"), split="validation")
+    yield "mobilenet", MOBILENET, photos, {}, 31
+    for name, case in {
+        "32-pixel": Case(32, None, 1, 1052),
+        "striped": Case(64, "stripes on the grid", 1, 1036),
+    }.items():
+        pixels, labels = case.images("test")
+        preprocessing = freqaudit.Preprocessing(case.side, (MEAN,) * 3, (STD,) * 3)
+        images = image_dataset(pixels / 255, [case.classes[label] for label in labels])
+        yield name, case.trained(folder), images, {"preprocessing": preprocessing, "class_names": case.classes}, None
+
+
+def accuracy(folder, model, images, options, window):
     """One design is a lottery, so the same images are audited with several seeds."""
-    model, photos = "timm/mobilenetv3_small_100.lamb_in1k", data_folder() / "photos"
-    stored = folder / "rows" / f"{NAME}.parquet"
-    if not stored.exists():
-        freqaudit.audit(model, photos, limit=320, probes=[FourierSensitivity(window=31, directions="all")], out=folder)
+    if not (stored := folder / "rows" / f"{NAME}.parquet").exists():
+        every = FourierSensitivity(window=window, directions="all")
+        freqaudit.audit(model, images, limit=IMAGES, probes=[every], out=folder, **options)
     errors = 1.0 - pd.read_parquet(stored).pivot(index="id", columns=["u", "v"], values="correct").astype(float)
-    exhaustive = errors.mean()
-    same_images = datasets.load_dataset(str(photos), split="validation").select(errors.index)
+    exhaustive, found = errors.mean(), []
+    probes = [FourierSensitivity(window=window, directions=DIRECTIONS)]
+    for seed in range(SEEDS):
+        sampled = freqaudit.audit(
+            model, images.select(errors.index), probes=probes, seed=seed, progress=False, **options
+        )
+        ours = pd.DataFrame(sampled.results.probes[NAME].tables["map"]).set_index(["u", "v"]).loc[exhaustive.index]
+        distance = np.sqrt(np.mean((ours["error"] - exhaustive) ** 2))
+        found.append([distance, exhaustive.between(ours["error_low"], ours["error_high"]).mean()])
+    distances, covered = np.array(found).T
     # The mean of n images drawn without replacement has a known squared error.
     counts = np.arange(1, len(errors) + 1)
     expected = np.sqrt(errors.var().mean() / counts * (1 - counts / len(errors)))
-
-    found = []
-    for seed in range(SEEDS):
-        sampled = freqaudit.audit(model, same_images, probes=[FourierSensitivity(window=31, directions=48)], seed=seed)
-        tables = sampled.results.probes[NAME].tables
-        ours = pd.DataFrame(tables["map"]).set_index(["u", "v"]).loc[exhaustive.index]
-        distance = rms(ours["error"] - exhaustive)
-        found.append(
-            {
-                "RMS": distance,
-                "cells in our intervals": exhaustive.between(ours["error_low"], ours["error_high"]).mean(),
-            }
-            | {"times the passes": counts[expected <= distance][0] * errors.shape[1] / len(sampled.rows[NAME])}
-            | {"isolated directions": len(tables["peaks"])}
-        )
-    table = pd.DataFrame(found).rename_axis("seed")
-    print(f"{len(sampled.rows[NAME]):,} passes, against the exhaustive map's {errors.size:,}.")
-    print("'times the passes' is what every direction on fewer images needs to come as near.")
-    print(pd.concat([table, table.agg(["mean"])]).round(4).to_string())
-    return table["RMS"].mean() <= MOST_RMS
+    mirrored = exhaustive.reindex([(u, -v) for u, v in exhaustive.index]).to_numpy()
+    return {
+        "RMS": distances.mean(),
+        "worst seed": distances.max(),
+        "cells covered": covered.mean(),
+        "map's SD": exhaustive.std(),
+        "RMS from its mirror": np.sqrt(np.nanmean((exhaustive.to_numpy() - mirrored) ** 2)),
+        "passes": len(sampled.rows[NAME]),
+        "by every direction": counts[expected <= distances.mean()][0] * errors.shape[1],
+    }
 
 
-class Given(FourierSensitivity):
-    """Tries these directions on every image."""
-
-    cells: list[tuple[int, int]]
-
-    def passes(self, run):
-        return len(run) * len(self.cells)
-
-    def collect(self, run):
-        return self._try(run, Schedule([np.array(self.cells)], [len(self.cells)]), "given")
-
-    def summarize(self, rows):
-        return freqaudit.Section(finding="Measured.")
-
-
-def peaks(folder):
-    """Each isolated direction in a run's map is tried again, beside a neighbour, on photos that the run did not see."""
-    report = freqaudit.Report.load(folder)
-    found, norm = report.results.probes[NAME].tables["peaks"], report.results.probes[NAME].settings["norm"]
-    if not found:
-        print("No isolated direction was found.")
-        return False
-    pairs = [((peak["u"], peak["v"]), (peak["u"] - 3, peak["v"] - 3)) for peak in found]
-    probe = Given(norm=norm, cells=[cell for pair in pairs for cell in pair])
-    photos = datasets.load_dataset(str(data_folder() / "photos"), split="validation")
-    unseen = photos.select(sorted(set(range(len(photos))) - set(report.rows[NAME]["id"])))
-    rows = freqaudit.audit(report.results.model.id, unseen, probes=[probe], limit=120, precision="bf16").rows[NAME]
-    correct = rows.pivot(index="id", columns=["u", "v"], values="correct")
-    print(f"{'u':>4}{'v':>4}{'in the map':>12}{'around it':>11}   on {len(correct)} other images: there, and beside it")
-    holds = []
-    for peak, (cell, neighbour) in zip(found, pairs, strict=True):
-        gap = stats.drop(correct[neighbour], correct[cell]).metric()
-        holds.append(gap.above(0) if peak["error"] > peak["surroundings"] else gap.below(0))
-        again = f"{1 - correct[cell].mean():.2f}  {1 - correct[neighbour].mean():.2f}  ({gap.interval_text('points')})"
-        print(f"{cell[0]:4}{cell[1]:4}{peak['error']:12.2f}{peak['surroundings']:11.2f}   {again}")
-    return all(holds)
+def times_sooner(passes):
+    """The whole command, against the published loop's measured speed on the passes that it would need."""
+    photos = str(data_folder() / "photos")
+    baselines.build("published", MOBILENET, photos, "validation", "cpu")
+    theirs = passes / baselines.burst(10)
+    command = [sys.executable, "-m", "freqaudit", "run", MOBILENET, "--dataset", photos, "--limit", str(IMAGES)]
+    command += ["--probe", NAME, "--set", f"{NAME}.window=31", "--set", f"{NAME}.directions={DIRECTIONS}"]
+    with TemporaryDirectory() as out:
+        started = time.perf_counter()
+        subprocess.run([*command, "--out", out], check=True, capture_output=True)
+        ours = time.perf_counter() - started
+    print(
+        f"MobileNet: the command takes {ours:.1f} s, and the published loop {theirs:.0f} s: {theirs / ours:.0f} times."
+    )
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("check", choices=["accuracy", "peaks"])
-    parser.add_argument("folder", type=Path)
-    arguments = parser.parse_args()
-    tune_process()
-    holds = accuracy(arguments.folder) if arguments.check == "accuracy" else peaks(arguments.folder)
-    sys.exit(0 if holds else 1)
+    (folder := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
+    table = pd.DataFrame({name: accuracy(folder / name, *case) for name, *case in cases(folder)})
+    print(table.round(4).to_string(), flush=True)
+    times_sooner(table.loc["by every direction", "mobilenet"])
+    sys.exit(0 if table.loc["RMS", "mobilenet"] <= 0.03 and table.loc["cells covered"].min() >= 0.93 else 1)

@@ -125,7 +125,7 @@ def waves(rng, seed, images, error_rate, fragile_share):
     image = np.repeat(np.arange(images), 12)
     fragile = rng.random(images) < fragile_share
     wrong = fragile[image] & (rng.random(len(u)) < chance(u, v) / fragile_share)
-    columns = {"id": image, "u": u, "v": v, "correct": ~wrong, "targeted": False, "harmonic": False}
+    columns = {"id": image, "u": u, "v": v, "correct": ~wrong}
     section = FourierSensitivity().summarize(as_rows(columns, seed))
     metrics = section.metrics
     every_u, every_v = fourier.directions(SHAPE).T

@@ -2,7 +2,7 @@
 
 Usage: FREQAUDIT_DATA=FOLDER python benchmarks/reference.py [--out DIR] [--processes N]
 
-Exits with status 1 if a value is off. It takes about 37,000 passes of ResNet-18.
+Exits with status 1 if a value is off. It takes about 25,000 passes of ResNet-18.
 """
 
 import argparse

@@ -26,11 +26,10 @@ from freqaudit.engine.sweeps.columns import ITEM, join_tables
 from freqaudit.engine.sweeps.store import Part, Store
 from freqaudit.probes import BandImportance, FourierSensitivity, InterpolationSpectrum, RobustRatio
 from freqaudit.probes.fourier_sensitivity.directions import random_schedule
-from freqaudit.probes.fourier_sensitivity.peaks import weigh
 from freqaudit.report.report import probe_files
 
 IMAGES, SHAPE, GPUS = 50_000, (224, 224), 8
-PASSES = IMAGES * (1 + 10 + 24) + 15_000
+PASSES = IMAGES * (1 + 12 + 10 + 15) + 7_500
 ASSUMED_PASSES_A_SECOND = (1000, 3000)
 MOST_SUMMARY_SECONDS = 30
 LOADING = """
@@ -60,10 +59,11 @@ def simulated_rows(rng):
         ids, band=band, r_min=band, r_max=band, energy_share=0.1, correct=correct,
         margin_drop=rng.normal(1 / band), mse=rng.gamma(3, 0.01 / band),
     )  # fmt: skip
-    tried = random_schedule(SHAPE, None, 24, rng).directions(range(IMAGES), range(24))
+    tried = random_schedule(SHAPE, None, 15, rng).directions(range(IMAGES), range(15))
     u, v = tried.transpose(2, 1, 0).reshape(2, -1).astype(np.int16)
-    ids = np.repeat(np.arange(IMAGES), 24)
-    waves = table(ids, u=u, v=v, correct=clean[ids] & (rng.random(len(ids)) > 0.4), targeted=False, harmonic=False)
+    ids = np.repeat(np.arange(IMAGES), 15)
+    lead = rng.normal(2 * clean[ids] - 1.5)
+    waves = table(ids, u=u, v=v, correct=lead > 0, lead=lead, colour=rng.integers(4, size=len(ids)))
     pair, line = np.divmod(np.arange(200 * 2 * 60), 2 * 60)
     paths = table(
         pair, kind=np.where(pair % 2, "within_class", "between_class"), mirrored=line >= 60,
@@ -97,9 +97,6 @@ def main():
     with TemporaryDirectory() as folder, timing("gathering and storing the rows"):
         for probe in (BandImportance(), InterpolationSpectrum(), FourierSensitivity()):
             gather(rows[probe], Store(Path(folder)))
-    with timing("choosing the suspected peaks, twice"):
-        for _ in range(2):
-            weigh(rows[FourierSensitivity()], SHAPE, None, np.zeros((0, 2), int))
     with timing("summarising: bootstraps, tables and the map"):
         sections = {probe: probe.summarize(own) for probe, own in rows.items()}
     with timing("figures and Parquet files"):

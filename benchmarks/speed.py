@@ -4,6 +4,7 @@ Usage: FREQAUDIT_DATA=FOLDER python benchmarks/speed.py [MODEL ...] [--rounds N]
 """
 
 import argparse
+import json
 import multiprocessing
 import os
 import sys
@@ -15,14 +16,16 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import baselines
+import datasets
 from inputs import data_folder, save_resnet18_for_32_pixels
 
+import freqaudit
 from freqaudit import Report
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["freqaudit.api", "baselines"])
-BURST_SECONDS = 3
-AUDIT_SECONDS = 15  # At the limit's speed. An audit is shorter if the dataset runs out.
+BURST_SECONDS = 2
+AUDIT_SECONDS = 10  # At the limit's speed. An audit is shorter if the dataset runs out.
 PHOTOS, CIFAR = ("photos", "validation"), ("cifar10-lossless", "train")
 
 CASES = {
@@ -34,21 +37,27 @@ CASES = {
 }
 
 
-def runs(passes):
-    """Options that give each probe about this many passes. robust-ratio makes the sweep of band-importance."""
+def runs(passes, groups):
+    """Options that give each probe about this many passes. robust-ratio makes the sweep of band-importance.
+
+    `groups` is a label map with classes large enough for `shortcuts`. The other probes need no labels.
+    """
     pairs = max(1, passes // 160)
-    fourier = ["--probe", "fourier-sensitivity", "--limit", passes // 25]
+    fourier = ["--probe", "fourier-sensitivity", "--limit", passes // 16]
     bands = ["--probe", "band-importance", "--probe", "robust-ratio", "--limit", passes // 11]
-    return {
+    unlabelled = {
+        "image-quality": ["--probe", "image-quality", "--limit", passes // 13],
         "band-importance, robust-ratio": bands,
-        # Ten images for each pair of a kind, as by default.
+        # Ten images for each pair of a kind.
         "interpolation-spectrum": [
             *("--probe", "interpolation-spectrum", "--set", f"interpolation-spectrum.pairs={pairs}"),
-            *("--limit", 10 * pairs),
+            *("--set", "interpolation-spectrum.always=true", "--limit", 10 * pairs),
         ],
         "fourier-sensitivity": fourier,
         "fourier-sensitivity in bf16": [*fourier, "--precision", "bf16"],
     }
+    shortcuts = ["--probe", "shortcuts", "--limit", max(100, passes // 4), "--label-map", groups, "--allow-chance"]
+    return {"shortcuts": shortcuts} | {label: [*options, "--no-labels"] for label, options in unlabelled.items()}
 
 
 def _command(arguments):
@@ -66,9 +75,27 @@ def audit_rate(arguments):
     return run.forward_passes / run.seconds
 
 
-def compare(name, model, dataset, split, options):
+def _audit(model, dataset, options):
+    run = freqaudit.audit(model, dataset, probes=["fourier-sensitivity"], progress=False, **options).results.run
+    return run.forward_passes / run.seconds
+
+
+def python_rate(arguments):
+    with ProcessPoolExecutor(1, PROCESSES) as process:
+        return process.submit(_audit, *arguments).result()
+
+
+def two_groups(file, dataset, split):
+    """A label map that joins the first half of the classes, and the second."""
+    count = datasets.load_dataset(dataset, split=split).features["label"].num_classes
+    halves = [f"0-{count // 2 - 1}", f"{count // 2}-{count - 1}"]
+    file.write_text(json.dumps({index: halves[2 * index >= count] for index in range(count)}))
+    return file
+
+
+def compare(name, model, dataset, split, groups, options):
     rates, of_limit = defaultdict(list), defaultdict(list)
-    common = [model, "--dataset", dataset, "--split", split, "--no-labels"]
+    common = [model, "--dataset", dataset, "--split", split]
     common += ["--device", options.device, "--processes", 1]
     with ExitStack() as stack:
         loops = {
@@ -85,7 +112,9 @@ def compare(name, model, dataset, split, options):
         limits = [burst("limit")]
         passes = round(limits[0] * AUDIT_SECONDS)
         contenders = {f"{kind} ({forms[kind]})": (burst, kind) for kind in ("published", "plain")}
-        contenders |= {label: (audit_rate, common + extra) for label, extra in runs(passes).items()}
+        contenders |= {label: (audit_rate, common + extra) for label, extra in runs(passes, groups).items()}
+        in_python = {"split": split, "limit": passes // 16, "device": options.device, "no_labels": True}
+        contenders["fourier-sensitivity from Python"] = python_rate, (model, dataset, in_python)
         for _ in range(options.rounds):
             for label, (measure, argument) in contenders.items():
                 rates[label].append(measure(argument))
@@ -112,7 +141,8 @@ def main():
         for name in options.models:
             model, (dataset, split) = CASES[name]
             model = model or str(save_resnet18_for_32_pixels(Path(scratch, "model")))
-            compare(name, model, options.dataset or str(data_folder() / dataset), options.split or split, options)
+            dataset, split = options.dataset or str(data_folder() / dataset), options.split or split
+            compare(name, model, dataset, split, two_groups(Path(scratch, "map.json"), dataset, split), options)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import time
 from typing import Any, Literal, overload
 
 from torch import nn
@@ -11,6 +12,8 @@ from freqaudit.audits.checkpoints import expanded
 from freqaudit.audits.plan import Plan
 from freqaudit.audits.request import Request
 from freqaudit.audits.series import audit_series
+from freqaudit.audits.sizing import sized
+from freqaudit.base.allocator import keeping_memory
 from freqaudit.base.errors import InputError
 from freqaudit.comparison.comparison import Comparison
 from freqaudit.contract.results import Checkpoint
@@ -41,13 +44,13 @@ def audit(model: Model | Models, dataset: Any = None, **options: Any) -> Report 
     Raises `InputError` if the input is refused, and `AuditError` if the audit fails. A probe that
     fails alone is in the report's `failures`.
     """
-    request = Request.of(options | {"dataset": dataset})
+    request = Request.of({"since": time.time()} | options | {"dataset": dataset})
     if request.step is not None:
         checkpoint = Checkpoint.of(os.fspath(request.training), f"step-{request.step}", request.step)
         request = request.changed(checkpoint=checkpoint, half_trained=request.allow_chance)
     models = model if isinstance(model, list | tuple) else [model]
-    with joined(request.device):
-        requests = [each for own in models for each in expanded(request.changed(model=own))]
+    with joined(request.device) as ranks, keeping_memory():
+        requests = sized([each for own in models for each in expanded(request.changed(model=own))], ranks)
         if len(requests) == 1 and models is not model:
             return single.dry_run(requests[0]) if request.dry_run else single.audit(requests[0])
         if request.step is not None:

@@ -6,8 +6,10 @@ audit all derive from `Options`.
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -29,6 +31,9 @@ from freqaudit.base.records import Record
 
 Precision = Literal["fp32", "bf16", "fp16"]
 Limit = Annotated[int, Field(ge=1)] | Literal["all"]
+
+_DURATION = r"(\d+(?:\.\d+)?) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?)"
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,15 @@ class Options(BaseModel):
     background: Annotated[str | None, RECORDED, Option(
         "Data", "The colour to put behind transparent images.", "COLOUR")] = None
     limit: Annotated[Limit, RECORDED, Option(
-        "Data", "The size of the random sample.", "N|all", takes="a number of images above 0, or 'all'")] = 1000
+        "Data", "The size of the random sample: 1000 by default.", "N|all",
+        takes="a number of images above 0, or 'all'")] = 1000
+    time: Annotated[float | None, Option(
+        "Data", "Choose the sample and settings that fit this time, start-up included.", "DURATION",
+        takes="a duration such as 90s, 5m or 1.5h")] = Field(None, gt=0, allow_inf_nan=False)
+    since: float | None = None
+    within: Annotated[float | None, Option(
+        "Data", "Take enough images for the headline rates and drops to be within this many points.", "POINTS",
+        takes="percentage points above 0, such as 2")] = Field(None, gt=0, lt=100)
     seed: Annotated[int, REPEATED, Option("Data", "Seeds the sample and every random draw.", "N")] = 0
     resolution: Annotated[int | None, RECORDED, Option(
         "Data", "The shorter side at which the probes work.", "N")] = Field(None, ge=SMALLEST_RESOLUTION)
@@ -177,6 +190,15 @@ class Options(BaseModel):
     def _as_text(cls, given: Any) -> Any:
         return None if given is None else str(given)
 
+    @field_validator("time", mode="before")
+    @classmethod
+    def _in_seconds(cls, given: Any) -> Any:
+        if not isinstance(given, str):
+            return given.total_seconds() if isinstance(given, timedelta) else given
+        if not re.fullmatch(rf"(\s*{_DURATION})+\s*", given := given.lower()):  # A bare 5 could be minutes.
+            raise ValueError
+        return sum(float(number) * _SECONDS_IN[unit[0]] for number, unit in re.findall(_DURATION, given))
+
     @field_validator("out")
     @classmethod
     def _from_home(cls, given: Any) -> Any:
@@ -203,6 +225,9 @@ class Options(BaseModel):
             raise InputError("The options for splits, columns, labels and pixels need a --dataset.")
         if self.no_labels and (labels := [name for name in given if name.startswith("label")]):
             raise InputError(f"{flag(labels[0])} and --no-labels contradict each other. Leave one out.")
+        if self.within and (self.time or "limit" in self.model_fields_set):
+            other = "--time" if self.time else "--limit"
+            raise InputError(f"--within and {other} both set the sample's size. Leave one out.")
         with refusing("--background takes a colour, such as white or #808080"):
             if self.background is not None and ImageColor.getrgb(self.background)[3:] not in ((), (255,)):
                 raise ValueError("this one is not opaque")
@@ -219,7 +244,9 @@ def flag(name: str) -> str:
     return f"{name}=" if option is None else option.flag or f"--{name.replace('_', '-')}"
 
 
-_NEED_NO_DATASET = ("dataset", "limit", "seed", "resolution", "no_labels", "restrict_classes", "allow_chance")
+_NEED_NO_DATASET = (
+    "dataset", "limit", "time", "within", "seed", "resolution", "no_labels", "restrict_classes", "allow_chance",
+)  # fmt: skip
 _NEED_A_DATASET = [
     name
     for name in Options.model_fields

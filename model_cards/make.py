@@ -20,7 +20,7 @@ from freqaudit.report.report import probe_files, summary_files
 
 HERE = Path(__file__).parent
 IMAGES = 200
-SETTINGS = {"interpolation-spectrum": {"pairs": 30}}  # The default 100 would take far longer.
+SETTINGS = {"interpolation-spectrum": {"pairs": 20}}  # The default would take far longer.
 R18, R50, TV, MOBILE, VIT = MODELS = (
     "timm/resnet18.a1_in1k",
     "timm/resnet50.a1_in1k",
@@ -46,13 +46,20 @@ THIRDS = np.eye(3)[[0, 0, 0, 1, 1, 1, 1, 2, 2, 2]]
 INDEX = """\
 # Model cards
 
-Real audits of five models, on the same {images} [reference photos](../docs/development.md#real-data), with 30 paths of
+Real audits of five models, on the same {images} [reference photos](../docs/development.md#real-data), with 20 paths of
 each kind. Each link is a section as `freqaudit run` writes it. [The comparison](comparison.md) has every
 table and curve, also as [CSV](comparison.csv).
 
 {links}
 
-![What removing each band costs each model](figures/band-importance_drops.png)
+## Which is better at what
+
+{verdict}
+
+![The accuracy that each model has left under JPEG, shrinking, blur and noise](figures/image-quality_levels.png)
+
+The photos have too few images of any class for `shortcuts`.
+[This section](planted-stripes/section.md) shows what it finds.
 
 ## What the intervals support
 
@@ -95,14 +102,14 @@ def with_interval(metric, unit="number"):
 
 def answer(comparison, model, other):
     clear, unclear = [], []
-    for measure in comparison.headlines():
+    for measure in (row for row in comparison.headlines() if row.metric.value is not None):
         gap = comparison.difference(short(model), short(other), measure.probe, measure.name)
         shown = with_interval(gap.metric, "points" if measure.unit == "percent" else measure.unit)
         label = measure.label.removesuffix(" (points)")
         if gap.is_clear:
             clear.append(f"- {label}: **{'higher' if gap.metric.value > 0 else 'lower'}**, {shown}.")
         else:
-            unclear.append(label.partition(" (")[0].lower())
+            unclear.append(label[0].lower() + label[1:].partition(", from 0")[0])
     rest = [f"- Not told apart: {'; '.join(unclear)}."] if unclear else []
     return "\n".join([f"{short(model)}, against {short(other)}:", "", *clear, *rest, ""])
 
@@ -136,6 +143,7 @@ def index(comparison):
     peaks = [peak_row(name, report) for name, report in comparison.reports.items()]
     return INDEX.format(
         images=IMAGES,
+        verdict="\n".join(f"- {line}" for line in comparison.verdict.splitlines()),
         links="\n".join(f"- [{model}]({short(model)}/section.md)" for model in MODELS),
         answers="\n".join(answers),
         peaks="\n".join(peaks),

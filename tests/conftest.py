@@ -24,7 +24,7 @@ def pytest_configure():
 def _brief_dry_runs():
     """No test reads the times that they estimate."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("freqaudit.audits.plan._SECONDS_TO_TIME", 0.01)
+        patch.setattr("freqaudit.audits.plan.SECONDS_TO_TIME", 0.01)
         yield
 
 

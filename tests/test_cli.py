@@ -23,7 +23,7 @@ from freqaudit.registry.selection import CORE_PROBES
 def test_probes_lists_each_with_its_settings():
     listed = invoke("probes").stdout
     assert all(name in listed for name in CORE_PROBES)
-    assert "directions=24" in listed
+    assert "directions=15" in listed
     described = invoke("probes", "interpolation-spectrum").stdout
     assert "Cost:" in described
     assert "count as high" in described

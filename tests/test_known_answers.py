@@ -113,8 +113,8 @@ def test_waves_have_the_published_length_in_each_channel_with_their_own_signs(si
     module = brightest_channel()
     module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone()))
     audit_pixels(module, image_dataset(np.full((1, side, side, 3), 128 / 255)), probes=["fourier-sensitivity"])
-    added = torch.cat(seen)[-24:] - 128 / 255
-    assert added.norm(dim=(2, 3)).flatten().tolist() == pytest.approx([norm] * 72, rel=1e-4)
+    added = torch.cat(seen)[-15:] - 128 / 255
+    assert added.norm(dim=(2, 3)).flatten().tolist() == pytest.approx([norm] * 45, rel=1e-4)
     assert len(added[:, :, 0, 0].sign().unique(dim=0)) > 4
 
 
@@ -130,7 +130,7 @@ def test_a_softmax_that_oscillates_gives_its_rate(rate, is_high):
     # Black and white are 2 deviations apart in each of 3072 values. This step makes 100 points.
     steps = 99.5
     images = image_dataset(np.stack([np.zeros((32, 32, 3)), np.ones((32, 32, 3))]), [0, 1])
-    probe = InterpolationSpectrum(step=2 * np.sqrt(3072) / steps)
+    probe = InterpolationSpectrum(step=2 * np.sqrt(3072) / steps, always=True)
     report = audit_pixels(Oscillator(cycles=rate * steps, depth=0.4), images, probes=[probe])
 
     lines = report.rows[probe.name].query("not mirrored and share > 1e-4")
@@ -145,7 +145,9 @@ def test_a_softmax_that_oscillates_gives_its_rate(rate, is_high):
 
 def test_the_default_step_is_a_32nd_of_the_side_in_standardised_pixels():
     images = image_dataset(np.stack([np.full((64, 64, 3), 0.2), np.full((64, 64, 3), 0.4)]), [0, 1])
-    rows = audit_pixels(Oscillator(1), images, probes=["interpolation-spectrum"]).rows["interpolation-spectrum"]
+    rows = audit_pixels(Oscillator(1), images, probes=[InterpolationSpectrum(always=True)]).rows[
+        "interpolation-spectrum"
+    ]
     assert set(rows["points"]) == {int(2 * np.sqrt(3 * 64 * 64) / 2) + 1}
 
 

@@ -74,7 +74,7 @@ def test_the_section_leads_with_findings_and_links_every_figure(report):
         *("results.json", "section.md", "report.html", "examples.parquet", ".freqaudit-run.json", *figures),
         *(f"rows/{name}.parquet" for name in report.rows),
     }
-    assert all(Image.open(report.folder / figure).width == 1440 for figure in figures)
+    assert all(Image.open(report.folder / figure).width in (1440, 1512) for figure in figures)
 
 
 def test_no_output_holds_a_local_path(report, timm_folder):

@@ -146,12 +146,14 @@ def test_a_dry_run_counts_the_passes_and_writes_nothing(timm_folder, images_fold
     command = ["run", timm_folder, "--dataset", images_folder, "--device", "cpu", "--out", tmp_path / "run"]
     done = invoke(*command, "--dry-run")
     assert (done.exit_code, list(tmp_path.iterdir())) == (0, [])
-    table = {line.split()[0]: line.split()[-2] for line in done.stdout.splitlines() if line.count(":") == 2}
+    table = {
+        line.split()[0]: line.partition("±")[0].split()[-2] for line in done.stdout.splitlines() if line.count(":") == 2
+    }
     assert [table[name] for name in ("clean", "band-importance", "robust-ratio", "fourier-sensitivity")] == [
         "23",
         "115",
         "0",
-        "552",
+        "345",
     ]
     assert invoke(*command).exit_code == 0
     assert int(table["in"].replace(",", "")) == pytest.approx(

@@ -10,8 +10,8 @@ from claims import PATHS, Audits, claims, control, waves_of
 from freqaudit_noise_fitting.experiment import NoiseFitting
 from freqaudit_noise_fitting.measures import Measure
 
-from freqaudit import Chart, Series
-from freqaudit.report.figures import render_panels
+from freqaudit import Chart, Figure, Series
+from freqaudit.report.figures import render_png
 
 PLAIN_RUNS = {
     "plain": f"{design.IMAGES:,} images",
@@ -65,7 +65,7 @@ def _figures(reports):
     figures = {}
     for name in ("radial", "directions"):
         probe = reports[name].results.probes[NoiseFitting.name]
-        figures[name] = render_panels(probe.figures[0].panels, probe.tables, 2, key=True)
+        figures[name] = render_png(probe.figures[0], probe.tables, 2, key=True)
     light, heavy = waves_of(reports["radial"]), waves_of(reports["weight-decay"])
     decays = {f"Weight decay {design.WEIGHT_DECAY}": light, f"Weight decay {10 * design.WEIGHT_DECAY}": heavy}
     figures["weight-decay"] = _curves(
@@ -104,4 +104,4 @@ def _curves(epochs, panels, y_label):
                 table=title, x="epoch", series=series, title=title, x_label="Epoch", y_label=y_label, y_unit="percent"
             )
         )
-    return render_panels(charts, tables, 2, key=True)
+    return render_png(Figure(name="curves", caption="", panels=charts), tables, 2, key=True)

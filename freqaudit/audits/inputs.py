@@ -51,7 +51,8 @@ _OUR_SOURCE = source_digest(__name__, whole_package=True)
 
 @dataclass(frozen=True)
 class Inputs:
-    start_run: Callable[[Store], StoredRun]
+    start_run: Callable[..., StoredRun]
+    """Given a `Store`. With other rows of the split as well, it gives a run that is only for counting passes."""
     classifier: PixelClassifier
     pixels: Pixels
     classes: Classes
@@ -146,9 +147,11 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
     )
     classifier = PixelClassifier(network, classes.groups, classes.names, pixels.enlargement, request.precision)
 
-    def start_run(store: Store) -> StoredRun:
-        jobs, labels = Jobs(store, ranks, progress), classes.labels(scanned.sample)
-        return StoredRun(RunSample(pixels, labels, request.seed, key, jobs, selection), copy.copy(classifier))
+    def start_run(store: Store, rows: list[int] | None = None) -> StoredRun:
+        own = copy.copy(pixels)
+        own.sample = pixels.sample if rows is None else replace(pixels.sample, rows=sorted(rows))
+        jobs, labels = Jobs(store, ranks, progress), classes.labels(own.sample)
+        return StoredRun(RunSample(own, labels, request.seed, key, jobs, selection), copy.copy(classifier))
 
     processor = None if (own := source.processor) is None else str(own) if own.commit else LOCAL_PROCESSOR
     remarks = notes(request, split, scanned, classes, model)

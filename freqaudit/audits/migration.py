@@ -1,5 +1,7 @@
 """What the records of earlier releases need, so that they still open and a true one is never called false."""
 
+from typing import Any
+
 from torch import nn
 
 from freqaudit.base.errors import InputError
@@ -24,6 +26,18 @@ def has_weights(module: nn.Module, recorded: str) -> bool:
 
 def predates_corrections(recipe: Recipe) -> bool:
     return recipe.freqaudit.startswith(_BEFORE_THE_CORRECTIONS)
+
+
+def todays_settings(recipe: Recipe, probe: str) -> dict[str, Any]:
+    """Those under which a probe does what it did then."""
+    settings = recipe.probes[probe].settings
+    if predates_corrections(recipe) and probe == "interpolation-spectrum":
+        return settings | {"always": True}
+    # From 16 directions on, an eighth went to a search that did not enter the rates.
+    count = settings.get("directions")
+    if predates_corrections(recipe) and probe == "fourier-sensitivity" and isinstance(count, int) and count >= 16:
+        return settings | {"directions": count - count // 8}
+    return settings
 
 
 def refuse_if_misread(recipe: Recipe, fresh: Results) -> None:

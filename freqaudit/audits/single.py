@@ -77,7 +77,8 @@ def _audit(request: Request, ranks: Ranks) -> Report:
 def dry_run(request: Request) -> Plan:
     with joined(request.device) as ranks:
         selection, failed, processes = request.selection(), FailedProbes(ranks), lifecycle.processes_for(request)
-        with opened_inputs(request, selection, ranks) as inputs:
+        # Alone, since a probe that is timed is cut short, and would leave the other ranks waiting.
+        with opened_inputs(request, selection, Ranks(ranks.device)) as inputs:
             probes, passes = _resolve(selection, inputs, failed)
             for name, error in failed.errors.items():
                 raise AuditError(f"{name}: {error}") from error

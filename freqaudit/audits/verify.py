@@ -163,7 +163,7 @@ def _usable_probes(recipe: Recipe, reader: Request) -> tuple[dict[str, dict[str,
                 remarks.append(f"{name} is from {ours} here, whose words may differ.{source}")
             own = reader.settings.get(name, {})
             _refuse_free_text(installed[name].item, {k: v for k, v in stated.settings.items() if k not in own})
-            settings[name] = stated.settings | dict(own)
+            settings[name] = migration.todays_settings(recipe, name) | dict(own)
     return settings, remarks
 
 

@@ -9,7 +9,7 @@ NAME_PATTERN = r"^[a-z0-9]+(-[a-z0-9]+)*$"  # These names become file names.
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 def _finite_or_none(value: Any) -> Any:

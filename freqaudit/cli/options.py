@@ -41,7 +41,7 @@ def _parameter(name: str) -> inspect.Parameter:
     field, about = Options.model_fields[name], mark(name, Option)
     kind: Any = bool if field.annotation is bool else list[str] | None if about.flag else str | None
     annotation = Annotated[kind, option(about.panel, about.help, about.metavar, flag(name))]
-    default = None if about.flag else field.default
+    default = None if about.flag or name == "limit" else field.default  # --time must know whether it was given.
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 

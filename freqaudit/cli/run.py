@@ -1,5 +1,6 @@
 """`freqaudit run`."""
 
+import time
 from typing import Annotated, Any
 
 import typer
@@ -19,6 +20,7 @@ def run(
     with reporting_errors(debug=debug):
         options = {"out": True} | as_keywords(options, debug=debug)
         asked = Options.of(options)  # A slip is refused before the slow imports.
+        options["since"] = time.time()  # So that --time counts the slow imports.
         from freqaudit.api import audit
         from freqaudit.audits.checkpoints import models_in
         from freqaudit.cli.terminal import print_comparison, print_plan, print_report

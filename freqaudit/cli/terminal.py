@@ -3,12 +3,12 @@
 import shlex
 from collections.abc import Iterable
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from freqaudit.audits.plan import Plan
 from freqaudit.cli.text import plain_console
 from freqaudit.comparison import tables
 from freqaudit.comparison.comparison import Comparison
@@ -17,10 +17,13 @@ from freqaudit.report import summary
 from freqaudit.report.layout import PAGE, SECTION
 from freqaudit.report.report import Report
 
+if TYPE_CHECKING:
+    from freqaudit.audits.plan import Plan
+
 _CHECKPOINTS_SHOWN = 3
 
 
-def print_plan(model: str, plan: Plan) -> None:
+def print_plan(model: str, plan: "Plan") -> None:
     console = plain_console()
     height, width = plan.shape
     console.print(model, style="bold")
@@ -28,13 +31,24 @@ def print_plan(model: str, plan: Plan) -> None:
         f"{plan.images:,} images at {height}×{width} pixels; batch size {plan.batch_size}; processes {plan.processes}."
     )
     table = Table(
-        "Step", *(Column(name, justify="right") for name in ("Passes", "Time")), box=box.SIMPLE_HEAD, pad_edge=False
+        "Step",
+        *(Column(name, justify="right") for name in ("Passes", "Time", "Within")),
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
     )
     steps = [(name, plan.passes.get(name, 0), seconds) for name, seconds in plan.seconds.items()]
     for name, passes, seconds in [*steps, ("in all", sum(plan.passes.values()), sum(plan.seconds.values()))]:
-        table.add_row(name, f"{passes:,}", str(timedelta(seconds=round(seconds))))
+        table.add_row(
+            name,
+            f"{passes:,}",
+            str(timedelta(seconds=round(seconds))),
+            f"±{100 * plan.within[name]:.1f}" if name in plan.within else "",
+        )
     console.print(table)
-    console.print("Times are estimates, from timing the model on these images. Nothing was written.")
+    console.print(
+        "Times are from running each probe briefly. “Within” is how far, at most, the 95% intervals of its headline "
+        "rates and drops will reach, in points. Nothing was written."
+    )
 
 
 def print_report(report: Report) -> None:

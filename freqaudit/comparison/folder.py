@@ -15,7 +15,7 @@ from freqaudit.comparison.side_by_side import SideBySide
 from freqaudit.comparison.verdict import verdict
 from freqaudit.contract.section import Figure, SpectrumMap, Table
 from freqaudit.report import summary
-from freqaudit.report.figures import render_panels
+from freqaudit.report.figures import render_png
 from freqaudit.report.guard import DEFAULT_PARENT, WrittenFiles
 from freqaudit.report.html import galleries, render_html
 from freqaudit.report.identity import Identity
@@ -93,7 +93,7 @@ def comparison_files(comparison: SideBySide, *, only_markdown: bool = False) -> 
 
 def _png(figure: Figure, drawn: dict[str, Table]) -> bytes:
     most = 3 if isinstance(figure.panels[0], SpectrumMap) and len(figure.panels) != 4 else 2
-    return render_panels(figure.panels, drawn, min(most, len(figure.panels)), key=True)
+    return render_png(figure, drawn, most, key=True)
 
 
 def _as_text(cell: Any) -> Any:

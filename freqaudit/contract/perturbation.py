@@ -29,7 +29,10 @@ class PerturbationProbe(Probe):
         raise NotImplementedError(f"{type(self).__name__} must define perturb")
 
     def passes(self, run: Run) -> int:
-        return len(run) * sum(1 for _ in self.perturb(run.blank_batch()))
+        return len(run) * self.rival_levels(run)
+
+    def rival_levels(self, run: Run) -> int:
+        return sum(1 for _ in self.perturb(run.blank_batch()))
 
     def measure(self, batch: Batch, model: Classifier) -> Iterator[Columns]:
         levels: deque[Level] = deque()

@@ -63,6 +63,14 @@ class Probe(Measurement):
         """About how many images `collect` will send through the model, for the progress bar and the limit."""
         return len(run)
 
+    def rival_levels(self, run: "Run") -> int:
+        """For `--within`: over how many levels a headline takes the worst. 1 for plain rates, and 0 for no rate."""
+        return 0
+
+    def settings_for(self, images: int, effort: float) -> dict[str, Any]:
+        """For `--time` and `--within`. `effort` is 1, or more if the whole split leaves time to spare."""
+        return {}
+
     def collect(self, run: "Run") -> DataFrame:
         """Gather the rows. Every rank runs this, and must make the same calls on `run`."""
         return run.sweep(self.measure)

@@ -57,10 +57,12 @@ def usable_rows(split: Split) -> list[int]:
 
 
 def draw_sample(split: Split, limit: int | Literal["all"], seed: int) -> Sample:
-    """A simple random sample of the images or, if they are grouped, of the groups and then of one image in each.
+    """A simple random sample of the images or, if they are grouped, of the groups and then of one image in each."""
+    return Sample(split, sorted(drawn_rows(split, limit, seed)))
 
-    Ranking by a hash makes a larger sample contain a smaller one.
-    """
+
+def drawn_rows(split: Split, limit: int | Literal["all"], seed: int) -> list[int]:
+    """Under a limit they are ranked, by a hash, so that a larger sample begins with a smaller one."""
 
     def rank(name: int | str) -> int:
         return digest(seed, name, "sample")
@@ -73,7 +75,7 @@ def draw_sample(split: Split, limit: int | Literal["all"], seed: int) -> Sample:
         rows = [min(own, key=lambda row: digest(seed, split.ids[row], "member")) for own in members.values()]
     if limit != "all":
         rows = heapq.nsmallest(limit, rows, key=lambda row: rank(names[row]))
-    return Sample(split, sorted(rows))
+    return rows
 
 
 def fingerprint(split: Split) -> str:

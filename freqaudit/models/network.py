@@ -19,6 +19,7 @@ _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 # A CPU is fastest while a batch's activations stay near its caches; a GPU needs more to keep it busy.
 _PIXELS_A_BATCH = {"cpu": 32 * 224**2, "cuda": 128 * 224**2}
+_LOGITS_A_BATCH = 2**22
 _LARGEST_BATCH = {"cpu": 1024, "cuda": 4096}
 
 
@@ -34,7 +35,7 @@ class Network:
         self.patch_size, self.input_shape = loaded.patch_size, pipeline.shape
         self.batch_size = batch_size or automatic_batch_size(pipeline.shape, device)
         """It is halved when memory runs out."""
-        self.passes, self._on_passes = 0, on_passes
+        self.passes, self.on_passes = 0, on_passes
         self.original = loaded.module.to(device, torch.float32).eval()
         for weight in self.original.parameters():  # TorchScript has no `requires_grad_`.
             weight.requires_grad_(False)
@@ -59,6 +60,8 @@ class Network:
         count, names = max(shape[0], 2), loaded.class_names
         if self.has_one_logit and names and len(names) == 1:
             names = None if names == ["LABEL_0"] else ["LABEL_0", *names]
+        if batch_size is None:  # A sweep holds the logits of many batches.
+            self.batch_size = min(self.batch_size, 2 ** max(0, int(math.log2(_LOGITS_A_BATCH / count))))
         self.output_names = names or [f"LABEL_{index}" for index in range(count)]
         if len(self.output_names) != count:
             raise InputError(f"The model has {shape[0]} outputs but {len(self.output_names)} class names.")
@@ -68,7 +71,7 @@ class Network:
         with torch.autocast(self.device.type, _HALF_TYPES.get(precision), enabled=precision != "fp32"):
             logits = self._logits(module, inputs).float()
         self.passes += len(inputs)
-        self._on_passes(len(inputs))
+        self.on_passes(len(inputs))
         return logits
 
     def _logits(self, module: nn.Module, inputs: Tensor) -> Tensor:

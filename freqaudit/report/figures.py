@@ -1,7 +1,7 @@
 """Draws a section's figures, sized for the column of a model card."""
 
 import io
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import matplotlib.style
@@ -9,13 +9,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from freqaudit.contract.section import Chart, Figure, Grid, Panel, Series, SpectrumMap, Table
 from freqaudit.stats import Unit
 
-_INCHES = (8, 3.2)
+_CARD_INCHES, _PANEL_INCHES, _HEIGHT = 8, 4.2, 3.2
 _GRID_ROW = 0.27  # Inches.
 _LEGEND_COLUMNS = 3
 _MARKERS = "os^Dv"
@@ -47,51 +50,73 @@ _STYLE = {
 }
 
 
-def render_png(figure: Figure, tables: dict[str, Table]) -> bytes:
-    return render_panels(figure.panels, tables, len(figure.panels))
+def render_png(figure: Figure, tables: dict[str, Table], columns: int | None = None, *, key: bool = False) -> bytes:
+    """Its panels in a grid. They are the same pictures that the page shows one by one, so each is drawn once."""
+    if len(figure.panels) == 1:
+        return _png(_drawn(_Panel(figure.panels[0], tables, _CARD_INCHES, key)))
+    pictures = [_drawn(_Panel(panel, tables, _PANEL_INCHES, key)) for panel in figure.panels]
+    columns = min(columns or len(pictures), len(pictures))
+    width, height = pictures[0].width, max(picture.height for picture in pictures)
+    sheet = Image.new("RGB", (columns * width, -(-len(pictures) // columns) * height), "white")
+    for index, picture in enumerate(pictures):
+        sheet.paste(picture, (index % columns * width, index // columns * height))
+    return _png(sheet)
 
 
-def render_panels(
-    panels: Sequence[Panel],
-    tables: dict[str, Table],
-    columns: int,
-    inches: float = _INCHES[0],
-    *,
-    key: bool = False,
-) -> bytes:
-    """In a grid of this width. With `key`, the panels share one legend, below them."""
-    lines = -(-len(panels) // columns)
-    is_small = inches / columns < 3 and all(isinstance(panel, SpectrumMap) for panel in panels)
-    grids = [{row[panel.row] for row in tables[panel.table]} for panel in panels if isinstance(panel, Grid)]
-    height = 1.3 + _GRID_ROW * max(map(len, grids)) if grids else 2.3 if is_small else _INCHES[1]
-    with matplotlib.style.context(["default", _STYLE, {"font.size": 8, "axes.titlesize": 8.5} if is_small else {}]):
-        canvas = Canvas(figsize=(inches, lines * height), dpi=_DPI, layout="constrained")
-        for index, panel in enumerate(panels):
-            axes = canvas.add_subplot(lines, columns, index + 1)
-            table = pd.DataFrame(tables[panel.table])
-            if isinstance(panel, Chart):
-                _draw_chart(axes, panel, table)
-            elif isinstance(panel, Grid):
-                _draw_grid(axes, panel, table)
-            else:
-                _draw_map(axes, panel, table, tables.get(panel.marks or "", []))
-            axes.set_title(panel.title or "", loc="left")
-        if key:
-            _share_legend(canvas, _LEGEND_COLUMNS if inches >= _INCHES[0] else 1)
-        image = io.BytesIO()
-        canvas.savefig(image, format="png")
-    return image.getvalue()
+def render_panel(panel: Panel, tables: dict[str, Table], *, key: bool = False) -> bytes:
+    """With `key`, its legend goes below it."""
+    return _png(_drawn(_Panel(panel, tables, _PANEL_INCHES, key)))
 
 
-def _share_legend(canvas: Canvas, columns: int) -> None:
-    entries: dict[str, Any] = {}
-    for axes in canvas.axes:
-        if legend := axes.get_legend():
-            entries |= dict(zip([text.get_text() for text in legend.texts], legend.legend_handles, strict=True))
+class _Panel:
+    """All that a picture depends on."""
+
+    def __init__(self, panel: Panel, tables: dict[str, Table], inches: float, key: bool) -> None:
+        self.panel, self.inches, self.key = panel, inches, key
+        self.table = pd.DataFrame(tables[panel.table])
+        self.marks = tables.get(getattr(panel, "marks", None) or "", [])
+        values = pd.util.hash_pandas_object(self.table).to_numpy().tobytes()
+        self._content = repr((panel, inches, key, self.marks, list(self.table))), values
+
+    def __hash__(self) -> int:
+        return hash(self._content)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Panel) and self._content == other._content
+
+
+@lru_cache(maxsize=64)
+def _drawn(own: _Panel) -> Image.Image:
+    panel, table = own.panel, own.table
+    height = 1.3 + _GRID_ROW * table[panel.row].nunique() if isinstance(panel, Grid) else _HEIGHT
+    with matplotlib.style.context(["default", _STYLE]):
+        canvas = Canvas(figsize=(own.inches, height), dpi=_DPI, layout="constrained")
+        axes = canvas.add_subplot()
+        if isinstance(panel, Chart):
+            _draw_chart(axes, panel, table)
+        elif isinstance(panel, Grid):
+            _draw_grid(axes, panel, table)
+        else:
+            _draw_map(axes, panel, table, own.marks)
+        axes.set_title(panel.title or "", loc="left")
+        if own.key and (legend := axes.get_legend()):
+            labels, columns = (
+                [text.get_text() for text in legend.texts],
+                _LEGEND_COLUMNS if own.inches > _PANEL_INCHES else 1,
+            )
+            canvas.legend(filter(None, legend.legend_handles), labels, loc="outside lower center", ncols=columns)
+            canvas.set_figheight(height + 0.2 * -(-len(labels) // columns))
             legend.remove()
-    if entries:
-        canvas.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns)
-        canvas.set_figheight(canvas.get_figheight() + 0.2 * -(-len(entries) // columns))
+        renderer: Any = FigureCanvasAgg(canvas)
+        renderer.draw()  # `savefig` would lay it out twice.
+        return Image.fromarray(np.asarray(renderer.buffer_rgba())).convert("RGB")
+
+
+def _png(picture: Image.Image) -> bytes:
+    about = PngInfo()
+    about.add_text("Software", f"Matplotlib {matplotlib.__version__}")  # `verify` allows for another.
+    picture.save(file := io.BytesIO(), "PNG", pnginfo=about, compress_level=4)
+    return file.getvalue()
 
 
 def _draw_chart(axes: Axes, chart: Chart, table: pd.DataFrame) -> None:
@@ -143,12 +168,13 @@ def _draw_series(axes: Axes, chart: Chart, index: int, table: pd.DataFrame) -> A
 
 def _draw_map(axes: Axes, spectrum: SpectrumMap, table: pd.DataFrame, marks: Table) -> None:
     u, v = table["u"].to_numpy(), table["v"].to_numpy()
-    grid = np.full(spectrum.shape, np.nan)
-    grid[u, v] = grid[-u, -v] = table[spectrum.value].astype(float)
-    rows, columns = (np.arange(-np.abs(axis).max(), np.abs(axis).max() + 1) for axis in (u, v))
+    step = max(1, int(np.gcd.reduce(np.r_[u, v])))  # A very large image's map has every few directions.
+    grid = np.full([-(-side // step) for side in spectrum.shape], np.nan)
+    grid[u // step, v // step] = grid[-u // step, -v // step] = table[spectrum.value].astype(float)
+    rows, columns = (np.arange(-np.abs(axis).max(), np.abs(axis).max() + 1, step) for axis in (u, v))
     image = axes.imshow(
-        grid[np.ix_(rows, columns)],
-        extent=(columns[0] - 0.5, columns[-1] + 0.5, rows[-1] + 0.5, rows[0] - 0.5),
+        grid[np.ix_(rows // step, columns // step)],
+        extent=(columns[0] - step / 2, columns[-1] + step / 2, rows[-1] + step / 2, rows[0] - step / 2),
         cmap="viridis",
         interpolation="nearest",
         vmin=min(0, np.nanmin(grid)),

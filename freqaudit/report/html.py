@@ -14,9 +14,7 @@ from freqaudit.contract.results import Results
 from freqaudit.contract.section import Figure, Table
 from freqaudit.report import summary
 from freqaudit.report.examples import FEWEST_IN_A_CLASS, Example, flipped_classes, flipped_images
-from freqaudit.report.figures import render_panels
-
-_PANEL_INCHES = 4.2
+from freqaudit.report.figures import render_panel
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ def _grouped(examples: list[Example], probe: str, kind: str) -> list[list[Exampl
 
 def _panels(figure: Figure, tables: dict[str, Table], *, key: bool = False) -> list[tuple[str, bytes]]:
     """Each is a picture of its own, so that they can stack on a phone."""
-    return [(panel.title or "", render_panels([panel], tables, 1, _PANEL_INCHES, key=key)) for panel in figure.panels]
+    return [(panel.title or "", render_panel(panel, tables, key=key)) for panel in figure.panels]
 
 
 class _Address(str):

@@ -1,7 +1,7 @@
 """Intervals for a rate, for its fall, and for any function of means."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ def rate(successes: ArrayLike, level: float = LEVEL) -> Estimate:
     """
     outcomes = np.asarray(successes, dtype=bool)
     share = outcomes.mean(axis=0)
-    n, draws = len(outcomes), partial(_draws, outcomes, 0, (0, 1))
+    n, draws = len(outcomes), cache(partial(_draws, outcomes, 0, (0, 1)))
     return Estimate(share, *wilson(share, n, level), n, draws, level, partial(rate, outcomes))
 
 
@@ -49,6 +49,7 @@ def drop(before: ArrayLike, after: ArrayLike, level: float = LEVEL) -> Estimate:
     z = ndtri((1 + level) / 2)
     low, high = -_tango_upper(gained, lost, n, z), _tango_upper(lost, gained, n, z)
 
+    @cache
     def draws() -> Floats:
         return _draws(was.astype(float) - now, 0, (-1, 1))
 

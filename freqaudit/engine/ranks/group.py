@@ -12,7 +12,6 @@ from functools import cache
 from typing import Any, TypeVar
 
 import torch
-from accelerate import PartialState
 from torch import distributed
 
 from freqaudit.base import limits
@@ -161,6 +160,8 @@ def joined(device: str | None, meeting_file: str | None = None) -> Iterator[Rank
 @contextmanager
 def _gloo_group(count: int, meeting_file: str | None) -> Iterator[None]:
     """Ranks exchange only pickles, so they talk over gloo on every device, and never over a Trainer's NCCL group."""
+    from accelerate import PartialState
+
     is_ours = not distributed.is_initialized()
     if is_ours:
         store = distributed.PrefixStore(f"freqaudit {next(_meetings)}", _store(meeting_file))

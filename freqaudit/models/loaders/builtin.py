@@ -4,7 +4,6 @@ from freqaudit.base.quiet import quiet_libraries
 from freqaudit.contract.hookspecs import hookimpl
 from freqaudit.contract.loader import LoadedModel, ModelLoader, ModelRequest
 from freqaudit.contract.location import Location
-from freqaudit.models.loaders import timm_loader
 
 
 class Timm(ModelLoader):
@@ -16,6 +15,8 @@ class Timm(ModelLoader):
         return "architecture" in config and "model_type" not in config
 
     def load(self, location: Location, request: ModelRequest) -> LoadedModel:
+        from freqaudit.models.loaders import timm_loader
+
         return timm_loader.load(location)
 
 

@@ -67,7 +67,10 @@ class BandImportance(Probe):
         return self.model_copy(update={"edges": edges})
 
     def passes(self, run: Run) -> int:
-        return len(run) * (self.bands or len(self.edges or ()))
+        return len(run) * self.rival_levels(run)
+
+    def rival_levels(self, run: Run) -> int:
+        return self.bands or len(self.edges or ())
 
     def collect(self, run: Run) -> pd.DataFrame:
         radii, energy = self._radii(run), self._shares(run, "energy")

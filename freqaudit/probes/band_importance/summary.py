@@ -1,5 +1,6 @@
 """band-importance's metrics, tables, figure and finding."""
 
+from collections import defaultdict
 from itertools import starmap
 
 import numpy as np
@@ -155,12 +156,16 @@ def _kept_section(bands: Bands, accuracy: stats.Estimate, method: str, tables: d
 
 
 def _class_table(bands: Bands) -> pd.DataFrame:
-    clean, correct, parts = bands.clean, bands["correct"], []
-    for (label, name), members in bands.images.groupby(["label", "class_name"]).indices.items():
-        about = {"label": label, "class": name, "images": len(members), "recall": clean[members].mean()}
-        about |= {"band": bands.table["band"]}
-        parts.append(pd.DataFrame(about | stats.drop(clean[members], correct[members]).columns("drop")))
-    return pd.concat(parts)
+    clean, correct, by_size, parts = bands.clean, bands["correct"], defaultdict(list), []
+    for members in bands.images.groupby(["label", "class_name"]).indices.values():
+        by_size[len(members)].append(members)
+    for size, classes in by_size.items():  # Those of one size at once, since there may be thousands.
+        members = np.array(classes).T
+        about = bands.images.loc[members[0], ["label", "class_name"]].rename(columns={"class_name": "class"})
+        about = about.assign(images=size, recall=clean[members].mean(axis=(0, 2))).merge(bands.table[["band"]], "cross")
+        drops = stats.drop(clean[members], correct[members]).columns("drop")
+        parts.append(about.assign(**{name: values.ravel() for name, values in drops.items()}))
+    return pd.concat(parts).sort_values(["label", "band"])
 
 
 def _class_grid(bands: Bands, classes: pd.DataFrame) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import cycle
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -13,22 +13,18 @@ from torch import Tensor
 
 from freqaudit import Batch, Classifier, Columns, Probe, Run, SampleInfo, Section, fourier
 from freqaudit.probes.fourier_sensitivity.directions import Schedule, directions_within, random_schedule
-from freqaudit.probes.fourier_sensitivity.peaks import harmonics, marked, weigh
 from freqaudit.probes.fourier_sensitivity.summary import summarize_waves
 
 _MOST_DIRECTIONS = 100_000
-_RESERVE_ONE_IN = 8
 _WAVES_SHOWN = 7
 _SIGNS_SHOWN = ((1, 1, 1), (1, -1, 1), (1, 1, -1), (1, -1, -1))
-_TRIALS_FOR_A_SUSPECT = {"screening": 12, "confirming": 60}
 _TRIALS_A_SWEEP = 48  # An image's rows are stored when a sweep is done with it, so many trials take several sweeps.
 
 
 class FourierSensitivity(Probe):
     """How often one added wave makes the model wrong, for each frequency and orientation.
 
-    Each image is tried with its own few directions, and the heat map is estimated from all of them. An eighth
-    of the tries go to suspected peaks and to the harmonics of the model's patches and strides.
+    Each image is tried with its own few directions, and the heat map is estimated from all of them.
     """
 
     name = "fourier-sensitivity"
@@ -36,7 +32,7 @@ class FourierSensitivity(Probe):
     demo_settings = {"directions": 9}
     callback_settings = {"directions": 6}
 
-    directions: Annotated[int, Field(ge=3, le=_MOST_DIRECTIONS)] | Literal["all"] = 24
+    directions: Annotated[int, Field(ge=3, le=_MOST_DIRECTIONS)] | Literal["all"] = 15
     """How many directions to try on each image, or all for the published protocol."""
     window: int | None = Field(None, ge=1)
     """Use only directions with |u| and |v| up to this. The published ImageNet map has 31."""
@@ -49,38 +45,35 @@ class FourierSensitivity(Probe):
     def passes(self, run: Run) -> int:
         return len(run) * self._budget(run)
 
-    def collect(self, run: Run) -> pd.DataFrame:
-        """A survey with random directions, then two rounds that go to the directions most likely to be isolated."""
-        budget, every = self._budget(run), directions_within(run.shape, self.window)
-        reserve = budget // _RESERVE_ONE_IN if 2 * _RESERVE_ONE_IN <= budget < len(every) else 0
-        survey = random_schedule(run.shape, self.window, budget - reserve, run.generator("directions"))
-        rows = self._try(run, survey, "survey")
-        extent = (run.shape[0] * run.model.zoom[0], run.shape[1] * run.model.zoom[1])
-        harmonic = harmonics(every, extent, run.model.patch_size)
-        for stage, quota in (("screening", reserve - reserve // 2), ("confirming", reserve // 2)) if reserve else ():
-            count = max(quota, len(run) * quota // _TRIALS_FOR_A_SUSPECT[stage])
-            evidence = weigh(rows, run.shape, self.window, harmonic)
-            suspects = run.generator(stage).permutation(
-                evidence.suspects(count, harmonic if stage == "screening" else None)
-            )
-            rows = pd.concat([rows, self._try(run, Schedule([suspects], [quota]), stage)], ignore_index=True)
-        return rows.assign(harmonic=marked(harmonic, run.shape)[rows["u"], rows["v"]])
+    def rival_levels(self, run: Run) -> int:
+        return 1
 
-    def measure(
-        self, batch: Batch, model: Classifier, schedule: Schedule, trials: range, stage: str
-    ) -> Iterator[Columns]:
+    def settings_for(self, images: int, effort: float) -> dict[str, Any]:
+        """For the same passes, two directions of each range on many images tell more than many on a few."""
+        return {"directions": min(3 * round(2 * effort), _MOST_DIRECTIONS)}
+
+    def collect(self, run: Run) -> pd.DataFrame:
+        schedule = random_schedule(run.shape, self.window, self._budget(run), run.generator("directions"))
+        trials = range(sum(schedule.quotas))
+        parts = (trials[start : start + _TRIALS_A_SWEEP] for start in trials[::_TRIALS_A_SWEEP])
+        return pd.concat([run.sweep(self.measure, schedule=schedule, trials=part) for part in parts], ignore_index=True)
+
+    def measure(self, batch: Batch, model: Classifier, schedule: Schedule, trials: range) -> Iterator[Columns]:
         """Adds each wave, with a random sign for each channel, and clips."""
         directions = schedule.directions(batch.positions, trials)
-        bits = [rng.integers(0, 2, (len(trials), 3)) for rng in batch.generators(f"{stage} signs from {trials.start}")]
-        amplitudes = batch.on_device((self._norm(batch.shape) * (2 * np.stack(bits, axis=1) - 1)).astype(np.float32))
+        bits = [rng.integers(0, 2, (len(trials), 3)) for rng in batch.generators(f"survey signs from {trials.start}")]
+        signs = 2 * np.stack(bits, axis=1) - 1
+        amplitudes = batch.on_device((self._norm(batch.shape) * signs).astype(np.float32))
         down, along = fourier.wave_factors(directions, batch.shape, model.device)
         # Rows of interleaved channels are the model's own layout, which saves rearranging every variant.
         rows = batch.images.permute(0, 2, 3, 1).flatten(2).contiguous()
         along = (along[..., None] * amplitudes[:, :, None, None]).flatten(3)
         outputs = model.each((_with_wave, rows, *factors) for factors in zip(down, along, strict=True))
-        outcome = {name: own.flatten() for name, own in batch.outcome(torch.stack(list(outputs))).items()}
+        trial_by_trial = [batch.outcome(logits) | {"lead": _lead(logits, batch.labels)} for logits in outputs]
+        outcome = {name: torch.cat([own[name] for own in trial_by_trial]) for name in trial_by_trial[0]}
         u, v = directions.reshape(-1, 2).T.astype(np.int16)
-        yield {"batch_index": np.tile(np.arange(len(batch)), len(trials)), "u": u, "v": v} | outcome
+        colour = ((signs[..., 1:] != signs[..., :1]) @ [2, 1]).ravel().astype(np.int8)  # Opposite signs look alike.
+        yield {"batch_index": np.tile(np.arange(len(batch)), len(trials)), "u": u, "v": v, "colour": colour} | outcome
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         return summarize_waves(rows, self.window, self._norm(SampleInfo.of(rows).shape))
@@ -101,11 +94,11 @@ class FourierSensitivity(Probe):
     def _norm(self, shape: fourier.Shape) -> float:
         return self.norm or round((4.0 / 32 if min(shape) <= 64 else 15.7 / 224) * math.sqrt(math.prod(shape)), 9)
 
-    def _try(self, run: Run, schedule: Schedule, stage: str) -> pd.DataFrame:
-        trials = range(sum(schedule.quotas))
-        parts = (trials[start : start + _TRIALS_A_SWEEP] for start in trials[::_TRIALS_A_SWEEP])
-        sweeps = [run.sweep(self.measure, schedule=schedule, trials=part, stage=stage) for part in parts]
-        return pd.concat(sweeps, ignore_index=True).assign(targeted=stage != "survey")
+
+def _lead(logits: Tensor, labels: Tensor) -> Tensor:
+    """The label's logit less the best other. It is negative where the model is wrong."""
+    label = labels[:, None]
+    return logits.gather(1, label)[:, 0] - logits.scatter(1, label, -torch.inf).amax(dim=1)
 
 
 def _with_wave(rows: Tensor, down: Tensor, along: Tensor) -> Tensor:

@@ -1,165 +1,147 @@
-"""Estimates the error rate of every direction from a few directions on each image, by smoothing."""
+"""Smooths scattered trials over the spectrum, as much as best predicts the trials of other images."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
-from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
 from freqaudit import fourier
 from freqaudit.fourier import Floats, Ints, Shape
 
 _FOLDS = 5
-_SLACK = 3.84  # Chi-square at 95%, in units of one trial's variance.
-_NARROWEST, _RUNGS = 0.3, 20
+_NARROWEST, _RUNGS = 0.3, 14
 _GROWTHS = (0, 0.25, 0.5)  # A map often changes fastest near its centre.
 _PRIOR_WEIGHT = 1e-3
-_NARROWEST_SURROUNDINGS = 1.5
-# At the best width, the squared bias of smoothing is half of its variance. The width that is chosen may be wider.
-_BIAS_ALLOWANCE = 2
-_TREND_WIDTH, _DEVIATIONS_OF_NOISE = 2.5, 2.5
+_MOST_CELLS_ACROSS = 400
+
+
+class Lattice:
+    """The cells that a map has: all within its window or, for a very large image, every few."""
+
+    def __init__(self, shape: Shape, window: int | None) -> None:
+        self._stretch = np.array(shape) / min(shape)
+        # The DFT's grid wraps round, so a window keeps a margin beyond its edge.
+        extent = np.minimum(shape, np.ceil(self._stretch * (3 * window + 4)) if window else shape).astype(int)
+        self.step = math.ceil(extent.min() / _MOST_CELLS_ACROSS)
+        height, width = -(-extent // self.step)
+        self.size = (int(height), int(width))
+        u, v = fourier.frequencies(self.size)
+        self.radius = np.maximum(fourier.radius(u * self.step, v * self.step, shape) / self.step, 1)
+
+    def cells(self, u: Ints, v: Ints) -> tuple[Ints, Ints]:
+        return np.rint(u / self.step).astype(int) % self.size[0], np.rint(v / self.step).astype(int) % self.size[1]
+
+    def blur(self, grids: Floats, width: float) -> Floats:
+        down, along = (_gaussian(size, float(width * own)) for size, own in zip(self.size, self._stretch, strict=True))
+        return down @ grids @ along
 
 
 @dataclass(frozen=True)
-class Trials:
-    """The rows as arrays: one trial for each wave that was added to an image."""
+class Fit:
+    grid: Floats
+    held_out: Floats
+    """For each trial, the value there from other images alone."""
+    variance: Floats
+    """Of the grid, from the noise of the trials."""
+    widths: Floats
+    """Of the Gaussian at each cell."""
 
-    shape: Shape
-    image: Ints
-    """Counted from 0."""
-    u: Ints
-    v: Ints
-    error: NDArray[np.bool_]
+    def __add__(self, other: "Fit") -> "Fit":
+        return Fit(self.grid + other.grid, self.held_out + other.held_out, self.variance + other.variance, self.widths)
 
-    @classmethod
-    def of(cls, rows: pd.DataFrame, shape: Shape) -> Self:
-        u, v, correct = (rows[name].to_numpy() for name in ("u", "v", "correct"))
-        return cls(shape, pd.factorize(rows["id"])[0].astype(np.int32), u, v, ~correct)
-
-    def where(self, chosen: NDArray[np.bool_]) -> Self:
-        return type(self)(self.shape, self.image[chosen], self.u[chosen], self.v[chosen], self.error[chosen])
-
-    def by_cell(self, amounts: Floats | NDArray[np.bool_] | None = None) -> Floats:
-        """The sum of `amounts`, or the number of trials, in each cell of the DFT grid and in its mirror image."""
-        cells = np.ravel_multi_index((self.u, self.v), self.shape, mode="wrap")
-        grid = np.bincount(cells, amounts, self.shape[0] * self.shape[1]).reshape(self.shape).astype(float)
-        places = np.arange(grid.size).reshape(self.shape)
-        mirrors = np.roll(np.flip(places), 1, (0, 1))
-        return grid + np.where(mirrors == places, 0, grid.ravel()[mirrors])
+    def trusted(self, values: Floats, weights: Floats) -> "Fit":
+        """Scaled down to the part that clearly repeats on other images. For what may well be all noise."""
+        power = float((weights * self.held_out**2).sum()) + 1e-12
+        slope = (weights * self.held_out * values).sum() / power
+        error = math.sqrt(((weights * self.held_out * (values - slope * self.held_out)) ** 2).sum()) / power
+        share = float(np.clip(slope - error, 0, 1))
+        return Fit(share * self.grid, share * self.held_out, share**2 * self.variance, self.widths)
 
 
-@dataclass(frozen=True)
-class SmoothMap:
-    """Grids in the DFT's order."""
+class Smoother:
+    def __init__(self, lattice: Lattice, u: Ints, v: Ints, image: Ints, rarity: Floats) -> None:
+        """`rarity` weighs each trial, so that directions that were tried less often count as much."""
+        self.lattice, self.cells, self._rarity, self._fold = lattice, lattice.cells(u, v), rarity, image % _FOLDS
+        self._ladder = np.geomspace(_NARROWEST, min(lattice.size) / 4, _RUNGS)
+        self._radius = lattice.radius / np.median(lattice.radius[self.cells])
+        slots = np.ravel_multi_index((self._fold, *self.cells), (_FOLDS, *lattice.size))
+        tried, self._slot = np.unique(slots, return_inverse=True)
+        self._tried = np.unravel_index(tried, (_FOLDS, *lattice.size))
 
-    rate: Floats
-    worth: Floats
-    """How many images, each tried with that very direction, would give a rate as precise."""
-    surroundings: Floats
-    """The rate without the cell's own trials."""
-    shown: Floats
-    """The broad trend, and only as much of the finer features as noise can't explain."""
-    width: float
-    """At the median radius of the trials."""
+    def fit(self, values: Floats, weights: Floats, *, mirrored: bool = False) -> Fit:
+        """A weighted mean of the nearby values, or 0 far from any. With `mirrored`, (u, v) pools with (u, -v)."""
+        sums = self._by_fold([self._rarity * weights * values, self._rarity * weights], mirrored=mirrored)
+        fold, row, column = self._tried
+        wholes, fits = [], []
+        for width in self._ladder:
+            blurred = self.lattice.blur(sums, width)
+            wholes.append(blurred.sum(axis=1))
+            total, weight = wholes[-1][:, row, column] - blurred[:, fold, row, column]
+            fits.append(total / (weight + _PRIOR_WEIGHT))
+        places = self._best_places(np.array(fits), self._by_slot(weights * values), self._by_slot(weights))
+        held_out = _between_rungs(np.array(fits), places[row, column])[self._slot]
+        totals, counts = np.stack(wholes, axis=1)
+        squares = self._by_fold([(self._rarity * weights * (values - held_out)) ** 2], mirrored=mirrored).sum(
+            axis=(0, 1)
+        )
+        noise = np.array([self.lattice.blur(squares, width / math.sqrt(2)) for width in self._ladder])
+        grid, variance = (
+            _between_rungs(own, places)
+            for own in (totals / (counts + _PRIOR_WEIGHT), noise / (counts + _PRIOR_WEIGHT) ** 2)
+        )
+        return Fit(grid, held_out, variance, np.exp(np.interp(places, range(_RUNGS), np.log(self._ladder))))
 
+    def wider(self, grid: Floats, widths: Floats) -> Floats:
+        """A grid, blurred by another width at each cell."""
+        tried = self._by_fold([self._rarity]).sum(axis=(0, 1))
+        blurred = np.array([self.lattice.blur(np.stack([tried * grid, tried]), width) for width in self._ladder])
+        return _between_rungs(
+            (blurred[:, 0] + _PRIOR_WEIGHT * grid) / (blurred[:, 1] + _PRIOR_WEIGHT), self._places(widths)
+        )
 
-def smooth_map(trials: Trials, chance: Floats) -> SmoothMap:
-    """`chance` is how often each cell was to be tried. The Gaussian's width best predicts held-out images."""
-    effects = _image_effects(trials)
-    residual = trials.error - effects[trials.image]
-    parts = []
-    for fold in range(min(_FOLDS, len(effects))):
-        held = trials.image % _FOLDS == fold
-        own = trials.where(held)
-        parts.append([own.by_cell(residual[held]), own.by_cell()])
-    folds, weight = np.array(parts), chance.max() / chance
-    whole = folds.sum(axis=0) * weight
-    radius = np.maximum(fourier.radius(*fourier.frequencies(trials.shape), trials.shape), 1)
-    radius /= np.median(radius[trials.u, trials.v])
-    ladder = np.geomspace(_NARROWEST, min(trials.shape) / 4, _RUNGS)
-    width, growth = _cross_validate(folds, weight, radius, ladder, _SLACK * residual.var())
+    def _by_slot(self, amounts: Floats) -> Floats:
+        """Summed for each cell that a fold tried."""
+        return np.bincount(self._slot, amounts).astype(float)
 
-    def at_each_cells_width(grid_for: Callable[[float], Floats]) -> Floats:
-        places = _place(width * radius**growth, ladder)
-        rungs = range(int(places.min()), int(np.ceil(places.max())) + 1)
-        return np.sum([np.maximum(1 - np.abs(places - rung), 0) * grid_for(ladder[rung]) for rung in rungs], axis=0)
+    def _by_fold(self, amounts: list[Floats], *, mirrored: bool = False) -> Floats:
+        """By amount and fold, the sum in each cell. (u, v) and (-u, -v) are one wave."""
+        grids = np.zeros((len(amounts), _FOLDS, *self.lattice.size), np.float32)
+        fold, row, column = self._tried
+        grids[:, fold, row, column] = list(map(self._by_slot, amounts))
+        for axes in [(-2, -1), *[(-1,)] * mirrored]:
+            grids = grids + np.roll(np.flip(grids, axes), 1, axes)
+        return grids
 
-    smooth = _smoother(whole)
-    rate = np.clip(at_each_cells_width(smooth), 0, 1)
-    around = at_each_cells_width(lambda own: smooth(max(own, _NARROWEST_SURROUNDINGS), without_own_cell=True))
-    under_kernel = at_each_cells_width(lambda own: _blur(whole[1], own) ** 2 / _blur(whole[1] * weight, own / 2**0.5))
+    def _best_places(self, fits: Floats, totals: Floats, counts: Floats) -> Floats:
+        """Each cell's width, as a place on the ladder."""
+        radii = self._radius[self._tried[1:]]
 
-    spread = max(float(np.mean(rate[trials.u, trials.v] * (1 - rate[trials.u, trials.v]))), 1e-9)
-    between_images = min(effects.var() / spread, 1)
-    variance = _BIAS_ALLOWANCE * (1 - between_images) / np.maximum(under_kernel, 1) + between_images / len(effects)
-    trend = np.clip(at_each_cells_width(lambda own: smooth(_TREND_WIDTH * own)), 0, 1)
-    noise = _DEVIATIONS_OF_NOISE * np.sqrt(residual.var() / np.maximum(under_kernel, 1))
-    shown = rate - np.clip(rate - trend, -noise, noise)
-    return SmoothMap(rate, 1 / variance, np.clip(around, 0, 1), shown, width)
+        def loss(choice: tuple[float, float]) -> float:
+            """The held-out trials' squared error, but for a constant."""
+            fit = _between_rungs(fits, self._places(choice[0] * radii ** choice[1]))
+            return float((counts * fit**2 - 2 * totals * fit).sum())
 
+        rough = self._ladder[::-1][
+            (np.square(fits) @ counts - 2 * fits @ totals)[::-1].argmin()
+        ]  # Ties go to the widest.
+        nearby = rough * (self._ladder[1] / self._ladder[0]) ** np.linspace(1, -1, 7)
+        width, growth = min(product(nearby.tolist(), _GROWTHS), key=loss)
+        return self._places(width * self._radius**growth)
 
-def _cross_validate(folds: Floats, weight: Floats, radius: Floats, ladder: Floats, slack: float) -> tuple[float, float]:
-    """The width where `radius` is 1, and the power of the radius with which it grows."""
-    if len(folds) < 2:
-        return float(ladder[-1]), 0
-    tried = folds[:, 1] > 0
-    totals, counts = (folds[:, part][tried] for part in (0, 1))
-    from_other_folds = _smoother(((folds.sum(axis=0) - folds) * weight).swapaxes(0, 1))
-    fits = np.array([from_other_folds(width, cells=tried) for width in ladder])
-    radii, cells = np.broadcast_to(radius, tried.shape)[tried], np.arange(len(totals))
-
-    def loss(choice: tuple[float, float]) -> float:
-        """The held-out trials' squared error, but for a constant."""
-        places = _place(choice[0] * radii ** choice[1], ladder)
-        lower = np.minimum(places.astype(int), len(ladder) - 2)
-        fit = fits[lower, cells] + (places - lower) * (fits[lower + 1, cells] - fits[lower, cells])
-        return float((counts * fit**2 - 2 * totals * fit).sum())
-
-    rough = ladder[::-1][(np.square(fits) @ counts - 2 * fits @ totals)[::-1].argmin()]  # Ties go to the widest.
-    nearby = np.clip(rough * (ladder[1] / ladder[0]) ** np.linspace(1, -2, 10), ladder[0], ladder[-1])
-    losses = {choice: loss(choice) for choice in product(nearby.tolist(), _GROWTHS)}
-    best = min(losses, key=losses.__getitem__)
-    # The loss is flat near its least. Of widths that it can't tell apart, the narrowest hides the least.
-    return min(choice for choice in losses if choice[1] == best[1] and losses[choice] <= losses[best] + slack)
-
-
-def _place(widths: Floats, ladder: Floats) -> Floats:
-    return np.interp(np.log(widths), np.log(ladder), np.arange(len(ladder)))
+    def _places(self, widths: Floats) -> Floats:
+        return np.interp(np.log(widths), np.log(self._ladder), range(_RUNGS))
 
 
-def _image_effects(trials: Trials) -> Floats:
-    """How much more often than average each image fails, shrunk by how much of that is noise."""
-    counts = np.maximum(np.bincount(trials.image), 1)
-    rates = np.bincount(trials.image, trials.error) / counts
-    noise = np.mean(rates * (1 - rates) / np.maximum(counts - 1, 1))
-    reliability = max(0, 1 - noise / rates.var()) if rates.var() > 0 else 0
-    return reliability * (rates - rates.mean())
+def _between_rungs(by_rung: Floats, places: Floats) -> Floats:
+    lower = np.minimum(places.astype(int), _RUNGS - 2)
+    below, above = (np.take_along_axis(by_rung, rung[None], axis=0)[0] for rung in (lower, lower + 1))
+    return below + (places - lower) * (above - below)
 
 
-def _smoother(sums: Floats) -> Callable[..., Floats]:
-    """Gives a weighted mean of the nearby trials, for any width. Far from any, it falls back on a wide one."""
-    wide_total, wide_weight = _blur(sums, min(sums.shape[-2:]) / 4)
-    fallback = _PRIOR_WEIGHT * wide_total / wide_weight
-
-    def smooth(width: float, *, without_own_cell: bool = False, cells: Any = ...) -> Floats:
-        total, weight = _blur(sums, width) - sums if without_own_cell else _blur(sums, width)
-        return (total[cells] + fallback[cells]) / (weight[cells] + _PRIOR_WEIGHT)
-
-    return smooth
-
-
-def _blur(grids: Floats, cycles: float) -> Floats:
-    shape = grids.shape[-2:]
-    down, along = (_periodic_gaussian(size, float(cycles * size / min(shape))) for size in shape)
-    return down @ grids @ along
-
-
-@lru_cache(maxsize=4)
-def _periodic_gaussian(size: int, width: float) -> Floats:
+@lru_cache(maxsize=4 * _RUNGS)
+def _gaussian(size: int, width: float) -> Floats:
     apart = np.abs(np.subtract.outer(np.arange(size), np.arange(size)))
     # The cap keeps the far tail out of the denormal numbers, which are slow.
-    return np.exp(-np.minimum(0.5 * (np.minimum(apart, size - apart) / width) ** 2, 100))
+    return np.exp(-np.minimum(0.5 * (np.minimum(apart, size - apart) / width) ** 2, 30)).astype(np.float32)

@@ -8,8 +8,7 @@ import pandas as pd
 from freqaudit import Chart, Figure, Headline, Metric, SampleInfo, Section, SpectrumMap, fourier, stats
 from freqaudit.fourier import Floats, Ints
 from freqaudit.probes.fourier_sensitivity.directions import directions_within, range_of
-from freqaudit.probes.fourier_sensitivity.peaks import heat_map
-from freqaudit.probes.fourier_sensitivity.smoothing import Trials
+from freqaudit.probes.fourier_sensitivity.heat_map import Trials, heat_map
 
 _RANGES = ("low", "mid", "high")
 _SPACINGS = ("over 6", "3–6", "under 3")  # In pixels, at any size, since the ranges end at N/6 and N/3.
@@ -27,8 +26,8 @@ _GUIDE = (
 def summarize_waves(rows: pd.DataFrame, window: int | None, norm: float) -> Section:
     info = SampleInfo.of(rows)
     directions, side = directions_within(info.shape, window), min(info.shape)
-    cells, peaks, width = heat_map(rows, info.shape, window)
-    survey = Trials.of(rows, info.shape).where(~rows["targeted"].to_numpy())  # The rest went where errors were likely.
+    survey = Trials.of(rows)
+    cells, width = heat_map(survey, info.shape, window)
     present, counts = _tally(survey, range_of(*fourier.frequencies(info.shape), info.shape))
     spacings = {f"error_{_RANGES[index]}": _SPACINGS[index] for index in present}
     metrics = {f"error_{name}": Metric.undefined("no direction was tried in this range", 0) for name in _RANGES}
@@ -47,19 +46,16 @@ def summarize_waves(rows: pd.DataFrame, window: int | None, norm: float) -> Sect
         "Adding asks what can mislead the model, and removing a band what it needs, so they may peak at other sizes."
     )
     method += f" The map is smoothed over about {width:.2g} cycles, by cross-validation." if width else ""
-    if targeted := int(rows["targeted"].sum()) // len(counts):
-        method += f" Each image gets {targeted} more, chosen to find isolated peaks; these do not enter the rates."
 
     error = "error" if info.labelled else "disagreement"
     label, margin = f"{error.capitalize()} rate", float((cells["error_high"] - cells["error_low"]).median()) / 2
-    rings = " Rings mark single directions that were found to differ from their neighbours." * (len(peaks) > 0)
     caption = (
         f"Left: the {error} rate with added stripes of each spacing and orientation, to about ±{100 * margin:.0f} "
         f"points{', and without features that could be noise' if width else ''}. The coarsest are at the "
-        f"centre.{rings} Right: the unsmoothed rate by distance from the centre, with 95% intervals."
+        f"centre. Right: the unsmoothed rate by distance from the centre, with 95% intervals."
     )
     by_direction = SpectrumMap(
-        table="map", value="shown", marks="peaks", shape=info.shape, title=f"{label} by direction", unit="percent",
+        table="map", value="shown", shape=info.shape, title=f"{label} by direction", unit="percent",
         top=min(1, max(cells["shown"].max(), _LEAST_SCALE * margin)),
     )  # fmt: skip
     by_radius = Chart(
@@ -74,7 +70,7 @@ def summarize_waves(rows: pd.DataFrame, window: int | None, norm: float) -> Sect
         metrics=metrics | by_orientation,
         headlines=[Headline(metric=name, label=label, unit="percent") for name, label in labels.items()],
         figures=[Figure(name="map", caption=caption, guide=_GUIDE, panels=[by_direction, by_radius])],
-        tables={"map": cells, "peaks": peaks, "radial": _radial_table(survey, directions, window, info)},
+        tables={"map": cells, "radial": _radial_table(survey, directions, window, info)},
     )
 
 

@@ -54,6 +54,9 @@ class ImageQuality(PerturbationProbe):
     def passes(self, run: Run) -> int:
         return len(run) * sum(len(getattr(self, kind)) for kind in KINDS)
 
+    def rival_levels(self, run: Run) -> int:
+        return 1
+
     def perturb(self, batch: Batch) -> Iterator[tuple[dict[str, Any], Tensor]]:
         pictures = [Image.fromarray(pixels) for pixels in batch.pixels]
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:

@@ -29,17 +29,19 @@ class InterpolationSpectrum(Probe):
     """
 
     name = "interpolation-spectrum"
-    cost = "about 75 passes for each pair, so 15,000 by default"
+    cost = "about 75 passes for each pair, so 7,500 by default"
     requires_fp32 = True  # Rounding noise along a path would pass for high frequencies.
     demo_settings = {"pairs": 4}
     callback_settings = {"pairs": 16}
 
-    pairs: int = Field(100, ge=1)
+    pairs: int = Field(50, ge=1)
     """The most pairs to draw of each kind: within a class, and between classes."""
     threshold: float = Field(0.05, gt=0, lt=0.5)
     """Frequencies above this, in cycles a sample, count as high."""
     step: float | None = Field(None, gt=0)
     """The distance between points, in standardised pixels. By default sqrt(H * W) / 32: 7 at 224 pixels."""
+    always: bool = Field(False, exclude_if=lambda always: not always)
+    """Walk the paths even if one kind has under two pairs, so that the kinds can't be set against each other."""
     within_class: FixedPairs = None
     """These pairs of places in the sample, in place of drawn ones. A trajectory without labels sets them."""
     between_class: FixedPairs = None
@@ -60,6 +62,9 @@ class InterpolationSpectrum(Probe):
         pairs = sum(map(len, self._draw_pairs(run).values())) if run.info.labelled else min(2 * self.pairs, len(run))
         return round(pairs * _typical_distance(run) / self._step(run.shape))
 
+    def settings_for(self, images: int, effort: float) -> dict[str, Any]:
+        return {"pairs": round(min(max(images / 25, 2), 100) * effort)}
+
     def collect(self, run: Run) -> pd.DataFrame:
         mean, square = run.mean("channel-moments", _channel_moments)
         # The sample's deviation, not the model's, so that every model walks the same paths.
@@ -79,9 +84,8 @@ class InterpolationSpectrum(Probe):
         # A pair that is the same image twice, or nearly, has no path.
         points = {pair: math.floor(length / step) + 1 for pair, length in enumerate(distances) if length >= step}
         ends = (batch.images, batch.partner.images - batch.images)
-        starts, changes = (
-            own.contiguous(memory_format=torch.channels_last)[:, None] for own in ends
-        )  # As the model's.
+        # In the model's own layout.
+        starts, changes = (own.contiguous(memory_format=torch.channels_last)[:, None] for own in ends)
         along = {
             pair: torch.arange(count, device=model.device) * (step / distances[pair]) for pair, count in points.items()
         }
@@ -116,7 +120,9 @@ class InterpolationSpectrum(Probe):
             "within_class": within_class_pairs(run.labels, self.pairs, run.generator("within-class pairs")),
             "between_class": between_class_pairs(run.labels, self.pairs, run.generator("between-class pairs")),
         }
-        return drawn | {kind: list(fixed) for kind in KINDS if (fixed := getattr(self, kind)) is not None}
+        fixed = {kind: list(pairs) for kind in KINDS if (pairs := getattr(self, kind)) is not None}
+        can_compare = min(map(len, drawn.values())) >= min(self.pairs, 2)
+        return drawn | fixed if can_compare or fixed or self.always else {kind: [] for kind in KINDS}
 
 
 def _path_lengths(batch: Batch, model: Classifier, deviation: list[float]) -> Iterator[Columns]:

@@ -36,7 +36,7 @@ def summarize_paths(rows: pd.DataFrame, threshold: float) -> Section:
         fractions, series = [], {}
         for kind, label in KINDS.items():
             paths, name = rows[(rows["kind"] == kind) & (rows["mirrored"] == mirrored)], kind + suffix
-            metrics[name] = Metric.undefined(f"no {kind.replace('_', '-')} pair of different images", 0)
+            metrics[name] = Metric.undefined("too few pairs of images", 0)
             if len(paths):
                 fractions.append(info.bootstrap(paths.groupby("id")["high"].sum(), bounds=(0, 1)))
                 metrics[name], series[name], lines = (
@@ -84,7 +84,7 @@ def _finding(metrics: dict[str, Metric], classes: str, threshold: float) -> str:
     places = {f"between {classes}": between, f"within {classes}": within}
     shares = [f"{own.value_text('percent')} {place}" for place, own in places.items() if own.value is not None]
     if not shares:
-        return "Not measured: the sample has no pair of different images."
+        return f"Not measured: it needs two pairs of different images within {classes}, and two between them."
     gap = "" if separation.value is None or separation.side(0, "less", "more") else ", which is no clear difference"
     return (
         f"As one image fades into another, the share of the prediction that changes abruptly (within about "

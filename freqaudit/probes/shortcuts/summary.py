@@ -12,7 +12,8 @@ from freqaudit.probes.shortcuts.search import FROM_MODEL
 RELIED_ON, IN_THE_DATA, NONE_FOUND, TOO_FEW = "relied on", "in the data", "none found", "too few images"
 _LEAST_RELIANCE = 0.1
 _STANDS_FAR_OUT = 1.5  # Standard deviations.
-_MOST_BARS, _MOST_NAMED = 12, 3
+_MOST_BARS, _MOST_NAMED = 10, 3
+_BARS = {"with": "As they are", "without": "Faint pattern replaced", "expected": "Expected of any such change"}
 _NUMBERS = [f"{name}{limit}" for name in ("lost", "gained") for limit in ("", "_low", "_high")]
 _METHOD = (
     f"In each class of {FEWEST_IMAGES} or more images, a third are searched for frequencies that hold about "
@@ -23,8 +24,9 @@ _METHOD = (
 )
 _GUIDE = (
     "Each class's suspected pattern is replaced by what an image of another class has at the same frequencies. That "
-    "is hard to see, so the two bars should be alike. If the second is much shorter, the model recognises the class by "
-    "something faint. Look at the examples to tell whether that belongs to the object, or to how the images were made."
+    "does some harm to any class, which the third bar allows for. If the second is much shorter, the model recognises "
+    "the class by something faint. "
+    "Look at the examples to tell whether that belongs to the object, or to how the images were made."
 )
 
 
@@ -63,7 +65,7 @@ def summarize_classes(rows: pd.DataFrame) -> Section:
     bars = shown.assign(place=range(len(shown)), name=table["class"].str.partition(",")[0].str[:20])
     chart = Chart(
         table="recalls", x="place", ticks="name", style="bars", x_label="", y_label="Recall", y_unit="percent",
-        series={"with": "As they are", "without": "Faint pattern replaced"}, title="Does a class need a faint pattern?",
+        series=_BARS, title="Does a class need a faint pattern?",
     )  # fmt: skip
     caption = "Each class's recall with and without its suspected pattern, with 95% intervals."
     return Section(
@@ -102,10 +104,12 @@ def _measures(label: int, tested: pd.DataFrame, level: float) -> dict[str, float
     # The model's proposals are all of one size, so their controls are pooled, which narrows the interval.
     is_pooled = tested["has_the_models"] & (tested["label"] != label) & others["has_the_models"].any()
     control = tested[is_pooled] if is_pooled.any() else others
-    from_swapping = stats.drop(control["clean_correct"], control["control"] == control["label"], level)
+    unharmed = control["clean_correct"], control["control"] == control["label"]
+    from_swapping = stats.drop(unharmed[0], unharmed[1], level)
     estimates = {"lost": stats.difference(stats.drop(before, after, level), from_swapping)}
     estimates |= {"gained": stats.drop(given, others["control"] == label, level)}
     estimates |= {"with": stats.rate(before), "without": stats.rate(after), "given": stats.rate(given)}
+    estimates["expected"] = stats.difference(estimates["with"], stats.drop(unharmed[0], unharmed[1]))
     return {column: float(x) for name, estimate in estimates.items() for column, x in estimate.columns(name).items()}
 
 
