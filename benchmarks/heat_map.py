@@ -54,11 +54,15 @@ def accuracy(folder, model, images, options, window):
         )
         ours = pd.DataFrame(sampled.results.probes[NAME].tables["map"]).set_index(["u", "v"]).loc[exhaustive.index]
         distance = np.sqrt(np.mean((ours["error"] - exhaustive) ** 2))
-        found.append([distance, exhaustive.between(ours["error_low"], ours["error_high"]).mean()])
-    distances, covered = np.array(found).T
-    # The mean of n images drawn without replacement has a known squared error.
+        rows = sampled.rows[NAME]
+        theirs = errors.to_numpy()[rows["id"], errors.columns.get_indexer(pd.MultiIndex.from_frame(rows[["u", "v"]]))]
+        inside = exhaustive.between(ours["error_low"], ours["error_high"]).mean()
+        found.append([distance, inside, np.mean(theirs == rows["correct"]) / 2])
+    distances, covered, from_signs = np.array(found).T
+    # The squared error of every direction on n of these images. Like ours, such a run draws its own signs.
     counts = np.arange(1, len(errors) + 1)
-    expected = np.sqrt(errors.var().mean() / counts * (1 - counts / len(errors)))
+    between = (errors.var().mean() - from_signs.mean()) / counts * (1 - counts / len(errors))
+    expected = np.sqrt(between + from_signs.mean() * (1 / counts + 1 / len(errors)))
     mirrored = exhaustive.reindex([(u, -v) for u, v in exhaustive.index]).to_numpy()
     return {
         "RMS": distances.mean(),
@@ -67,7 +71,7 @@ def accuracy(folder, model, images, options, window):
         "map's SD": exhaustive.std(),
         "RMS from its mirror": np.sqrt(np.nanmean((exhaustive.to_numpy() - mirrored) ** 2)),
         "passes": len(sampled.rows[NAME]),
-        "by every direction": counts[expected <= distances.mean()][0] * errors.shape[1],
+        "by every direction": counts[expected <= max(distances.mean(), expected[-1])][0] * errors.shape[1],
     }
 
 

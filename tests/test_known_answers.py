@@ -76,7 +76,7 @@ def test_when_accuracy_does_not_move_the_summaries_are_null_and_confidence_speak
     for metric in [importance.metrics["centroid"], importance.metrics["high_share"], *ratio.metrics.values()]:
         assert (metric.value, metric.reason) == (None, "no band's drop differs from zero")
     assert all(row["drop_high"] > 0.1 for row in importance.tables["bands"])
-    assert "confidence fell most without detail under 2 pixels (17–18 cycles" in importance.finding
+    assert "confidence fell most without detail of 1.8–1.9 pixels (17–18 cycles" in importance.finding
 
 
 def test_bands_hold_equal_energy_or_equal_distortion():

@@ -1,5 +1,7 @@
 """Intervals for the difference between two estimates."""
 
+from typing import Any
+
 import numpy as np
 
 from freqaudit.stats.estimates import LEVEL, Estimate, Floats, Metric
@@ -43,9 +45,21 @@ def paired_difference(first: Metric, second: Metric, level: float = LEVEL) -> Me
         lows, highs = _paired_limits(a.values - b.values, a.draws, b.draws, first.n, level)
         below, above = (b, a) if a.is_maximum else (a, b)
         low, high = lows[below.could_be_chosen].min(), highs[above.could_be_chosen].max()
+        # Where one model is worst in a band that the other hardly minds, setting that band against all is tighter.
+        low = max(low, _across_levels(a, b, below is a, first.n, level)[0][below.could_be_chosen].min())
+        high = min(high, _across_levels(a, b, above is a, first.n, level)[1][above.could_be_chosen].max())
     else:
         low, high = _paired_limits(value, ours, theirs, first.n, level)
     return Metric(value=value, low=float(low), high=float(high), n=first.n)
+
+
+def _across_levels(a: Any, b: Any, b_is_fixed: bool, n: int, level: float) -> tuple[Floats, Floats]:
+    """Limits of a - b, with one of them at its extreme level alone. The level allows for that choice."""
+    fixed = b if b_is_fixed else a
+    place = [fixed.values.argmax() if fixed.is_maximum else fixed.values.argmin()]
+    ours, theirs = (slice(None), place) if b_is_fixed else (place, slice(None))
+    level = 1 - (1 - level) / fixed.could_be_chosen.sum()
+    return _paired_limits(a.values[ours] - b.values[theirs], a.draws[..., ours], b.draws[..., theirs], n, level)
 
 
 def _paired_limits(value: Floats | float, ours: Floats, theirs: Floats, n: int, level: float) -> tuple[Floats, Floats]:

@@ -50,7 +50,7 @@ class Bands(RowsByImage):
 
 def pixels_apart(low: int, high: int, shape: fourier.Shape) -> str:
     finest, coarsest = (fourier.spacing_text(min(shape) / radius) for radius in (high, low))
-    if 2 * high > min(shape):  # Beyond that there are only diagonal stripes, for which N / radius is too small.
+    if high > 0.7 * min(shape):  # The corner holds only diagonal stripes, for which N / radius is too small.
         return f"under {fourier.spacing_text(min(shape) / max(low - 1, 1))}"
     return finest if finest == coarsest else f"{finest}–{coarsest}"
 

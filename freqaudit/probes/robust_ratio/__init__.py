@@ -122,5 +122,8 @@ def _finding(bands: Bands, ratio: Metric, peak: Metric) -> str:
     if ratio.value is None:
         return f"{opening} {worst} cost most {score}{'' if peak.low == peak.high else ' on this sample'}."
     finer = bands.detail(int(np.flatnonzero(bands.upper_half == 1)[0]), bands.count - 1)
+    if not (ratio.above(1) or ratio.below(1)) and ratio.high is not None:
+        most = f"{ratio.high:.1f} times as much at most"
+        return f"{opening} {finer} is not shown to cost more than removing coarser detail ({most})."
     times = f"{ratio.value_text()} times as much {score} as removing coarser detail ({ratio.interval_text()})"
     return f"{opening} {finer} costs {times}{f', and {worst} costs most' if peak.low == peak.high else ''}."

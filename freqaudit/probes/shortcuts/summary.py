@@ -62,6 +62,7 @@ def summarize_classes(rows: pd.DataFrame) -> Section:
         "max_lost": lost.maximum(),
     }
     shown = found.sort_values("lost", ascending=False, kind="stable")[:_MOST_BARS].sort_index()
+    shown.update(shown.filter(like="expected").clip(0, 1))
     bars = shown.assign(place=range(len(shown)), name=table["class"].str.partition(",")[0].str[:20])
     chart = Chart(
         table="recalls", x="place", ticks="name", style="bars", x_label="", y_label="Recall", y_unit="percent",
