@@ -88,7 +88,9 @@ def test_images_that_are_named_by_number_are_not_joined_by_the_row_number_or_the
 class TestTheSplit:
     def test_is_the_one_that_the_table_labels(self, tmp_path):
         write(tmp_path, [*within("train"), "test/x.png"], labels_csv=WORDS, sample_submission_csv="id,label\nx,red\n")
-        assert labels(tmp_path) == ("train", TRUTH)
+        assert labels(tmp_path) == ("train", TRUTH) == labels(tmp_path, label_column="2")
+        with pytest.raises(InputError, match=r"--label-column 3 labels no image"):
+            labels(tmp_path, label_column="3")
 
     def test_is_told_by_the_tables_name_where_splits_share_their_files_names(self, tmp_path):
         assert labels(write(tmp_path, within("train", "test"), trainLabels_csv=WORDS)) == ("train", TRUTH)

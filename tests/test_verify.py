@@ -13,6 +13,7 @@ from support import install_plugin, invoke, save_image, textures
 from timm.models._hub import save_for_hf
 
 import freqaudit
+from freqaudit.audits import migration
 from freqaudit.cards.card import Card
 from freqaudit.cards.claims import Claims
 from freqaudit.cards.edit import edited_text
@@ -273,6 +274,19 @@ class TestACardOfTheLastRelease:
         for library, status in ((transformers.__version__, 1), ("5.0.1", 2)):
             (model / "README.md").write_text(re.sub(r", transformers [\w.+]+,", f", transformers {library},", renamed))
             assert invoke("verify", model, "--dataset", images_folder).exit_code == status
+
+    @pytest.mark.parametrize(("settings", "survey"), [({"directions": 24}, 21), ({"directions": 24, "window": 3}, 24)])
+    def test_gets_the_directions_that_entered_its_rates(self, verify, timm_folder, images_folder, settings, survey):
+        own = {"fourier-sensitivity": settings | {"directions": survey}}
+        results = freqaudit.audit(timm_folder, images_folder, probes=list(own), settings=own).results
+
+        def as_then(recipe):
+            recipe.update(freqaudit="0.2.0")
+            recipe["probes"]["fourier-sensitivity"]["settings"].update(settings)
+
+        recipe = Recipe.of(results, "").model_copy(update={"freqaudit": "0.2.0"})
+        card = with_recipe(edited_text(Card.parse(""), migration.with_former_table(recipe, results)), as_then)
+        verify(card, status=2)
 
     def test_is_not_called_false_where_that_release_misread_the_model(self, verify, images_folder, tmp_path):
         module = timm.create_model("test_vit", num_classes=3, img_size=32, dynamic_img_size=True)

@@ -1,15 +1,18 @@
 """What the records of earlier releases need, so that they still open and a true one is never called false."""
 
+import re
 from typing import Any
 
 from torch import nn
 
+from freqaudit import fourier
 from freqaudit.base.errors import InputError
 from freqaudit.contract.results import Results
 from freqaudit.models.weights import hash_with_names, named_weights_hash, weights_hash
 from freqaudit.report.recipe import Recipe
 
 _BEFORE_THE_CORRECTIONS = ("0.1.", "0.2.")
+_SIZE = re.compile(r"at\s+([1-9]\d{0,2}|[12]\d{3})×([1-9]\d{0,2}|[12]\d{3})\s+pixels")
 _MISREAD = {
     "logits": "took the model's probabilities for logits",
     "input size": "ran the model at another size than it was built for",
@@ -28,16 +31,20 @@ def predates_corrections(recipe: Recipe) -> bool:
     return recipe.freqaudit.startswith(_BEFORE_THE_CORRECTIONS)
 
 
-def todays_settings(recipe: Recipe, probe: str) -> dict[str, Any]:
+def todays_settings(recipe: Recipe, probe: str, body: str) -> dict[str, Any]:
     """Those under which a probe does what it did then."""
     settings = recipe.probes[probe].settings
-    if predates_corrections(recipe) and probe == "interpolation-spectrum":
+    if not predates_corrections(recipe):
+        return settings
+    if probe == "interpolation-spectrum":
         return settings | {"always": True}
-    # From 16 directions on, an eighth went to a search that did not enter the rates.
-    count = settings.get("directions")
-    if predates_corrections(recipe) and probe == "fourier-sensitivity" and isinstance(count, int) and count >= 16:
-        return settings | {"directions": count - count // 8}
-    return settings
+    count, window, size = settings.get("directions"), settings.get("window"), _SIZE.search(body)
+    if probe != "fourier-sensitivity" or not isinstance(count, int) or not isinstance(window, int | None) or not size:
+        return settings
+    # Of 16 directions or more, but not all, an eighth went to a search that did not enter the rates.
+    u, v = fourier.directions(shape := (int(size[1]), int(size[2]))).T
+    available = (fourier.radius(u, v, shape, "max") <= (window or max(shape))).sum()
+    return settings | {"directions": count - count // 8} if 16 <= count < available else settings
 
 
 def refuse_if_misread(recipe: Recipe, fresh: Results) -> None:

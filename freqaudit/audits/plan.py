@@ -91,7 +91,7 @@ def measure_speeds(inputs: Inputs, probes: Mapping[str, Probe], processes: int, 
             model(images)
 
     with scratch_folder() as scratch:
-        costs = {CLEAN: _seconds_a_pass(inputs, clean, seconds) or 0}
+        costs = {CLEAN: _seconds_a_pass(inputs, clean, seconds) or seconds}
         # Enough images to keep a probe busy, and so few that their clean predictions take no longer.
         run = inputs.start_run(Store(scratch), rows[: max(8, int(seconds / 2 / costs[CLEAN]))])
         for name, probe in probes.items():
@@ -117,7 +117,7 @@ def _seconds_a_pass(inputs: Inputs, work: Callable[[], object], seconds: float) 
 
     usual, network.on_passes = network.on_passes, mark
     try:
-        with suppress(_TimeIsUp):
+        with suppress(_TimeIsUp, Exception):  # A probe that fails will do so in the audit, where the others go on.
             work()
     finally:
         network.on_passes = usual

@@ -70,7 +70,7 @@ def verify_section(opened: OpenCard, placed: Placed, recipe: Recipe, reader: Req
     """
     if recipe.experiment:
         raise InputError("It is from an experiment that trains networks. Repeat it with the command that it shows.")
-    settings, remarks = _usable_probes(recipe, reader)
+    settings, remarks = _usable_probes(recipe, placed.body, reader)
     if not settings:
         raise InputError(" ".join(remarks) or "Its recipe names no probe.")
     request, is_known_model = _request(recipe, settings, opened.owner, reader), True
@@ -146,7 +146,7 @@ def _under_the_cards_names(results: Results, recipe: Recipe) -> Results:
     )
 
 
-def _usable_probes(recipe: Recipe, reader: Request) -> tuple[dict[str, dict[str, Any]], list[str]]:
+def _usable_probes(recipe: Recipe, body: str, reader: Request) -> tuple[dict[str, dict[str, Any]], list[str]]:
     """The settings of the probes that can be repeated here, and why each of the others can't."""
     installed, settings, remarks = discover(reader.plugins), {}, []
     for name, stated in recipe.probes.items():
@@ -163,7 +163,7 @@ def _usable_probes(recipe: Recipe, reader: Request) -> tuple[dict[str, dict[str,
                 remarks.append(f"{name} is from {ours} here, whose words may differ.{source}")
             own = reader.settings.get(name, {})
             _refuse_free_text(installed[name].item, {k: v for k, v in stated.settings.items() if k not in own})
-            settings[name] = migration.todays_settings(recipe, name) | dict(own)
+            settings[name] = migration.todays_settings(recipe, name, body) | dict(own)
     return settings, remarks
 
 

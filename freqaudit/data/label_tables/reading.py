@@ -23,8 +23,9 @@ _MOST_TITLE_ROWS = 20
 
 def read_table(path: Path, find: Find) -> pd.DataFrame | None:
     """With the cells that name images as its index, or None if none does. Columns without a heading get a number."""
-    if (size := path.stat().st_size) > limits.MOST_TABLE_BYTES:
-        raise InputError(f"{path.name} has {size:,} bytes, and the limit is {limits.MOST_TABLE_BYTES:,}.")
+    most = limits.MOST_TABLE_BYTES // (10 if path.suffix.lower() == ".json" else 1)  # It takes far more memory.
+    if (size := path.stat().st_size) > most:
+        raise InputError(f"{path.name} has {size:,} bytes, and the limit is {most:,}.")
     match path.suffix.lower():
         case ".xls" | ".xlsx":
             raise InputError(f"{path.name} is a workbook. Save it as 'CSV UTF-8'.")

@@ -30,10 +30,14 @@ def open_dataset(request: Options, scratch: Path | None = None) -> tuple[Split, 
         if request.config and not source.config:
             raise InputError("This dataset has no configs. Leave --config out.")
         split = _choose_split(source.splits, request)
-        if request.labels is not None and not split.has_labels:
-            why = "; ".join(split.labellings.unused.values()) or "it has no column of classes; see --label-column"
+        if (request.labels or request.label_column) and not split.has_labels:
+            tables = "; ".join(f"{name}: {why}" for name, why in split.labellings.unused.items())
+            asked = (
+                f"--labels {Path(request.labels).name}" if request.labels else f"--label-column {request.label_column}"
+            )
+            where = f"the split {split.name}" if split.name else "the dataset"
             raise InputError(
-                f"--labels {Path(request.labels).name} labels no image of {split.name or 'the dataset'}: {why}."
+                f"{asked} labels no image of {where}. {f'{tables}.' if tables else split.labellings.absence}"
             )
         return split, source
 

@@ -48,8 +48,8 @@ def read_images(
             replace(own, is_usual=is_metadata and not own.is_guess and len(from_table) == 1) for own in from_table
         ]
     else:
-        if request.label_column and not request.no_labels:
-            column_named(request.label_column, ["label"] * bool(in_classes))
+        if request.label_column and in_classes:
+            column_named(request.label_column, ["label"])
         options = [*_from_folders(paths, places, every_class), *from_table] if in_classes else []
     options += [] if found.is_declared else _from_names(paths)
     absence = _NOWHERE if found.rows is None else "Its table has no column of classes. Name one with --label-column."
