@@ -18,6 +18,8 @@ from torch import nn
 from transformers import Trainer, TrainerCallback
 
 from freqaudit.api import audit
+from freqaudit.audits import single
+from freqaudit.audits.request import Request
 from freqaudit.base.errors import InputError, describe, listing
 from freqaudit.cards.local import plan_edit
 from freqaudit.comparison.compare import compare
@@ -29,7 +31,18 @@ from freqaudit.report.layout import RESULTS
 from freqaudit.report.report import Report
 
 _SMALL: dict[str, Any] = {"limit": 128, "progress": False}
-_OURS_TO_SET = {"model", "out", "overwrite", "dry_run", "processes", "device", "checkpoints", "step", "training"}
+_OURS_TO_SET = {
+    "model",
+    "out",
+    "overwrite",
+    "dry_run",
+    "time",
+    "processes",
+    "device",
+    "checkpoints",
+    "step",
+    "training",
+}
 _FOLDER = "_freqaudit"  # The Trainer uploads nothing that begins with "_", and run folders hold dataset images.
 
 log = logging.getLogger(__name__)
@@ -81,7 +94,7 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
         with self._joined() as place:
             self.folder = place.from_main(self._choose_folder(resumed=state.global_step > 0))
             for options in [self._options] + [self._final_options] * (self._final_options != self._options):
-                self._audit(self._snapshot(place), options, dry_run=True)
+                single.check(Request.of(self._in_full(options), model=self._snapshot(place)))
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         step, report = state.global_step, None
@@ -118,14 +131,17 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
             log.warning("The section was not added to the card: %s. It is in %s.", describe(error), self.report.folder)
 
     def _audit(self, model: nn.Module, options: dict[str, Any], **ours: Any) -> Any:
+        return audit(model, **self._in_full(options), **ours)
+
+    def _in_full(self, options: dict[str, Any]) -> dict[str, Any]:
         asked = options.get("settings") or {}
         objects = {getattr(probe, "name", None) for probe in options.get("probes") or ()}  # They bring their settings.
         installed = discover(Options.of({"plugins": options.get("plugins", ())}).plugins)
         light = {name: dict(found.item.callback_settings) for name, found in installed.items() if name not in objects}
         settings = {name: own | dict(asked.get(name, {})) for name, own in light.items() if own}
         processor = {} if "preprocessing" in options else {"processor": self._trainer.processing_class}
-        options = processor | options | {"settings": dict(asked) | settings}
-        return audit(model, self._dataset, **options, **ours, device=str(self._device))
+        ours = {"settings": dict(asked) | settings, "dataset": self._dataset, "device": str(self._device)}
+        return processor | options | ours
 
     @property
     def _device(self) -> torch.device:

@@ -83,7 +83,7 @@ def test_the_trainers_card_gets_a_section_that_verifies_and_no_image_would_be_up
     assert verified.exit_code == 0, verified.output
     uploaded = list(filter_repo_objects(files_in(output), ignore_patterns=["_*", "checkpoint-*"]))
     assert not [name for name in uploaded if name.endswith((".html", ".parquet"))]
-    assert len([name for name in uploaded if name.endswith(".png")]) == 4
+    assert len([name for name in uploaded if name.endswith(".png")]) == 6
 
 
 def test_two_ranks_train_as_they_would_have_and_audit_what_is_saved(tmp_path):

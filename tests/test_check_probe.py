@@ -102,7 +102,7 @@ def test_a_probe_that_makes_a_gpu_wait_passes_with_a_warning():
 @pytest.mark.filterwarnings("error:.*makes a GPU wait")
 @pytest.mark.parametrize("name", CORE_PROBES)
 def test_the_core_probes_are_sound(name):
-    assert len(check_probe(discover()[name].item).rows[name]) > 13
+    assert check_probe(discover()[name].item).rows[name]["id"].nunique() > 5
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def test_a_built_wheel_runs_the_demonstration_with_a_progress_bar(timm_folder, t
         printed = process.stdout.read().decode()
     os.close(screen)
     assert process.returncode == 0, drawn
-    assert b"fourier-sensitivity" in drawn
+    assert b"interpolation-spectrum" in drawn
     assert b" left" in drawn
     assert "95% interval" in printed
     assert "This is a demonstration" in printed

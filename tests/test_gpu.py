@@ -1,7 +1,6 @@
 """The GPU path, on a pretend GPU: nothing breaks CUDA's rules, and the host does not wait for each batch."""
 
 import math
-from collections import Counter
 from typing import ClassVar
 
 import numpy as np
@@ -15,7 +14,6 @@ from test_model_kinds import labelled, small_zero_shot
 
 import freqaudit
 from freqaudit import FrequencyAuditCallback
-from freqaudit.audits import plan
 from freqaudit.engine.sweeps import jobs
 from freqaudit.registry.selection import discover
 from freqaudit.testing import image_dataset, pretend_gpu
@@ -125,7 +123,7 @@ class TestOnIt:
             assert callback.report.results.run.device == "cuda (pretend)"
             assert not callback.report.failures
             assert any("eval_freqaudit/accuracy" in entry for entry in trainer.state.log_history)
-            return Counter({line: n for line, n in gpu.waits.items() if plan.__file__ not in line})  # That is timed.
+            return gpu.waits
 
         try:
             assert train(64) >= train(4)

@@ -91,7 +91,9 @@ def test_every_probe_has_something_to_show_on_the_built_in_sample(tmp_path):
     report = freqaudit.audit("timm/mobilenetv3_small_100.lamb_in1k", out=tmp_path)
     assert report.results.dataset.images == 21
     assert sum(file.stat().st_size for file in DEMO_FOLDER.iterdir()) < 3_000_000
-    for probe in report.results.probes.values():
+    shortcuts, *others = report.results.probes.values()
+    assert shortcuts.finding == "Not tested: it needs labels."
+    for probe in others:
         assert probe.figures
         assert all(probe.metrics[headline.metric].low is not None for headline in probe.headlines)
     assert "This is a demonstration" in report.section

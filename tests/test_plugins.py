@@ -214,7 +214,7 @@ def test_a_plugins_command_runs_and_a_broken_one_costs_nothing(site, finished_ru
     assert "count-probes" in helped.stdout
     assert "a-usurper was left out" in helped.stderr
     assert not re.search(r"\| +torch$", helped.stderr, re.MULTILINE)
-    assert run_module("freqaudit", "heavy", finished_run.folder, env=env).stdout == "4\n"
+    assert run_module("freqaudit", "heavy", finished_run.folder, env=env).stdout == "6\n"
     refused = run_module("freqaudit", "count-probes", site, env=env)
     assert (refused.returncode, "Traceback" in refused.stderr) == (2, False)
 

@@ -72,7 +72,7 @@ def test_one_pull_request_holds_the_card_figures_and_results(hub, repo, push, fi
     assert ModelCard(card).data.eval_results
     figures = re.findall(r"\]\((.*)\)", card)
     (results,) = files.keys() - {*figures, "README.md", *files_in(timm_folder)}
-    assert len(set(figures) & files.keys()) == 4
+    assert len(set(figures) & files.keys()) == 6
     published, own = json.loads(files[results]), json.loads((finished_run.folder / "results.json").read_text())
     assert (published["probes"], published["left_out"]) == (own["probes"], [])
 

@@ -149,7 +149,7 @@ def test_ctrl_c_keeps_even_the_rows_that_were_not_due_to_be_written(audit):
 @pytest.mark.parametrize("fault", ["ctrl-c", "full while measuring", "full while saving"])
 @pytest.mark.slow
 def test_after_a_fault_the_same_command_goes_on(fault, command, out, unbroken):
-    process = start(*command, largest_file={"full while measuring": 6000, "full while saving": 40_000}.get(fault))
+    process = start(*command, largest_file={"full while measuring": 4000, "full while saving": 40_000}.get(fault))
     if fault == "ctrl-c":
         wait_for_parts(process, out, 10)
         os.kill(process.pid, signal.SIGINT)

@@ -286,7 +286,7 @@ class TestACardOfTheLastRelease:
 
         recipe = Recipe.of(results, "").model_copy(update={"freqaudit": "0.2.0"})
         card = with_recipe(edited_text(Card.parse(""), migration.with_former_table(recipe, results)), as_then)
-        verify(card, status=2)
+        verify(card, status=0)
 
     def test_is_not_called_false_where_that_release_misread_the_model(self, verify, images_folder, tmp_path):
         module = timm.create_model("test_vit", num_classes=3, img_size=32, dynamic_img_size=True)

@@ -2,6 +2,8 @@
 
 import json
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -75,14 +77,26 @@ def _audit(request: Request, ranks: Ranks) -> Report:
 
 
 def dry_run(request: Request) -> Plan:
+    with _ready(request) as (inputs, probes, passes):
+        return plan(inputs, probes, passes, lifecycle.processes_for(request))
+
+
+def check(request: Request) -> None:
+    """Refuses whatever a dry run would, without the time that it takes."""
+    with _ready(request):
+        pass
+
+
+@contextmanager
+def _ready(request: Request) -> Iterator[tuple[Inputs, dict[str, Probe], dict[str, int]]]:
     with joined(request.device) as ranks:
-        selection, failed, processes = request.selection(), FailedProbes(ranks), lifecycle.processes_for(request)
         # Alone, since a probe that is timed is cut short, and would leave the other ranks waiting.
-        with opened_inputs(request, selection, Ranks(ranks.device)) as inputs:
+        selection, failed = request.selection(), FailedProbes(alone := Ranks(ranks.device))
+        with opened_inputs(request, selection, alone) as inputs:
             probes, passes = _resolve(selection, inputs, failed)
             for name, error in failed.errors.items():
                 raise AuditError(f"{name}: {error}") from error
-            return plan(inputs, probes, passes, processes)
+            yield inputs, probes, passes
 
 
 def working_shape(request: Request) -> tuple[int, int]:

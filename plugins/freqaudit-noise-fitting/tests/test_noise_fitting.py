@@ -183,7 +183,7 @@ def test_the_command_on_two_processes_gives_a_folder_for_card_and_compare(folder
         1
     ] * 3
     assert "weight_decay = 0.0005" in card
-    assert len(list(tmp_path.glob("freqaudit/*/*.png"))) == 2
+    assert len(list(tmp_path.glob("freqaudit/*/*.png"))) == 3
 
 
 def test_a_folder_without_splits_has_its_validation_images_held_out(tmp_path):
