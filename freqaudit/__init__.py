@@ -33,7 +33,12 @@ if TYPE_CHECKING:
     from freqaudit.contract.perturbation import PerturbationProbe as PerturbationProbe
     from freqaudit.contract.preprocessing import Preprocessing as Preprocessing
     from freqaudit.contract.probe import Columns as Columns, Probe as Probe, Run as Run
-    from freqaudit.contract.rows import RowsByImage as RowsByImage, SampleInfo as SampleInfo
+    from freqaudit.contract.rows import (
+        RowsByImage as RowsByImage,
+        SampleInfo as SampleInfo,
+        verdicts as verdicts,
+        with_sampling_noise as with_sampling_noise,
+    )
     from freqaudit.contract.section import (
         Chart as Chart,
         Figure as Figure,
@@ -64,7 +69,7 @@ _EXPORTS = {
     "contract.perturbation": ["PerturbationProbe"],
     "contract.preprocessing": ["Preprocessing"],
     "contract.probe": ["Columns", "Probe", "Run"],
-    "contract.rows": ["RowsByImage", "SampleInfo"],
+    "contract.rows": ["RowsByImage", "SampleInfo", "verdicts", "with_sampling_noise"],
     "contract.section": ["Chart", "Figure", "Grid", "Headline", "Section", "Series", "SpectrumMap"],
     "experiments.conduct": ["conduct"],
     "report.report": ["Report"],

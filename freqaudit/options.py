@@ -78,6 +78,11 @@ class Options(BaseModel):
         "Model", "The image processor, for a checkpoint saved without one.", "ID_OR_PATH")] = None
     template: Annotated[str | None, REPEATED, Option(
         "Model", "The prompt for CLIP or SigLIP, with {} for the class's name.", "TEXT")] = None
+    backbone: Annotated[bool, RECORDED, Option(
+        "Model", "Audit the embedding, even if the model has a classifier or is zero-shot.")] = False
+    shots: Annotated[int | None, RECORDED, Option(
+        "Model", "Labelled images a class to make a backbone's head from: 10 by default.", "N",
+        takes="a number of images above 0")] = Field(None, ge=1)
     trust_remote_code: Annotated[bool, RECORDED, Option("Model", "Run the code in the model's repository.")] = False
     class_names: Annotated[list[str] | None, RECORDED] = None
     preprocessing: Any = None

@@ -64,6 +64,18 @@ class Logits(Probe):
         return Section(finding="Recorded.")
 
 
+class Embeddings(Probe):
+    """The same for a backbone without labels."""
+
+    name = "embeddings"
+
+    def measure(self, batch, model):
+        yield {f"value_{index}": column for index, column in enumerate(batch.clean_outputs.T)}
+
+    def summarize_embeddings(self, rows):
+        return Section(finding="Recorded.")
+
+
 def recorded_logits(report):
     return report.rows["logits"].filter(like="logit_").to_numpy()
 

@@ -4,12 +4,13 @@ import json
 
 import datasets
 import numpy as np
+import open_clip
 import pytest
 import timm
 import torch
 import transformers
 from PIL import Image
-from support import Logits, recorded_logits
+from support import Embeddings, Logits, recorded_logits
 from timm.data import create_transform, resolve_model_data_config
 
 import freqaudit
@@ -68,13 +69,30 @@ def test_siglips_zero_shot_scores_equal_its_pipelines(photos):
     assert report.results.baseline.accuracy.value == 1
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [("facebook/dinov2-small", "no trained classifier"), ("facebook/detr-resnet-50", "an object detector")],
-)
-def test_a_backbone_and_a_detector_are_refused(name, cause):
-    with pytest.raises(freqaudit.InputError, match=cause):
-        freqaudit.audit(name, processes=1)
+def test_open_clips_siglip_scores_equal_its_own(photos):
+    name, classes = "timm/ViT-B-16-SigLIP", ["a cat", "a cup of coffee", "an astronaut"]
+    images = datasets.Dataset.from_dict({"image": photos, "label": classes})
+    report = freqaudit.audit(name, images, probes=[Logits()], processes=1)
+    model, transform = open_clip.create_model_from_pretrained(f"hf-hub:{name}")
+    texts = open_clip.get_tokenizer(f"hf-hub:{name}")([f"This is a photo of {own}." for own in classes])
+    with torch.no_grad():
+        expected, _ = model.eval().get_logits(torch.stack(list(map(transform, photos))), texts)
+    np.testing.assert_allclose(recorded_logits(report), expected, atol=1e-3)
+    assert report.results.baseline.accuracy.value == 1
+
+
+def test_dinov2s_embedding_is_its_pipelines(photos):
+    name, images = "facebook/dinov2-small", datasets.Dataset.from_dict({"image": photos})
+    rows = freqaudit.audit(name, images, probes=[Embeddings()], processes=1).rows["embeddings"]
+    theirs = torch.tensor(transformers.pipeline("image-feature-extraction", name, device="cpu")(photos, pool=True))[
+        :, 0
+    ]
+    np.testing.assert_allclose(rows.filter(like="value_"), torch.nn.functional.normalize(theirs), atol=1e-4)
+
+
+def test_a_detector_is_refused():
+    with pytest.raises(freqaudit.InputError, match="an object detector"):
+        freqaudit.audit("facebook/detr-resnet-50", processes=1)
 
 
 def test_the_two_loaders_agree_on_the_same_weights_and_pixels(photos):

@@ -59,8 +59,8 @@ def test_a_clip_tower_is_a_backbone_unless_its_outputs_are_named(tmp_path):
     tower = timm.create_model("vit_base_patch32_clip_224.openai", depth=1)
     save_for_hf(tower, tmp_path, model_args={"depth": 1}, safe_serialization=True)
     for model in (tower, tmp_path):
-        with pytest.raises(InputError, match="image tower of a CLIP model: a backbone"):
-            freqaudit.audit(model, IMAGES)
+        report = freqaudit.audit(model, IMAGES, probes=["band-importance"], settings={"band-importance": {"bands": 2}})
+        assert report.results.model.backbone.width == 512
     tower.pretrained_cfg["label_names"] = [f"class {index}" for index in range(512)]
     assert logits_of(tower, IMAGES).shape == (7, 512)
     assert logits_of(timm.create_model("test_resnet", num_classes=512), IMAGES).shape == (7, 512)

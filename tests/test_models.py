@@ -63,7 +63,6 @@ def test_half_precision_weights_are_computed_in_fp32(tmp_path):
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda: small_vit(transformers.ViTModel), "no trained classifier"),
         (lambda: small_vit(problem_type="multi_label_classification"), "multi-label"),
         (lambda: small_vit(problem_type="regression", num_labels=1), "is for regression"),
         (lambda: small_vit(num_labels=1), "regression head"),

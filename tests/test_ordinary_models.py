@@ -78,8 +78,7 @@ class TestATimmFineTune:
     def test_with_a_head_of_its_own(self, net):
         expected, head = logits_of(net, IMAGES), net.fc
         net.reset_classifier(0)
-        with pytest.raises(InputError, match="backbone"):
-            logits_of(net, IMAGES)
+        assert freqaudit.audit(net, IMAGES, probes=["image-quality"], no_labels=True).results.model.backbone
         net.fc = nn.Sequential(nn.Dropout(), head)
         assert_same(logits_of(net, IMAGES), expected)
 

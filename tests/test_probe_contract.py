@@ -47,6 +47,25 @@ def test_a_probe_can_take_gradients_and_activations_while_the_weights_stay_froze
     assert rows["first"].tolist() == pytest.approx(pixels[:, 0, 0, 0], abs=1e-6)
 
 
+def test_several_layers_are_captured_with_a_row_for_each_image():
+    class Layers(Logits):
+        def measure(self, batch, model):
+            with model.capture(["3", "1", "1:input", "2"], lambda name, output: output[:, 0]) as captured:
+                list(model.each([batch.images, batch.images[:1], 1 - batch.images]))
+            assert list(captured) == ["1:input", "1", "3"]
+            with pytest.raises(AuditError, match="'2' runs 2 times"):
+                captured["2"]
+            yield {"inverted": captured["1:input"][-len(batch) :], "before_relu": captured["1"][: len(batch)]}
+
+    relu, pixels = nn.ReLU(inplace=True), np.round(textures(7, (8, 8)) * 255) / 255
+    module = nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, 2), relu, nn.Linear(2, 2), relu)
+    module[1].bias.data -= 9
+    rows = audit_pixels(module, image_dataset(pixels), probes=[Layers()], batch_size=4).rows["logits"]
+    expected = module[:2](torch.tensor(pixels).permute(0, 3, 1, 2).float())[:, 0]
+    assert rows["before_relu"].tolist() == pytest.approx(expected.tolist(), abs=1e-5)
+    assert rows["inverted"].tolist() == pytest.approx(1 - pixels[:, 0, 0, 0], abs=1e-6)
+
+
 @pytest.mark.parametrize(("columns", "cause"), [({"wide": np.zeros((3, 2))}, "shape"), ({"label": 1}, "added by")])
 def test_bad_columns_are_explained(columns, cause):
     class Faulty(Logits):

@@ -1,5 +1,6 @@
 """Settles the classes of an audit: which outputs the probes see, and which of them each image should get."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +11,7 @@ from freqaudit.audits.request import Request
 from freqaudit.base.errors import InputError
 from freqaudit.contract.results import LabelMatching
 from freqaudit.data.labels.label_map import LabelMap, read_label_map
-from freqaudit.data.labels.matching import Group, LabelMatch, match_labels, names_a_class
+from freqaudit.data.labels.matching import Group, LabelMatch, is_left_out, match_labels, names_a_class
 from freqaudit.data.labels.names import Outputs, without_filing
 from freqaudit.data.labels.prompts import match_prompts, prompted_classes
 from freqaudit.data.sample import Sample
@@ -56,6 +57,22 @@ def prompt_classes(request: Request, split: Split) -> tuple[list[str], Classes]:
     names, by_class = prompted_classes(split, label_map)
     match = None if split.classes is None else match_prompts(names, by_class, split.used_classes)
     return names, _settle(request, split, names, match, label_map)
+
+
+def backbone_classes(request: Request, split: Split, too_small: Collection[int]) -> Classes:
+    """For a few-shot head: the dataset's own. A label map may rename, join or leave out some."""
+    label_map = _label_map(request, split, None)
+    if split.classes is None:
+        return Classes([], [], None, None)
+    wanted = {index: label_map.get(index, [split.class_names[index]]) for index in split.used_classes}
+    named = {
+        index: ", ".join(own)
+        for index, own in wanted.items()
+        if index not in too_small and not (index in label_map and is_left_out(own))
+    }
+    places = {name: place for place, name in enumerate(dict.fromkeys(named.values()))}
+    match = LabelMatch({index: (places[named[index]],) if index in named else () for index in wanted})
+    return _settle(request, split, list(places), match, label_map)
 
 
 def rewords_names(request: Request, split: Split, classes: Classes) -> bool:

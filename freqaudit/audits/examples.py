@@ -1,6 +1,7 @@
 """Makes the pictures for report.html: what a probe found, what it does to an image, and which it flips most."""
 
 import io
+from contextlib import suppress
 from itertools import islice
 
 import pandas as pd
@@ -8,6 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from freqaudit.base.digests import digest
+from freqaudit.base.errors import NeedsClassesError
 from freqaudit.contract.probe import Probe
 from freqaudit.contract.rows import SampleInfo
 from freqaudit.contract.section import Section
@@ -21,7 +23,7 @@ _THUMBNAIL_SIDE = 128
 
 
 def pictures(probe: Probe, rows: pd.DataFrame, section: Section, run: StoredRun) -> list[Example]:
-    if rows.empty or not {"id", "class_name", "clean_correct"} <= set(rows.columns):
+    if rows.empty or "id" not in rows or not ({"class_name", "clean_correct"} <= set(rows.columns) or "apart" in rows):
         return []
     pixels = run.sample.pixels
     positions = {pixels.sample.id(position): position for position in range(len(pixels.sample))}
@@ -31,11 +33,15 @@ def pictures(probe: Probe, rows: pd.DataFrame, section: Section, run: StoredRun)
 
     exhibits = islice(probe.exhibits(run, rows, section), _MOST_VARIANTS)
     examples = [Example(probe.name, "exhibit", title, caption, _exact(image)) for title, caption, image in exhibits]
-    seed, right = SampleInfo.of(rows).seed, rows.loc[rows["clean_correct"], "id"].unique().tolist()
+    seed, right = SampleInfo.of(rows).seed, rows.loc[rows.get("clean_correct", slice(None)), "id"].unique().tolist()
     for image_id in sorted(right, key=lambda image_id: digest(seed, image_id, "example"))[:_IMAGES]:
         own = rows[rows["id"] == image_id]
-        if variants := list(islice(probe.illustrate(run.batch([positions[image_id]]), own), _MOST_VARIANTS)):
-            for caption, image in [(f"Unchanged: {own['class_name'].iloc[0]}", load(image_id)), *variants]:
+        variants = []
+        with suppress(*[KeyError, NeedsClassesError] * (not run.info.has_classes)):  # Its captions may need classes.
+            variants = list(islice(probe.illustrate(run.batch([positions[image_id]]), own), _MOST_VARIANTS))
+        if variants:
+            unchanged = ": ".join(["Unchanged", *own.get("class_name", [])[:1]])
+            for caption, image in [(unchanged, load(image_id)), *variants]:
                 examples.append(Example(probe.name, "variant", str(image_id), caption, _exact(image)))
     for image_id in flipped_images(rows).index.tolist():
         examples.append(Example(probe.name, "thumbnail", str(image_id), "", _thumbnail(load(image_id))))

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import torch
 
+from freqaudit.audits.backbones import head_images, refuse_a_likely_embedding, shots_for
 from freqaudit.audits.checkpoints import named_checkpoint
-from freqaudit.audits.classes import Classes, match_classes, prompt_classes, rewords_names
+from freqaudit.audits.classes import Classes, backbone_classes, match_classes, prompt_classes, rewords_names
 from freqaudit.audits.label_choice import with_chosen_labels
 from freqaudit.audits.lifecycle import recorded_versions
 from freqaudit.audits.migration import has_weights
@@ -22,7 +23,7 @@ from freqaudit.audits.request import Request
 from freqaudit.base.devices import true_fp32
 from freqaudit.base.digests import source_digest
 from freqaudit.base.errors import AuditError, InputError, OtherWeightsError
-from freqaudit.contract.results import LOCAL_PROCESSOR, Correction, DatasetRecord, ModelRecord
+from freqaudit.contract.results import LOCAL_PROCESSOR, BackboneRecord, Correction, DatasetRecord, ModelRecord
 from freqaudit.data.labels.label_map import check_label_map_file
 from freqaudit.data.labels.names import Outputs, plain
 from freqaudit.data.sample import draw_sample
@@ -52,7 +53,10 @@ _OUR_SOURCE = source_digest(__name__, whole_package=True)
 @dataclass(frozen=True)
 class Inputs:
     start_run: Callable[..., StoredRun]
-    """Given a `Store`. With other rows of the split as well, it gives a run that is only for counting passes."""
+    """Given a `Store`, and perhaps other rows of the split. A backbone's head is random, which serves for counting."""
+    with_fitted_head: Callable[[StoredRun], StoredRun]
+    """The run to measure with."""
+    shots: int | None
     classifier: PixelClassifier
     pixels: Pixels
     classes: Classes
@@ -100,17 +104,25 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
         corrections += ["prompts"] if rewords_names(request, split, classes) else []
     network = Network(loaded, pipeline, ranks.device, request.batch_size, lambda n: progress.advance(n * ranks.count))
     corrections += ["logits"] if network.gives_probabilities else []
-    if classes is None:
+    if network.is_backbone and split.classes is not None:
+        split.labellings.refuse_a_tie()
+    elif classes is None and not network.is_backbone:
+        refuse_a_likely_embedding(loaded, network.width, split)
         split, outputs = _labels_and_outputs(request, split, network)
         corrections += ["one logit"] if network.has_one_logit else []
         classes = match_classes(request, split, outputs)
+    shots = shots_for(request, split, is_backbone=network.is_backbone)
+    classes = classes or backbone_classes(request, split, shots.too_small if shots else ())
 
     kept = split.without_classes(classes.left_out) if classes.left_out else split
+    kept = shots.apart_from(kept) if shots else kept
+    keep = partial(keep_for_later, cache, pipeline, request.resolution)
+
     sample = draw_sample(kept, request.limit, request.seed)
     ranks.once_a_machine(sample.fetch)
     started = time.perf_counter()
     with progress.showing("reading images", len(sample)):
-        scanned = scan(sample, request, ranks, partial(keep_for_later, cache, pipeline, request.resolution), progress)
+        scanned = scan(sample, request, ranks, keep, progress)
     if request.expected_content not in (None, scanned.content_hash):
         raise InputError(
             f"The sample of {data_source.id} is not the one that was audited: its ids, pixels or labels differ. "
@@ -123,6 +135,13 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
     pixels = Pixels(scanned.sample, pipeline, native, cache, ranks.device)
     if len(set(ranks.gather([(weights, len(split.ids), data_source.revision)]))) > 1:
         raise AuditError("The processes loaded different models or datasets. Give each the same inputs.")
+    for_head, head = None, None
+    if shots and network.is_backbone:
+        others = replace(scanned.sample, rows=shots.rows_in(kept))
+        ranks.once_a_machine(others.fetch)
+        with progress.showing("reading images for the head", len(others)):
+            read = scan(others, request.changed(check_sample=False), ranks, keep, progress, apart_from=scanned)
+        for_head, head = head_images(request, shots, classes, pixels, read)
 
     model = ModelRecord(
         id=source.id,
@@ -138,14 +157,18 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
         template=loaded.template,
         checkpoint=request.checkpoint or (named_checkpoint(os.fspath(request.model)) if source.is_located else None),
         corrections=sorted({*corrections, *loaded.corrections}),
+        backbone=BackboneRecord(width=network.width, head=head) if network.is_backbone else None,
     )
     dataset = dataset_record(data_source, kept, scanned, pixels.shape, classes.matched_by, classes.label_map)
     key = key_of(
         (named_weights, structure, loaded.preprocessing, pipeline.fingerprint, prompts, classes.groups),
+        (loaded.embed, head and head.content_hash, for_head and for_head.labels.tobytes()),
         (scanned.content_hash, pixels.shape, native is None),
         (_OUR_SOURCE, recorded_versions()),
     )
     classifier = PixelClassifier(network, classes.groups, classes.names, pixels.enlargement, request.precision)
+    if for_head:
+        classifier = classifier.with_head(torch.randn(network.width, len(classes.names)).to(ranks.device))
 
     def start_run(store: Store, rows: list[int] | None = None) -> StoredRun:
         own = copy.copy(pixels)
@@ -153,13 +176,20 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
         jobs, labels = Jobs(store, ranks, progress), classes.labels(own.sample)
         return StoredRun(RunSample(own, labels, request.seed, key, jobs, selection), copy.copy(classifier))
 
+    def with_fitted_head(run: StoredRun) -> StoredRun:
+        if for_head is None:
+            return run
+        fitted = classifier.with_head(for_head.fitted_head(key, run.sample.jobs, classifier))
+        return StoredRun(replace(run.sample, clean={}), fitted)
+
     processor = None if (own := source.processor) is None else str(own) if own.commit else LOCAL_PROCESSOR
-    remarks = notes(request, split, scanned, classes, model)
-    progress.say(understood(kept, dataset, classes, model.template is not None))
+    remarks = notes(request, split, scanned, classes, model, shots)
+    progress.say(understood(kept, dataset, classes, model))
     ranks.meet()  # Later, a rank's failure here would be taken for a probe's.
     return Inputs(
-        start_run, classifier, pixels, classes, progress, model, named_weights, processor, dataset, remarks, started
-    )
+        start_run, with_fitted_head, shots.most if shots else None, classifier, pixels, classes, progress, model,
+        named_weights, processor, dataset, remarks, started,
+    )  # fmt: skip
 
 
 def _labels_and_outputs(request: Request, split: Split, network: Network) -> tuple[Split, Outputs]:

@@ -6,6 +6,7 @@ from freqaudit.base.errors import listing
 from freqaudit.contract.results import DatasetRecord, ModelRecord
 from freqaudit.data.labels.names import plain
 from freqaudit.data.sample import Sample, usable_rows
+from freqaudit.data.shots import Shots
 from freqaudit.data.split import Split
 from freqaudit.data.split_names import TRAINING, split_word
 from freqaudit.engine.images.scan import Scan
@@ -24,7 +25,9 @@ class Caution(str):
     """A note without which the numbers would mislead. A card does not fold it away."""
 
 
-def notes(request: Request, split: Split, scanned: Scan, classes: Classes, model: ModelRecord) -> list[str]:
+def notes(
+    request: Request, split: Split, scanned: Scan, classes: Classes, model: ModelRecord, shots: Shots | None
+) -> list[str]:
     """`split` is whole, with any classes that the label map leaves out."""
     match = classes.match
     found = [match.note] if match and match.note else []
@@ -33,13 +36,14 @@ def notes(request: Request, split: Split, scanned: Scan, classes: Classes, model
         borrowed = not split.class_names and request.class_names is None
         among = "ImageNet-1k's classes" if borrowed else f"{len(classes.groups):,} classes"
         found.append(Caution(f"The model was used zero-shot over {among}, with the prompt {model.template!r}."))
+    found += _about_shots(split, model, shots) if shots else []
     found += [_CORRECTIONS[correction] for correction in model.corrections]
     if request.dataset is not None and not request.no_labels:
         found += _about_labels(split)
     if any(len(group) > 1 for group in classes.groups):
         found.append("A label map joins some of the model's classes, and a prediction of any of them counts as right.")
-    if classes.left_out:
-        left_out = listing(split.class_names[index] for index in classes.left_out)
+    if unmatched := sorted({*classes.left_out} - {*(shots.too_small if shots else ())}):
+        left_out = listing(split.class_names[index] for index in unmatched)
         cause = "The label map leaves out" if classes.label_map else "Left out, since the model has no such class:"
         found.append(Caution(f"{cause} {left_out}."))
     if split_word(split.name or _source(split).partition(" of ")[2]) in TRAINING:
@@ -58,7 +62,7 @@ def notes(request: Request, split: Split, scanned: Scan, classes: Classes, model
     return found + scanned.notes + _skipped(split, scanned)
 
 
-def understood(split: Split, dataset: DatasetRecord, classes: Classes, is_zero_shot: bool) -> list[str]:
+def understood(split: Split, dataset: DatasetRecord, classes: Classes, model: ModelRecord) -> list[str]:
     """Three lines for the terminal, so that a misreading shows before the expensive work."""
     config = f", config {dataset.config}" if dataset.config not in (None, "default") else ""
     skipped = f"; {dataset.skipped:,} skipped" if dataset.skipped else ""
@@ -67,16 +71,35 @@ def understood(split: Split, dataset: DatasetRecord, classes: Classes, is_zero_s
         labels = (
             f"none. {'' if split.ignores_labels or dataset.origin == 'built-in' else ' '.join(_about_labels(split))}"
         )
+        labels += " This is a backbone, so the shift of its embedding is measured." * (model.backbone is not None)
     else:
         ways = {"name": "by name", "index": "by number or order", "map": "by the label map"}
-        matched = "used as prompts" if is_zero_shot else f"matched to the model's {ways[str(classes.matched_by)]}"
+        matched = "used as prompts" if model.template else f"matched to the model's {ways[str(classes.matched_by)]}"
+        matched = f"for a head made from {model.head.images:,} other images" if model.head else matched
         names = [split.class_names[index] for index in split.used_classes]
         labels = f"{len(names):,} from {_source(split)} ({listing(names, 2)}), {matched}"
     return [
         f"Split:   {dataset.split or 'all'} of {dataset.id}{config}",
         f"Images:  {dataset.images:,} of {dataset.available:,}, probed at {height}×{width} pixels{skipped}",
-        f"Classes: {labels}".strip(),
+        f"Classes: {' '.join(labels.split())}",
     ]
+
+
+def _about_shots(split: Split, model: ModelRecord, shots: Shots) -> list[str]:
+    found = [f"Up to {shots.most} images a class were kept out of the sample, as they are for a backbone's head."]
+    if model.head:
+        found = [
+            Caution(
+                f"This is a backbone. Accuracy is that of a head made for this audit: {model.classes:,} classes, from "
+                f"{model.head.images:,} other images of the split (up to {shots.most} a class)."
+            ),
+            "The head gives an image the class whose mean embedding is nearest, by cosine. The intervals hold for this "
+            "head: other images would make another.",
+        ]
+    if shots.too_small:
+        names = listing((split.class_names[index].partition(",")[0] for index in shots.too_small), 2)
+        found.append(Caution(f"Left out, since a head needs a second image of a class: {names}."))
+    return found
 
 
 def _source(split: Split) -> str:

@@ -65,9 +65,14 @@ def plan(inputs: Inputs, probes: dict[str, Probe], passes: dict[str, int], proce
     return Plan(count, inputs.dataset.shape, inputs.classifier.batch_size, processes, passes, seconds, within)
 
 
+def can_run(probe: Probe, run: Run) -> bool:
+    return run.info.has_classes or not probe.needs_classes(run)
+
+
 def clean_passes(images: int, probes: Mapping[str, Probe], inputs: Inputs) -> dict[str, int]:
-    model = inputs.classifier
-    return {CLEAN: images * len({model.precision, *map(model.precision_for, probes.values())})}
+    model, head = inputs.classifier, inputs.model.head
+    precisions = {model.precision, *map(model.precision_for, probes.values())}
+    return {CLEAN: images * len(precisions) + (head.images if head else 0)}
 
 
 def rival_levels(probes: Mapping[str, Probe], run: Run) -> dict[str, int]:
@@ -82,7 +87,9 @@ def reach(levels: int) -> float:
 
 def measure_speeds(inputs: Inputs, probes: Mapping[str, Probe], processes: int, seconds: float) -> Speeds:
     """The images have been read. Each probe really runs on a few of them, for about that many seconds."""
-    reading = (time.perf_counter() - inputs.started) / inputs.dataset.sampled
+    reading = (time.perf_counter() - inputs.started) / (
+        inputs.dataset.sampled + (inputs.model.head.images if inputs.model.head else 0)
+    )
     model, rows = inputs.classifier, inputs.pixels.sample.rows
     images = inputs.pixels.load([index % len(rows) for index in range(model.batch_size)])
 
@@ -95,8 +102,8 @@ def measure_speeds(inputs: Inputs, probes: Mapping[str, Probe], processes: int, 
         # Enough images to keep a probe busy, and so few that their clean predictions take no longer.
         run = inputs.start_run(Store(scratch), rows[: max(8, int(seconds / 2 / costs[CLEAN]))])
         for name, probe in probes.items():
-            own = StoredRun(run.sample, model.for_probe(probe))
-            if len(own.predictions) and (cost := _seconds_a_pass(inputs, partial(run.rows, probe), seconds)):
+            StoredRun(run.sample, model.for_probe(probe)).run_clean_images()
+            if cost := _seconds_a_pass(inputs, partial(run.rows, probe), seconds):
                 costs[name] = cost
     return Speeds(reading, costs, processes if model.device.type == "cuda" else 1)  # CPU ranks share the same cores.
 

@@ -17,7 +17,8 @@ class Request(Options):
     """An early checkpoint may take one class for another, as if the labels were in the wrong order."""
     expected_weights: str | None = None
     expected_content: str | None = None
-    """Hashes that the model and the sample must have, when an audit is repeated."""
+    expected_shots: str | None = None
+    """Hashes that the model, the sample and a head's images must have, when an audit is repeated."""
 
     def for_the_loader(self, *, weights_only: bool = False) -> ModelRequest:
         own = {field.name: getattr(self, field.name) for field in fields(ModelRequest) if field.name != "weights_only"}

@@ -28,8 +28,7 @@ def audit_series(requests: Sequence[Request]) -> Comparison:
         check_folder(out, overwrite=overwrite)
         names = folder_names([request.model for request in requests])
         requests = [request.changed(out=out / name) for request, name in zip(requests, names, strict=True)]
-    _try_each(requests)
-    reports = _audit_each(requests)
+    reports = _audit_each(_tried(requests))
     try:
         return compare(reports, out=out if is_main() else None, overwrite=overwrite, plugins=requests[0].plugins)
     except InputError as error:  # By now it is a failure, and no refusal of the input.
@@ -48,19 +47,31 @@ def _audit_each(requests: Sequence[Request]) -> list[Report]:
     return [reports[index] for index in range(len(requests))]
 
 
-def _try_each(requests: Sequence[Request]) -> None:
-    """So that a slip in the last model's name is not found only after the others have run."""
-    shapes = {}
+def _tried(requests: Sequence[Request]) -> list[Request]:
+    """So that a slip in the last model's name is not found only after the others have run.
+
+    If one is a backbone, all keep its head's images out of their sample.
+    """
+    shapes, models = {}, []
     for number, request in enumerate(requests, 1):
         limit = _TRIAL_IMAGES if request.limit == "all" else min(request.limit, _TRIAL_IMAGES)
         trial = request.changed(limit=limit, check_sample=False, progress=False)
-        shapes[f"model {number}"] = single.working_shape(trial)
+        model, dataset = single.try_inputs(trial)
+        shapes[f"model {number}"] = dataset.shape
+        models.append(model)
+    if len({model.has_classes for model in models}) > 1:
+        raise InputError(
+            "Without labels, a backbone's shift can't be compared with a classifier's agreement. Name a labelled "
+            "dataset, or pass --backbone to compare the embeddings of all."
+        )
     if len(set(shapes.values())) > 1:
         each = "; ".join(f"{model}: {height}×{width}" for model, (height, width) in shapes.items())
         raise InputError(
             f"These models would be probed at different sizes ({each}), so they can't be compared. Pass a "
             f"--resolution below {min(map(min, shapes.values()))}, or audit them one at a time."
         )
+    shots = next((model.head.shots for model in models if model.head), requests[0].shots)
+    return [request.changed(shots=shots) for request in requests]
 
 
 def _sharing(request: Request, first: Report) -> Request:

@@ -16,13 +16,13 @@ from freqaudit.audits.examples import pictures
 from freqaudit.audits.failed_probes import FailedProbes
 from freqaudit.audits.inputs import Inputs, opened_inputs
 from freqaudit.audits.notes import Caution
-from freqaudit.audits.plan import CLEAN, Plan, plan
+from freqaudit.audits.plan import CLEAN, Plan, can_run, plan
 from freqaudit.audits.request import Request
 from freqaudit.base import limits
-from freqaudit.base.errors import AuditError, InputError
+from freqaudit.base.errors import AuditError, InputError, listing
 from freqaudit.base.files import scratch_folder
-from freqaudit.contract.probe import Probe
-from freqaudit.contract.results import ProbeRecord, Results, RunRecord
+from freqaudit.contract.probe import Probe, section_of
+from freqaudit.contract.results import DatasetRecord, ModelRecord, ProbeRecord, Results, RunRecord
 from freqaudit.contract.section import Section
 from freqaudit.engine.ranks.group import Ranks, joined, launched_processes
 from freqaudit.engine.sweeps.run import StoredRun
@@ -45,12 +45,14 @@ def _audit(request: Request, ranks: Ranks) -> Report:
         probes, passes = _resolve(selection, inputs, failed)
         with lifecycle.holding_output(request, _identity(request, inputs, probes), ranks) as output:
             run = inputs.start_run(output.store)
+            clean = len(run) + (inputs.model.head.images if inputs.model.head else 0)
 
             # The inner agreement tells the main rank of a refusal, and the outer waits while it tidies up.
-            with ranks.together(), output.on_trial(), ranks.together(), inputs.progress.showing(CLEAN, len(run)):
+            with ranks.together(), output.on_trial(), ranks.together(), inputs.progress.showing(CLEAN, clean):
+                run = inputs.with_fitted_head(run)
                 baseline, remarks = measure_baseline(run, inputs, request)
 
-            rows = {}
+            rows = {name: pd.DataFrame() for name in probes if name not in passes}
             with inputs.progress.showing("", sum(passes.values())):
                 for index, name in enumerate(passes):
                     inputs.progress.stage(name, remaining=sum(list(passes.values())[index:]))
@@ -61,7 +63,8 @@ def _audit(request: Request, ranks: Ranks) -> Report:
             summaries = {}
             for name in [name for name in probes if name not in failed.errors]:
                 with failed.isolating(name):
-                    summaries[name] = _summarize(probes[name], rows[name], run, output, ranks)
+                    summarize = _summarize if name in passes else _needs_classes
+                    summaries[name] = summarize(probes[name], rows[name], run, output, ranks)
             summaries = {name: own for name, own in summaries.items() if name not in failed.errors}
 
             records = {name: _probe_record(own, summaries.get(name), failed, run) for name, own in probes.items()}
@@ -78,7 +81,7 @@ def _audit(request: Request, ranks: Ranks) -> Report:
 
 def dry_run(request: Request) -> Plan:
     with _ready(request) as (inputs, probes, passes):
-        return plan(inputs, probes, passes, lifecycle.processes_for(request))
+        return plan(inputs, {name: probes[name] for name in passes}, passes, lifecycle.processes_for(request))
 
 
 def check(request: Request) -> None:
@@ -99,24 +102,33 @@ def _ready(request: Request) -> Iterator[tuple[Inputs, dict[str, Probe], dict[st
             yield inputs, probes, passes
 
 
-def working_shape(request: Request) -> tuple[int, int]:
+def try_inputs(request: Request) -> tuple[ModelRecord, DatasetRecord]:
     """Loads and matches the inputs, and so refuses whatever can be refused without a pass."""
     # A process that only starts the ranks stays off the GPUs, where it would hold memory that they need.
     device = "cpu" if lifecycle.processes_for(request) > launched_processes() else request.device
     with joined(device) as ranks, opened_inputs(request, request.selection(), ranks) as inputs:
-        return inputs.dataset.shape
+        return inputs.model, inputs.dataset
 
 
 def _resolve(selection: Selection, inputs: Inputs, failed: FailedProbes) -> tuple[dict[str, Probe], dict[str, int]]:
-    """The probes with their settings filled in, and the passes that each needs. No folder is touched yet."""
-    probes, passes = {name: selection.configured[name] for name in selection.names}, {}
-    with scratch_folder() as scratch:
-        run = inputs.start_run(Store(scratch))
-        for name in probes:
+    """The probes with their settings filled in, and the passes of each that can run. No folder is touched yet."""
+    probes, passes = {}, {}
+
+    def resolve_on(run: StoredRun) -> None:
+        for name in selection.names:
+            probes[name] = selection.configured[name]
             with failed.isolating(name, may_refuse=True):
-                probes[name] = probes[name].resolve(run)
-                passes[name] = probes[name].passes(run)
+                if can_run(probes[name], run):
+                    probes[name] = probes[name].resolve(run)
+                    passes[name] = probes[name].passes(run)
+
+    with scratch_folder() as scratch:
+        resolve_on(run := inputs.start_run(Store(scratch)))
+        if inputs.model.head and run.sample.jobs.keys:  # A probe has measured something, so it needs the real head.
+            resolve_on(inputs.with_fitted_head(inputs.start_run(Store(scratch / "fitted"))))
     passes = {name: count for name, count in passes.items() if name not in failed.errors}
+    if not (passes or failed.errors):
+        raise InputError(f"The model is a backbone without labels, and {listing(probes)} can't do without classes.")
     if sum(passes.values()) > limits.MOST_PASSES:
         largest = max(passes, key=passes.__getitem__)
         raise InputError(
@@ -138,11 +150,17 @@ class _Summary:
     shared_settings: dict[str, Any]
     files: dict[str, bytes]
     examples: list[Example]
+    needs_classes: bool = False
+
+
+def _needs_classes(probe: Probe, rows: pd.DataFrame, run: StoredRun, output: lifecycle.Output, _: Ranks) -> _Summary:
+    section = Section(finding="Not measured: it needs classes, which a backbone has only with a labelled dataset.")
+    return _Summary(section, {}, probe_files(probe.name, section, rows) if output.folder else {}, [], True)
 
 
 def _summarize(probe: Probe, rows: pd.DataFrame, run: StoredRun, output: lifecycle.Output, ranks: Ranks) -> _Summary:
     own_rows = partial(rows.copy, deep=_SHARES_WRITES)
-    section = Section.model_validate(probe.summarize(own_rows()))
+    section = section_of(probe, own_rows())
     files = probe_files(probe.name, section, rows) if output.folder else {}
     examples = pictures(probe, rows, section, run) if ranks.is_main else []  # A report can be saved later.
     return _Summary(section, probe.shared_settings(own_rows()), files, examples)
@@ -158,12 +176,13 @@ def _probe_record(probe: Probe, summary: _Summary | None, failed: FailedProbes, 
         package=str(installed.plugin) if installed and installed.item is type(probe) else None,
         settings=probe.model_dump(mode="json"),
         shared_settings=summary.shared_settings if summary else {},
+        needs_classes=summary is not None and summary.needs_classes,
     )
 
 
 def _run_record(request: Request, inputs: Inputs, selection: Selection, ranks: Ranks) -> RunRecord:
     published = lifecycle.for_publication(request, inputs.dataset)
-    published = published.changed(processor=inputs.processor, template=inputs.model.template)
+    published = published.changed(processor=inputs.processor, template=inputs.model.template, shots=inputs.shots)
     command = ["freqaudit", "run", lifecycle.pinned(inputs.model, "MODEL_FOLDER"), *published.words()]
     command += ["--plugin", "PLUGIN_FILE"] * len(request.plugins)
     if tuple(selection.names) != CORE_PROBES or request.plugins:

@@ -95,7 +95,8 @@ def _settings_at(request: Request, selection: Selection, size: _Size) -> dict[st
 def _probes_at(request: Request, run: StoredRun, size: _Size) -> dict[str, Probe]:
     selection = run.sample.selection
     settings = _settings_at(request, selection, size)
-    return {name: selection.configured[name].model_copy(update=own).resolve(run) for name, own in settings.items()}
+    probes = {name: selection.configured[name].model_copy(update=own) for name, own in settings.items()}
+    return {name: probe.resolve(run) for name, probe in probes.items() if plan.can_run(probe, run)}
 
 
 @contextmanager

@@ -209,6 +209,7 @@ def _request(recipe: Recipe, settings: dict[str, dict[str, Any]], owner: str | N
     found |= {"probes": list(settings), "settings": settings, "seed": recipe.seed, "precision": recipe.precision}
     own = reader.model_dump(include={"trust_remote_code", "device", "processes", "batch_size", "out", "plugins"})
     hashes = {"expected_weights": recipe.model.weights_hash, "expected_content": data.content_hash}
+    hashes |= {"expected_shots": recipe.model.shots_hash} if recipe.model.shots_hash else {}
     return Request.of(dict(options) | found | own, model=model, **hashes)
 
 

@@ -27,6 +27,13 @@ class OtherWeightsError(InputError):
     """The model is not the one that an earlier audit measured."""
 
 
+class NeedsClassesError(AuditError):
+    """A probe asked for labels or logits, of a backbone that has none."""
+
+    def __init__(self, message: str = "it needs classes, and a backbone without labels has none") -> None:
+        super().__init__(message)
+
+
 class FatalError(AuditError):
     """A fault of the machine, not of the probe that met it, so the other probes can't go on either."""
 

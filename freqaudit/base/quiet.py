@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-_LOGGERS = ("datasets", "huggingface_hub", "peft", "timm", "transformers")
+_LOGGERS = ("datasets", "huggingface_hub", "open_clip", "peft", "timm", "transformers")
 
 
 @contextmanager

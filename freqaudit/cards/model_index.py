@@ -12,7 +12,7 @@ from freqaudit.base.digests import digest
 from freqaudit.base.errors import InputError, describe
 from freqaudit.cards.card import BOM, Card, DatasetKey
 from freqaudit.cards.yaml_text import Editor, child, compose, is_null, items, scalar
-from freqaudit.contract.results import Results
+from freqaudit.contract.results import ModelRecord, Results
 from freqaudit.report.summary import measures
 from freqaudit.stats import Metric
 
@@ -94,10 +94,17 @@ def _result(results: Results) -> dict[str, Any]:
         if measure.metric.value is not None
     ]
     return {
-        "task": {"type": "image-classification", "name": "Image Classification"},
+        "task": _task(results.model),
         "dataset": {name: _one_line(value) for name, value in about.items() if value},
         "metrics": metrics,
     }
+
+
+def _task(model: ModelRecord) -> dict[str, str]:
+    if not model.has_classes:
+        return {"type": "image-feature-extraction", "name": "Image Feature Extraction"}
+    shots = f" ({model.head.shots}-shot head)" if model.head else ""
+    return {"type": "image-classification", "name": f"Image Classification{shots}"}
 
 
 def _interval(metric: Metric) -> dict[str, float]:

@@ -13,6 +13,7 @@ from freqaudit.cli.text import plain_console
 from freqaudit.comparison import tables
 from freqaudit.comparison.comparison import Comparison
 from freqaudit.comparison.folder import CSV, MARKDOWN
+from freqaudit.contract.results import ProbeRecord
 from freqaudit.report import summary
 from freqaudit.report.layout import PAGE, SECTION
 from freqaudit.report.report import Report
@@ -56,11 +57,12 @@ def print_report(report: Report) -> None:
     results, folder, console = report.results, report.folder, plain_console()
     console.print(summary.title(results), style="bold")
     trained = f" {summary.training_text(results)}" if results.experiment else ""
-    console.print(f"Measured on {summary.sample_text(results)}.{trained}\n")
+    shift = "" if results.model.has_classes else f" {summary.ABOUT_SHIFT}"
+    console.print(f"Measured on {summary.sample_text(results)}.{trained}{shift}\n")
     for warning in summary.warnings(results):
         console.print(f"Warning. {warning}\n", style="bold")
     probes = results.probes.items()
-    console.print(_bullets(f"{name} failed: {own.error}." if own.error else own.finding for name, own in probes))
+    console.print(_bullets(_finding(name, own) for name, own in probes))
     table = Table("Measure", Column("Value", justify="right"), "95% interval", box=box.SIMPLE_HEAD, pad_edge=False)
     for measure in summary.measures(results):
         table.add_row(*measure.cells)
@@ -112,6 +114,12 @@ def print_regressions(comparison: Comparison, found: list[str]) -> None:
     console.print(f"\nFailed: {new} is worse than {old}.", style="bold")
     for regression in found:
         console.print(f"- {regression}", soft_wrap=True)
+
+
+def _finding(name: str, probe: ProbeRecord) -> str:
+    if probe.error:
+        return f"{name} failed: {probe.error}."
+    return f"{summary.probe_title(name)}. {probe.finding}" if probe.needs_classes else probe.finding
 
 
 def _bullets(lines: Iterable[str]) -> Table:

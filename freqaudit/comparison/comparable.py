@@ -7,7 +7,7 @@ from typing import Any
 
 from freqaudit.base.errors import InputError, listing
 from freqaudit.contract.results import ProbeRecord, Results
-from freqaudit.report.summary import setting_text, settings_text
+from freqaudit.report.summary import ABOUT_SHIFT, setting_text, settings_text
 
 _RESIZING = re.compile("size|crop|interpolation|resample")
 _PERCENTAGE = re.compile(r"\d+\.\d%")
@@ -15,6 +15,7 @@ _MUST_MATCH: dict[str, Callable[[Results], Any]] = {
     "resolution": lambda results: "×".join(map(str, results.dataset.shape)),
     "seed": lambda results: results.run.seed,
     "use of labels": lambda results: "labels" if results.dataset.labelled else "no labels",
+    "what was measured": lambda results: "predictions" if results.model.has_classes else "the embedding's shift",
     "sample": lambda results: f"{results.dataset.images:,} images, content {results.dataset.content_hash[:23]}",
 }
 _WORTH_A_NOTE: dict[str, Callable[[Results], Any]] = {
@@ -52,6 +53,8 @@ def _obstacle(name: str, runs: Mapping[str, Results]) -> str | None:
         model for model, results in runs.items() if name not in results.probes or results.probes[name].error
     ]:
         return f"it has no result for {listing(lacking)}"
+    if any(results.probes[name].needs_classes for results in runs.values()):
+        return "it needs classes"
     terms = {model: _terms(results.probes[name]) for model, results in runs.items()}
     for term in dict.fromkeys(term for own in terms.values() for term in own):
         values = {model: json.dumps(own.get(term), sort_keys=True) for model, own in terms.items()}
@@ -85,6 +88,8 @@ def caveats(runs: Mapping[str, Results]) -> Iterator[str]:
         yield "The runs used different label maps."
     if next(iter(runs.values())).experiment:
         yield from _how_trained(runs)
+    if not next(iter(runs.values())).model.has_classes:
+        yield ABOUT_SHIFT.replace("This is a backbone", "These are backbones").replace(" its ", " an ")
     yield from _notes(runs)
     if next(iter(runs.values())).dataset.origin == "built-in":
         yield "This is a demonstration on a few unlabelled photographs, with lighter settings."

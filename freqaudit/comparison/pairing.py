@@ -11,9 +11,8 @@ from pydantic import ValidationError
 
 from freqaudit import stats
 from freqaudit.base.errors import describe
-from freqaudit.contract.probe import Probe
+from freqaudit.contract.probe import Probe, section_of
 from freqaudit.contract.results import ProbeRecord
-from freqaudit.contract.section import Section
 from freqaudit.report.report import Report
 from freqaudit.report.summary import BASELINE
 from freqaudit.stats import Metric
@@ -68,7 +67,7 @@ def summarized_again(report: Report, names: list[str], installed: Mapping[str, t
         if never_left_memory or (probe := configured(name, stored, installed)) is None:
             continue
         try:
-            again = Section.model_validate(probe.summarize(report.rows[name].copy()))
+            again = section_of(probe, report.rows[name].copy())
         except Exception as error:
             log.warning(
                 "%s can't summarise its stored rows, so its differences are not paired: %s.", name, describe(error)

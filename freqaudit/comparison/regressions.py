@@ -32,7 +32,9 @@ def regressions(comparison: SideBySide, patterns: Sequence[str], margin: float) 
             found.append(f"{_name(row)}: {row.label or 'It'} went from {was} to {now}.")
     named = {pattern.partition(".")[0] for pattern in patterns}
     unchecked = [name for name in before if name in {*whole_probes, *named} - {*comparison.probes}]
-    if not found and (unchecked := [name for name in unchecked if not before[name].error]):
+    if not found and (
+        unchecked := [name for name in unchecked if not (before[name].error or before[name].needs_classes)]
+    ):
         raise InputError(
             f"The runs can't be compared on {listing(unchecked)}, so the new one may be worse there. Audit both models "
             "in one command, or choose other measures with --measure."

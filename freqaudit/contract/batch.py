@@ -12,6 +12,7 @@ from torch import Tensor
 
 from freqaudit.base.devices import to_device
 from freqaudit.base.digests import generator
+from freqaudit.base.errors import NeedsClassesError
 
 
 @dataclass
@@ -22,13 +23,14 @@ class Batch:
     """Each image's place in the sample, from 0."""
     images: Tensor
     """float32, NCHW, RGB, in [0, 1]."""
-    labels: Tensor
-    """Indices of the model's outputs. With no labels, the clean predictions."""
+    _labels: Tensor | None
     partner: "Batch | None"
     """In a sweep over pairs, the second image of each."""
     _seed: int
-    _load_clean_logits: Callable[[], Tensor]
+    _load_clean_outputs: Callable[[], Tensor]
     _planes: NDArray[np.uint8]
+    _usual_distance: float = 1
+    """Between the embeddings of different images of the sample."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -46,17 +48,39 @@ class Batch:
         """An array as a tensor beside the images, without making a GPU wait."""
         return to_device(values, self.images.device)
 
-    @cached_property
+    @property
+    def has_classes(self) -> bool:
+        """False for a backbone without labels. The model then gives embeddings, of length 1, in place of logits."""
+        return self._labels is not None
+
+    @property
+    def labels(self) -> Tensor:
+        """Indices of the model's outputs. With no labels, the clean predictions."""
+        if self._labels is None:
+            raise NeedsClassesError
+        return self._labels
+
+    @property
     def clean_logits(self) -> Tensor:
-        return self._load_clean_logits()
+        if not self.has_classes:
+            raise NeedsClassesError
+        return self.clean_outputs
+
+    @cached_property
+    def clean_outputs(self) -> Tensor:
+        """What the model gives for the unchanged images: logits, or embeddings."""
+        return self._load_clean_outputs()
 
     def correct(self, logits: Tensor) -> Tensor:
         """Whether each image's top class is its label."""
         return logits.argmax(dim=-1) == self.labels
 
-    def outcome(self, logits: Tensor) -> dict[str, Tensor]:
-        """The columns `correct` and `taken_for`, by which report.html shows what was misread, and as what."""
-        return {"correct": self.correct(logits), "taken_for": logits.argmax(dim=-1)}
+    def outcome(self, outputs: Tensor) -> dict[str, Tensor]:
+        """What a change did, as columns: `correct` and `taken_for` or, without classes, the embedding's `shift`."""
+        if self.has_classes:
+            return {"correct": self.correct(outputs), "taken_for": outputs.argmax(dim=-1)}
+        # One minus the cosine, in a form that does not lose a small value to rounding.
+        return {"shift": (outputs - self.clean_outputs).square().sum(dim=-1) / (2 * self._usual_distance)}
 
     def margin(self, logits: Tensor) -> Tensor:
         """The log-odds of each image's label."""

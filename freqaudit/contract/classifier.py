@@ -1,9 +1,9 @@
 """The model, as a probe gets it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias, overload
 
 import torch
 from torch import Tensor, nn
@@ -12,15 +12,21 @@ from freqaudit.options import Precision
 
 Variant: TypeAlias = Tensor | tuple[Callable[..., Tensor], *tuple[Tensor, ...]]
 """Images; or a function and the tensors from which it makes them, each with one row for each image or one for all."""
+Layers: TypeAlias = list[str] | tuple[str, ...]
+Reduce: TypeAlias = Callable[[str, Tensor], Tensor]
 
 
 class Classifier(ABC):
-    """Maps pixels (float32, NCHW, RGB, in [0, 1]) to logits. It does the model's own normalisation."""
+    """Maps pixels (float32, NCHW, RGB, in [0, 1]) to logits. It does the model's own normalisation.
+
+    A backbone without labels has no `class_names`, and gives embeddings of length 1.
+    """
 
     class_names: list[str]
     device: torch.device
     precision: Precision
     patch_size: int | None
+    input_shape: tuple[int, int]
     zoom: tuple[float, float]
     """How many of the model's pixels one of the probe's spans, down and along."""
 
@@ -41,9 +47,15 @@ class Classifier(ABC):
     def each(self, variants: Iterable[Variant]) -> Iterator[Tensor]:
         """The logits of each variant, in order. It reads ahead, to fill batches across them."""
 
-    @contextmanager
-    def capture(self, layer: str) -> Iterator[list[Any]]:
-        """Collect the outputs of the submodule `layer`, one item for each forward call."""
-        outputs: list[Any] = []
-        with self.module.get_submodule(layer).register_forward_hook(lambda _, _inputs, output: outputs.append(output)):
-            yield outputs
+    @overload
+    def capture(self, layer: str) -> AbstractContextManager[list[Any]]: ...
+    @overload
+    def capture(self, layer: Layers, reduce: Reduce | None = None) -> AbstractContextManager[Mapping[str, Tensor]]: ...
+    @abstractmethod
+    def capture(self, layer: str | Layers, reduce: Reduce | None = None) -> AbstractContextManager[Any]:
+        """Collect what submodules give, for the passes made within the block.
+
+        A list of names gives a mapping from each to one tensor, with a row for each image, in the order in which the
+        layers ran. "NAME:input" is what goes into NAME. `reduce(name, output)` is kept in place of each output.
+        One name alone gives a list, with that submodule's own output from each forward call.
+        """

@@ -13,6 +13,7 @@ from freqaudit.contract.results import Correction
 
 Transform = Callable[[Image], Tensor]
 Geometry = Callable[[Image], Image]
+Embed = Callable[[Any, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,13 @@ class LoadedModel:
     zero_shot: "Callable[[LoadedModel, list[str], torch.device], tuple[LoadedModel, list[list[int]]]] | None" = None
     """Makes a classifier of an image-text model, for these class names. It also returns the prompts' tokens."""
     corrections: tuple[Correction, ...] = ()
+    embed: Embed | None = None
+    """It makes the model a backbone: given the module and its inputs, it returns one embedding for each image."""
+
+
+def own_output(module: nn.Module, inputs: Tensor) -> Tensor:
+    """The `embed` of a module that returns embeddings."""
+    return module(inputs)
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,8 @@ class ModelRequest:
     class_names: Sequence[str] | None = None
     template: str | None = None
     trust_remote_code: bool = False
+    backbone: bool = False
+    """The user wants the embedding, even if the model has a classifier."""
     weights_only: bool = False
     """The model is loaded only to hash its weights, so it needs no processor."""
 

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import pandas as pd
 from torch import Tensor
 
-from freqaudit.base.errors import AuditError
+from freqaudit.base.errors import AuditError, NeedsClassesError
 from freqaudit.contract.batch import Batch
 from freqaudit.contract.classifier import Classifier
 from freqaudit.contract.probe import Columns, Probe, Run
-from freqaudit.contract.rows import RowsByImage
+from freqaudit.contract.rows import RowsByImage, verdicts
 from freqaudit.contract.section import Chart, Figure, Headline, Section
 
 Level = float | str | Mapping[str, Any]
@@ -34,6 +34,18 @@ class PerturbationProbe(Probe):
     def rival_levels(self, run: Run) -> int:
         return sum(1 for _ in self.perturb(run.blank_batch()))
 
+    def needs_classes(self, run: Run) -> bool:
+        """It does if `perturb` reads the labels, or if the rows are gathered in a way of its own."""
+        own = type(self)
+        gathers_as_usual = own.measure is PerturbationProbe.measure and own.collect is Probe.collect
+        if not gathers_as_usual and own.summarize_embeddings is PerturbationProbe.summarize_embeddings:
+            return True
+        try:
+            deque(self.perturb(run.blank_batch()), maxlen=0)
+        except NeedsClassesError:
+            return True
+        return False
+
     def measure(self, batch: Batch, model: Classifier) -> Iterator[Columns]:
         levels: deque[Level] = deque()
 
@@ -44,15 +56,13 @@ class PerturbationProbe(Probe):
                 levels.append(level)
                 yield images
 
-        for logits in model.each(variants()):
-            yield {**self._columns(levels.popleft(), "level"), **batch.outcome(logits)}
+        for outputs in model.each(variants()):
+            yield {**self._columns(levels.popleft(), "level"), **batch.outcome(outputs)}
 
     def illustrate(self, batch: Batch, rows: pd.DataFrame) -> Iterator[tuple[str, Tensor]]:
-        for (level, images), correct in zip(self.perturb(batch), rows["correct"], strict=False):
-            caption = ", ".join(
-                f"{name} {_text(value)}" for name, value in self._columns(level, self.level_name).items()
-            )
-            yield f"{caption[:1].upper()}{caption[1:]}{'' if correct else ': misread'}", images[0]
+        for (level, images), verdict in zip(self.perturb(batch), verdicts(rows), strict=False):
+            caption = _in_words(self._columns(level, self.level_name))
+            yield f"{caption[:1].upper()}{caption[1:]}{verdict}", images[0]
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         if "level" not in rows or rows.duplicated(["id", "level"]).any():
@@ -88,6 +98,29 @@ class PerturbationProbe(Probe):
             tables={"levels": table},
         )
 
+    def summarize_embeddings(self, rows: pd.DataFrame) -> Section:
+        by = [column for column in rows if column not in ("id", "apart", "shift")]
+        by_image, title = RowsByImage(rows, *by), self.name.replace("-", " ")
+        shift, table = by_image.shift, by_image.levels[by]
+        labels = [" ".join(map(_text, level)) for level in table.itertuples(index=False)]
+        words = [_in_words(level) for level in table.rename(columns={"level": self.level_name}).to_dict("records")]
+        by_level = by_image.level_metrics([label.replace(" ", "_") for label in labels])
+        least = f", and least at {words[shift.value.argmin()]} ({shift.value.min():.1%})" * (len(words) > 1)
+        chart = Chart(
+            table="levels", x="place", ticks="label", style="bars", series="shift", y_unit="percent", y_label="Shift",
+            title="How far the embedding moves", x_label=self.level_name.capitalize() if by == ["level"] else "",
+        )  # fmt: skip
+        label = f"Largest shift from {title}"
+        return Section(
+            finding=f"The embedding shifts most at {words[shift.value.argmax()]} ({shift.value.max():.1%}){least}.",
+            method=" ".join((type(self).__doc__ or "").split()),
+            metrics={"max_shift": shift.joint().maximum(better="lower")} | by_level,
+            level_metrics=by_level,
+            headlines=[Headline(metric="max_shift", label=label, unit="percent", lead=True)],
+            figures=[Figure(name="shifts", caption="The shift under each change, with 95% intervals.", panels=[chart])],
+            tables={"levels": table.assign(place=table.index, label=labels, **shift.columns("shift"))},
+        )
+
     def _finding(self, by_image: RowsByImage, labels: list[str]) -> str:
         score, left, is_clear = by_image.info.score, by_image.accuracy.value, by_image.drops.joint().low > 0
         if not is_clear.any():
@@ -104,6 +137,10 @@ class PerturbationProbe(Probe):
     @staticmethod
     def _columns(level: Level, name: str) -> Mapping[str, Any]:
         return level if isinstance(level, Mapping) else {name: level}
+
+
+def _in_words(level: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {_text(value)}" for name, value in level.items())
 
 
 def _text(level: Any) -> str:

@@ -10,6 +10,7 @@ from pandas import DataFrame
 from pydantic import BaseModel, ConfigDict
 
 from freqaudit.base.digests import generator, source_digest
+from freqaudit.base.errors import NeedsClassesError
 from freqaudit.contract.rows import SampleInfo
 from freqaudit.contract.section import Section
 
@@ -79,6 +80,13 @@ class Probe(Measurement):
         """Yield columns for one batch. Called as `measure(batch, model, **arguments of the sweep)`."""
         raise NotImplementedError(f"{type(self).__name__} must define measure or collect")
 
+    def summarize_embeddings(self, rows: DataFrame) -> Section:
+        """In place of `summarize`, for a backbone without labels. A probe that lacks it is not run on one."""
+        raise NeedsClassesError
+
+    def needs_classes(self, run: "Run") -> bool:
+        return type(self).summarize_embeddings is Probe.summarize_embeddings
+
     def shared_settings(self, rows: DataFrame) -> dict[str, Any]:
         """The settings under which another model gets the same test. Fill in any that the rows decided."""
         return self.model_dump(mode="json")
@@ -101,6 +109,11 @@ class Probe(Measurement):
     def new_warnings(self, earlier: Section, later: Section) -> list[str]:
         """The keys of those of a later model's warnings that should fail `compare --fail-if-worse`."""
         return [subject for subject in later.warnings if subject not in earlier.warnings]
+
+
+def section_of(probe: Probe, rows: DataFrame) -> Section:
+    has_classes = SampleInfo.of(rows).has_classes
+    return Section.model_validate(probe.summarize(rows) if has_classes else probe.summarize_embeddings(rows))
 
 
 class Run(ABC):

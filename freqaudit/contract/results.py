@@ -33,6 +33,21 @@ class Checkpoint(Record):
         return cls(training=PurePath(training).name, key=f"{digest(training) % 16**8:08x}", name=name, step=step)
 
 
+class FewShotRecord(Record):
+    """The head that was put on a backbone."""
+
+    shots: int
+    images: int
+    content_hash: str
+
+
+class BackboneRecord(Record):
+    width: int
+    """Of the embedding."""
+    head: FewShotRecord | None
+    """Without one, the probes measured the embedding's shift."""
+
+
 class ModelRecord(Record):
     id: str
     """The Hub id. Of a folder only the name is kept, since results get published."""
@@ -53,6 +68,19 @@ class ModelRecord(Record):
     checkpoint: Checkpoint | None = None
     corrections: list[Correction] = []
     """Where the model was not taken at its word, as its notes say."""
+    backbone: BackboneRecord | None = None
+
+    @property
+    def head(self) -> FewShotRecord | None:
+        return self.backbone.head if self.backbone else None
+
+    @property
+    def shots_hash(self) -> str | None:
+        return self.head.content_hash if self.head else None
+
+    @property
+    def has_classes(self) -> bool:
+        return self.backbone is None or self.head is not None
 
 
 class DatasetRecord(Record):
@@ -120,6 +148,8 @@ class ProbeRecord(Section):
     settings: dict[str, Any]
     shared_settings: dict[str, Any]
     """Two audits are comparable if these are equal."""
+    needs_classes: bool = False
+    """Whether it measured nothing, since the model was a backbone without labels."""
 
 
 class ExperimentRecord(Record):

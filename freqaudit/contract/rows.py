@@ -22,12 +22,16 @@ class SampleInfo:
     shape: tuple[int, int]
     seed: int
     classes: int
-    """How many the model chooses among."""
+    """How many the model chooses among. A backbone without labels has none."""
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> Self:
         height, width = rows.attrs["shape"]
         return cls(rows.attrs["labelled"], (height, width), rows.attrs["seed"], rows.attrs["classes"])
+
+    @property
+    def has_classes(self) -> bool:
+        return self.classes > 0
 
     @property
     def score(self) -> str:
@@ -39,6 +43,22 @@ class SampleInfo:
     ) -> stats.Estimate:
         """`stats.bootstrap` with the audit's seed, so that two models' draws can be paired."""
         return stats.bootstrap(values, statistic, seed=self.seed, **options)
+
+
+def with_sampling_noise(shifts: Floats, apart: ArrayLike) -> Floats:
+    """Values with the same means as `shifts`, (images, ...), whose bootstrap also allows for the shifts' divisor.
+
+    That divisor, the usual distance between images, comes from the same sample. It is a mean over pairs, so an image
+    counts twice in it. `apart` is the engine's column, one value for each image.
+    """
+    return shifts - np.multiply.outer(2 * (np.asarray(apart) - 1), shifts.mean(axis=0))
+
+
+def verdicts(rows: pd.DataFrame) -> list[str]:
+    """What each row's change did, as the end of a picture's caption."""
+    if "correct" in rows:
+        return ["" if correct else ": misread" for correct in rows["correct"]]
+    return [f": shift {shift:.0%}" for shift in rows["shift"]]
 
 
 class RowsByImage:
@@ -81,12 +101,24 @@ class RowsByImage:
         """What is left at each level."""
         return stats.rate(self["correct"])
 
+    @cached_property
+    def shifts(self) -> Floats:
+        """The column `shift`, for a bootstrap of your own."""
+        return with_sampling_noise(self["shift"].astype(float), self.images["apart"])
+
+    @cached_property
+    def shift(self) -> stats.Estimate:
+        """Without classes: how far the embedding moves at each level, where 1 is as far as another image is."""
+        return self.info.bootstrap(self.shifts, bounds=(0, np.inf))
+
     @property
     def clean_mark(self) -> dict[str, float]:
         """For a chart's `y_marks`."""
         return {"Unchanged": float(self.clean.mean())} if self.info.labelled else {}
 
     def level_metrics(self, names: Sequence[str]) -> dict[str, Metric]:
-        """`accuracy_NAME` and `drop_NAME` for each level."""
+        """`accuracy_NAME` and `drop_NAME` for each level or, without classes, `shift_NAME`."""
+        if not self.info.has_classes:
+            return self.shift.metrics((f"shift_{name}" for name in names), better="lower")
         accuracies = self.accuracy.metrics((f"accuracy_{name}" for name in names), better="higher")
         return accuracies | self.drops.metrics((f"drop_{name}" for name in names), better="lower")

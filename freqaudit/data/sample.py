@@ -67,7 +67,7 @@ def drawn_rows(split: Split, limit: int | Literal["all"], seed: int) -> list[int
     def rank(name: int | str) -> int:
         return digest(seed, name, "sample")
 
-    rows, names = usable_rows(split), split.groups or split.ids
+    rows, names = [row for row in usable_rows(split) if row not in split.set_aside], split.groups or split.ids
     if split.groups:
         members = defaultdict(list)
         for row in rows:

@@ -91,6 +91,8 @@ class Split:
     fetch: Callable[[list[str]], object]
     groups: list[str] | None
     """For each row, the patient, video or scene that it is from."""
+    set_aside: frozenset[int] = frozenset()
+    """Rows that no sample may hold, since a backbone's head is made from them or from others of their group."""
 
     @property
     def class_names(self) -> list[str]:

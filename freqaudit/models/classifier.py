@@ -3,14 +3,16 @@
 import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Self
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from freqaudit.base.errors import AuditError
-from freqaudit.contract.classifier import Classifier, Variant
+from freqaudit.contract.classifier import Classifier, Layers, Reduce, Variant
 from freqaudit.contract.probe import Probe
+from freqaudit.models.capture import Captured
 from freqaudit.models.enlargement import Enlargement
 from freqaudit.models.network import Network
 from freqaudit.options import Precision
@@ -31,11 +33,15 @@ class PixelClassifier(Classifier):
         self.network, self.class_names, self.precision = network, class_names, precision
         self.device, self.patch_size = network.device, network.patch_size
         self.zoom = enlargement.zoom if enlargement else (1, 1)
+        self.input_shape = network.input_shape
+        self.head: Tensor | None = None
+        """For a backbone with labels, the weights that turn its embeddings into logits."""
         self._enlargement = enlargement
+        self._captures: tuple[Captured, ...] = ()
         self._in_use = network.faster
         self._nan_if_not_finite = torch.zeros((), device=self.device)
         self._regrouping = None
-        if [*map(list, groups)] != [[output] for output in range(len(network.output_names))]:
+        if not network.is_backbone and [*map(list, groups)] != [[output] for output in range(network.width)]:
             pairs = [(output, index) for index, group in enumerate(groups) for output in group]
             self._regrouping = torch.tensor(pairs, device=self.device).T
 
@@ -48,6 +54,16 @@ class PixelClassifier(Classifier):
         own = copy.copy(self)
         own.precision = self.precision_for(probe)
         return own
+
+    def with_head(self, head: Tensor | None) -> Self:
+        own = copy.copy(self)
+        own.head = head
+        return own
+
+    @property
+    def width(self) -> int:
+        """Of what it gives for an image."""
+        return self.network.width if self.network.is_backbone and self.head is None else len(self.class_names)
 
     @property
     def batch_size(self) -> int:
@@ -67,7 +83,7 @@ class PixelClassifier(Classifier):
 
     def each(self, variants: Iterable[Variant]) -> Iterator[Tensor]:
         counts: deque[int] = deque()
-        ready = torch.zeros((0, len(self.class_names)), device=self.device)
+        ready = torch.zeros((0, self.width), device=self.device)
         for inputs in self._full_batches(self._pieces(variants, counts.append)):
             with torch.no_grad():
                 ready = torch.cat([ready, self._forward(inputs)])
@@ -76,11 +92,27 @@ class PixelClassifier(Classifier):
                 yield logits
         yield from (ready for _ in counts)  # Tensors of no images.
 
+    @contextmanager
+    def capture(self, layer: str | Layers, reduce: Reduce | None = None) -> Iterator[Any]:
+        if isinstance(layer, str):
+            outputs: list[Any] = []
+            with self.module.get_submodule(layer).register_forward_hook(lambda *call: outputs.append(call[-1])):
+                yield outputs
+            return
+        with ExitStack() as stack:
+            captured = Captured(reduce)
+            for name in dict.fromkeys(layer):
+                stack.enter_context(captured.hook(self.module, name))
+            stack.callback(setattr, self, "_captures", self._captures)
+            self._captures = (*self._captures, captured)
+            yield captured
+
     def check_logits(self) -> None:
         """Raise if any logit was not finite. Checking each batch would stall a GPU."""
         if self._nan_if_not_finite.isnan():
             hint = "" if self.precision == "fp32" else f" in {self.precision}; try --precision fp32"
-            raise AuditError(f"the model gave NaN or infinite logits{hint}")
+            outputs = "embeddings" if self.network.is_backbone else "logits"
+            raise AuditError(f"the model gave NaN or infinite {outputs}{hint}")
 
     def _pieces(self, variants: Iterable[Variant], on_read: Callable[[int], None]) -> Iterator[Tensor]:
         size = max(1, self.batch_size // _PIECES_A_BATCH)
@@ -121,8 +153,10 @@ class PixelClassifier(Classifier):
     def _forward(self, inputs: Tensor) -> Tensor:
         logits = self.network(self._in_use, inputs, self.precision)
         self._nan_if_not_finite = self._nan_if_not_finite + (logits.detach() * 0).sum()
+        for captured in self._captures:
+            captured.end_pass(len(inputs))
         if self._regrouping is None:
-            return logits
+            return logits if self.head is None else logits @ self.head
         outputs, targets = self._regrouping
         empty = logits.new_full((len(logits), len(self.class_names)), -torch.inf)
         return empty.scatter_reduce(1, targets.expand(len(logits), -1), logits[:, outputs], "amax")

@@ -1,4 +1,4 @@
-"""One forward pass: from pixels to the module's input, and from its output to logits."""
+"""One forward pass: from pixels to the module's input, and from its output to logits or an embedding of length 1."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,15 +6,17 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from freqaudit.base.errors import InputError, refusing
-from freqaudit.contract.loader import LoadedModel
+from freqaudit.contract.loader import Embed, LoadedModel
 from freqaudit.models import activations
 from freqaudit.models.folding import folded
 from freqaudit.models.pipeline import Pipeline
 from freqaudit.options import Precision
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_ROUNDING = 1e-4
 
 
 # A CPU is fastest while a batch's activations stay near its caches; a GPU needs more to keep it busy.
@@ -39,7 +41,8 @@ class Network:
         self.original = loaded.module.to(device, torch.float32).eval()
         for weight in self.original.parameters():  # TorchScript has no `requires_grad_`.
             weight.requires_grad_(False)
-        self.device = device
+        self.device, self.is_backbone = device, loaded.embed is not None
+        self._output = partial(_embedding, loaded.embed) if loaded.embed else _output
         self._matrix, self._offset = pipeline.matrix.to(device), pipeline.offset.to(device)
         is_diagonal = pipeline.matrix.count_nonzero() == pipeline.matrix.diagonal().count_nonzero() == 3
         self._scales = pipeline.matrix.diagonal().tolist() if is_diagonal else None
@@ -50,14 +53,21 @@ class Network:
                 shape = self._try_layout(torch.channels_last, noise)
             except RuntimeError:
                 shape = self._try_layout(torch.contiguous_format, noise)
-            self.has_one_logit = shape == (1,)
+            self.has_one_logit = shape == (1,) and not self.is_backbone
             """Then it is read as the second of two, of which the first is 0."""
-            self._to_logits = activations.way_to_logits(partial(_output, self.original, self.normalised(noise)))
+            forward = partial(self._output, self.original, self.normalised(noise))
+            self._to_logits = activations.as_given if self.is_backbone else activations.way_to_logits(forward)
+            if self.is_backbone and not forward().allclose(forward(), atol=_ROUNDING):
+                raise InputError("The model gives one image another embedding each time. Turn off what is random.")
             self.faster = folded(self.original, partial(self._logits, inputs=self.normalised(noise)))
         self.gives_probabilities = self._to_logits is not activations.as_given
         if len(shape) != 1:
-            raise InputError(f"The model must give one logit for each class, but gives {shape} for an image.")
-        count, names = max(shape[0], 2), loaded.class_names
+            raise InputError(
+                f"The model must give one logit for each class, but gives {shape} for an image. If that is an "
+                "embedding, pass --backbone."
+            )
+        count, names = max(shape[0], 2), None if self.is_backbone else loaded.class_names
+        self.width = count
         if self.has_one_logit and names and len(names) == 1:
             names = None if names == ["LABEL_0"] else ["LABEL_0", *names]
         if batch_size is None:  # A sweep holds the logits of many batches.
@@ -75,7 +85,7 @@ class Network:
         return logits
 
     def _logits(self, module: nn.Module, inputs: Tensor) -> Tensor:
-        logits = self._to_logits(partial(_output, module, inputs))
+        logits = self._to_logits(partial(self._output, module, inputs))
         return torch.cat([torch.zeros_like(logits), logits], dim=1) if self.has_one_logit else logits
 
     def normalised(self, images: Tensor) -> Tensor:
@@ -100,7 +110,7 @@ class Network:
     def _try_layout(self, layout: torch.memory_format, images: Tensor) -> tuple[int, ...]:
         self._layout = layout
         self.original.to(memory_format=layout)
-        return tuple(_output(self.original, self.normalised(images)).shape[1:])
+        return tuple(self._output(self.original, self.normalised(images)).shape[1:])
 
 
 def automatic_batch_size(shape: tuple[int, int], device: torch.device) -> int:
@@ -112,6 +122,15 @@ def automatic_batch_size(shape: tuple[int, int], device: torch.device) -> int:
 
 def _rows(images: Tensor) -> Tensor:
     return images.permute(0, 2, 3, 1).view(len(images), images.shape[2], -1)
+
+
+def _embedding(embed: Embed, module: nn.Module, inputs: Tensor) -> Tensor:
+    output = embed(module, inputs)
+    is_tensor = isinstance(output, Tensor)
+    if not (is_tensor and output.ndim > 1 and 1 < output.shape[1] == output[0].numel()):
+        found = f"{tuple(output.shape[1:])} for an image" if is_tensor else f"a {type(output).__name__}"
+        raise InputError(f"A backbone must give one vector for each image, but this gives {found}. Pool its features.")
+    return normalize(output.flatten(1).float())
 
 
 def _output(module: nn.Module, inputs: Tensor) -> Tensor:

@@ -46,9 +46,10 @@ def front(results: Results, words_in: Callable[[Parts], int]) -> Parts:
                 longer = replace(chosen, **{kind: [*so_far, item]})
                 chosen = longer if words_in(longer) <= MOST_WORDS else chosen
 
-    def need(name: str) -> tuple[bool, bool]:
+    def need(name: str) -> tuple[bool, bool, bool]:
         """Whoever added a probe of their own wants to see it."""
-        return not results.probes[name].warnings, _is_built_in(results.probes[name])
+        probe = results.probes[name]
+        return probe.needs_classes and _is_built_in(probe), not probe.warnings, _is_built_in(probe)
 
     probes, rows = sorted(results.probes, key=need), _rows(results, whole.measures)
     take("warnings", whole.warnings, _MOST_WARNINGS)

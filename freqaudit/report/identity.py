@@ -37,7 +37,7 @@ class Identity(Record):
             dataset=_text(dataset.id, dataset.revision, dataset.config, dataset.split, dataset.rows),
             content_hash=dataset.content_hash,
             sampling=_text(seed, dataset.sampled, dataset.labelled, dataset.label_map, dataset.partial),
-            view=_text(model.classes, model.template, dataset.shape, precision),
+            view=_text(model.classes, model.template, dataset.shape, precision, *[model.shots_hash] * bool(model.head)),
             probes={name: _text(probe) for name, probe in probes.items()},
         )
 

@@ -36,6 +36,7 @@ class _Source(Record):
 class _Model(_Source):
     weights_hash: str
     template: str | None
+    shots_hash: str | None = None
 
 
 class _Dataset(_Source):

@@ -17,6 +17,10 @@ DEMONSTRATION = (
     "This is a demonstration on a few unlabelled photographs, with lighter settings. For numbers to publish, name a "
     "dataset:"
 )
+ABOUT_SHIFT = (
+    "This is a backbone, without labels. “Shift” is how far a change moves its embedding: 100% is as far as different "
+    "images are apart."
+)
 
 
 def real_audit_command(results: Results) -> list[str]:

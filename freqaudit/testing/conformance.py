@@ -19,8 +19,7 @@ from freqaudit.api import audit
 from freqaudit.base.errors import describe
 from freqaudit.contract.batch import Batch
 from freqaudit.contract.preprocessing import Preprocessing
-from freqaudit.contract.probe import Probe
-from freqaudit.contract.section import Section
+from freqaudit.contract.probe import Probe, section_of
 from freqaudit.engine.sweeps.columns import ITEM
 from freqaudit.engine.sweeps.run import StoredRun
 from freqaudit.engine.sweeps.store import Part, Store
@@ -124,7 +123,7 @@ def _warn_of_waits(probe: Probe, waits: Mapping[str, int], batches: int) -> None
 def _summary_differences(probe: Probe, stored: Report) -> Iterator[tuple[str, str]]:
     record, rows = stored.results.probes[probe.name], stored.rows[probe.name].copy()
     try:
-        again = Section.model_validate(type(probe)(**json.loads(json.dumps(record.settings))).summarize(rows))
+        again = section_of(type(probe)(**json.loads(json.dumps(record.settings))), rows)
         found = section_difference(record, again)
     except Exception as error:
         found = f"it fails ({describe(error)})"
@@ -153,7 +152,8 @@ def _watching() -> Iterator[dict[int, tuple[str, Tensor, Tensor]]]:
 
     def batch(run: StoredRun, *arguments: Any) -> Batch:
         made = make(run, *arguments)
-        tensors = {f"batch.{name}": getattr(made, name) for name in ("images", "labels", "clean_logits")}
+        names = ("images", "labels", "clean_logits") if made.has_classes else ("images", "clean_outputs")
+        tensors = {f"batch.{name}": getattr(made, name) for name in names}
         tensors |= {f"the model's {name}": weight for name, weight in run.model.network.original.named_parameters()}
         for name, tensor in tensors.items():
             if id(tensor) not in watched:

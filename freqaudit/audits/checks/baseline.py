@@ -27,14 +27,23 @@ _ROUNDING = 1e-6
 def measure_baseline(run: StoredRun, inputs: Inputs, request: Request) -> tuple[Baseline, list[str]]:
     """With the notes that the clean predictions call for."""
     try:
-        correct = run.predictions == run.labels
+        run.run_clean_images()
     except FatalError:
         raise
     except Exception as error:
         raise AuditError(f"On the clean images, {describe(error)}.") from error
+    # With no labels this is 1 by definition, not an estimate.
+    exact = Metric(value=1.0, low=1.0, high=1.0, n=len(run))
+    if not run.info.has_classes:
+        return Baseline(accuracy=exact, pipeline_agreement=None), _check_embeddings(run, inputs)
     if not request.half_trained:
         _check_matching(run, inputs)
     blindness = _sign_of_blindness(run, check_logits=request.check_sample)
+    if blindness and not request.allow_chance and inputs.model.head:
+        raise InputError(
+            f"{blindness} So the backbone's embedding does not tell these classes apart, with up to "
+            f"{inputs.shots} images of each. Raise --shots, or pass --no-labels to measure how far it shifts."
+        )
     if blindness and not request.allow_chance:
         raise InputError(
             f"{blindness} Either the labels do not match the model's classes (see --label-map), the preprocessing "
@@ -45,16 +54,33 @@ def measure_baseline(run: StoredRun, inputs: Inputs, request: Request) -> tuple[
         answer = run.model.class_names[run.predictions[0]]
         note = f"The model gives every image the class {answer!r}, so the results are about that class alone."
         notes.append(Caution(note))
-    # With no labels this is 1 by definition, not an estimate.
-    exact = Metric(value=1.0, low=1.0, high=1.0, n=len(run))
     if agreement := _pipeline_agreement(run) if inputs.pixels.enlargement else None:
         notes.append(
-            f"The probes worked at {run.shape[0]}×{run.shape[1]} pixels, below the model's input size, and the images "
-            "were then enlarged with its own kernel and crop. The clean predictions equal those of its own pipeline on "
+            f"{_about_enlarging(run)} The clean predictions equal those of its own pipeline on "
             f"{agreement.value_text('percent')} of {agreement.n} images."
         )
-    accuracy = stats.rate(correct).metric(better="higher") if run.info.labelled else exact
+    accuracy = stats.rate(run.predictions == run.labels).metric(better="higher") if run.info.labelled else exact
     return Baseline(accuracy=accuracy, pipeline_agreement=agreement), notes
+
+
+def _check_embeddings(run: StoredRun, inputs: Inputs) -> list[str]:
+    """A shift is a share of the distance between different images, so there must be one."""
+    if len(run) < 2:
+        raise InputError("A backbone without labels needs two images or more, to set a shift against their distance.")
+    if (usual := run.distances.mean()) < _ROUNDING**2:
+        raise InputError("The backbone gives the same embedding whatever the image.")
+    shift = (
+        "A shift is one minus the cosine between an image's changed and clean embeddings, over the mean of that "
+        f"between different images of the sample, which is {usual:.3g}."
+    )
+    return [shift, *[_about_enlarging(run)] * (inputs.pixels.enlargement is not None)]
+
+
+def _about_enlarging(run: Run) -> str:
+    return (
+        f"The probes worked at {run.shape[0]}×{run.shape[1]} pixels, below the model's input size, and the images "
+        "were then enlarged with its own kernel and crop."
+    )
 
 
 def _check_matching(run: Run, inputs: Inputs) -> None:

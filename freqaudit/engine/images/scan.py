@@ -76,14 +76,16 @@ def scan(
 ) -> Scan:
     """`keep` gets each image with its row, so that it need not be decoded again.
 
-    Copies of an image count once. With `apart_from`, only copies of its images are left out.
+    Copies of an image count once. With `apart_from`, only copies of its images are left out. Ranges that the
+    sample's conversion has already are kept.
     """
-    sample = replace(sample, conversion=Conversion(background=request.background))
+    known = sample.conversion.ranges
+    sample = replace(sample, conversion=Conversion(known, request.background))
     outcomes = _read(sample, range(len(sample)), ranks, keep, progress.advance)
     # The scale of deep images is the sample's, so they are converted only once all have been seen.
     deep = {position: values for position, values in outcomes.items() if isinstance(values, Values)}
     if ranges := settle_ranges(list(deep.values()), request.pixel_range, must_fit=request.check_sample):
-        sample = replace(sample, conversion=replace(sample.conversion, ranges=ranges))
+        sample = replace(sample, conversion=replace(sample.conversion, ranges={**ranges, **known}))
         outcomes |= _read(sample, list(deep or outcomes), ranks, keep, lambda count: None)
     unreadable = {str(sample.id(position)): cause for position, cause in outcomes.items() if isinstance(cause, str)}
     readable = {position: seen for position, seen in outcomes.items() if isinstance(seen, Seen)}

@@ -1,4 +1,4 @@
-"""The model's logits on the unchanged images: computed once, and kept on disk, since 50,000 images have many."""
+"""The model's logits or embeddings of the unchanged images: computed once, and kept on disk, as they are many."""
 
 import copy
 from functools import cached_property, partial
@@ -46,7 +46,15 @@ class CleanLogits:
         return to_device(np.stack([found[position] for position in positions]), self._model.device)
 
     def _measure(self, positions: Items) -> Fetch:
-        return partial(_table, positions, to_host(self._model(self._pixels.load(positions.tolist()))))
+        return outputs_table(positions, self._model(self._pixels.load(positions.tolist())))
+
+
+def outputs_table(positions: Items, outputs: Tensor) -> Fetch:
+    return partial(_table, positions, to_host(outputs))
+
+
+def outputs_of(table: pa.Table) -> NDArray[np.float32]:
+    return table["logits"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
 
 
 def _table(positions: Items, copied: Tensor) -> pa.Table:
@@ -58,5 +66,4 @@ def _table(positions: Items, copied: Tensor) -> pa.Table:
 def _load(file: Path) -> dict[int, NDArray[np.float32]]:
     if (part := read_part(file)) is None:
         return {}
-    logits = part.table["logits"].combine_chunks().flatten().to_numpy().reshape(len(part.table), -1)
-    return dict(zip(part.table[ITEM].to_pylist(), logits, strict=True))
+    return dict(zip(part.table[ITEM].to_pylist(), outputs_of(part.table), strict=True))

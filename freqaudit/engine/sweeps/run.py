@@ -10,8 +10,10 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from freqaudit.base.devices import to_device, to_host
+from freqaudit.base.errors import NeedsClassesError
 from freqaudit.contract.batch import Batch
 from freqaudit.contract.probe import Columns, P, Probe, Run
 from freqaudit.contract.rows import SampleInfo
@@ -37,6 +39,7 @@ class RunSample:
     selection: Selection
     clean: dict[str, CleanLogits] = field(default_factory=dict)
     """By precision, since a probe is compared with the clean logits of its own."""
+    distances: dict[str, NDArray[np.float64]] = field(default_factory=dict)
 
 
 class StoredRun(Run):
@@ -56,7 +59,20 @@ class StoredRun(Run):
 
     @property
     def predictions(self) -> NDArray[np.int64]:
+        if not self.info.has_classes:
+            raise NeedsClassesError
         return self._clean.predictions
+
+    def run_clean_images(self) -> None:
+        """Every rank must do this together, before any makes a batch."""
+        _ = self.predictions if self.info.has_classes else self.distances
+
+    @property
+    def distances(self) -> NDArray[np.float64]:
+        """Without classes: one minus the cosine between each image's embedding and another's, on average."""
+        if self.model.precision not in self.sample.distances:
+            self.sample.distances[self.model.precision] = self._measure_distances()
+        return self.sample.distances[self.model.precision]
 
     @property
     def labels(self) -> NDArray[np.int64]:
@@ -95,6 +111,7 @@ class StoredRun(Run):
         self, measure: Callable[..., Tensor], pairs: Sequence[tuple[int, int]], **arguments: Any
     ) -> NDArray[np.float64]:
         items = np.array(pairs, dtype=np.int64).reshape(-1, 2)
+        self.run_clean_images()
 
         def of_batch(indices: Items) -> Tensor:
             return measure(self._batch_of(items[indices]), self.model, **arguments).double()
@@ -119,24 +136,41 @@ class StoredRun(Run):
     def blank_batch(self) -> Batch:
         planes = np.full((1, 3, *self.shape), 128, np.uint8)
         image = self.sample.pixels.as_images(planes)
-        logits = image.new_zeros((1, self.info.classes))
-        return Batch([0], [0], image, logits.argmax(dim=1), None, self.info.seed, lambda: logits, planes)
+        outputs = image.new_zeros((1, self.model.width))
+        labels = outputs.argmax(dim=1) if self.info.has_classes else None
+        return Batch([0], [0], image, labels, None, self.info.seed, lambda: outputs, planes)
 
     def batch(self, positions: list[int], partner: Batch | None = None) -> Batch:
-        pixels, labels = self.sample.pixels, to_device(self.labels[positions], self.model.device)
-        ids, planes, logits = (
-            list(map(pixels.sample.id, positions)),
-            pixels.planes(positions),
-            partial(self._clean.of, positions),
-        )
-        return Batch(ids, positions, pixels.as_images(planes), labels, partner, self.info.seed, logits, planes)
+        pixels, clean = self.sample.pixels, partial(self._clean.of, positions)
+        ids, planes = list(map(pixels.sample.id, positions)), pixels.planes(positions)
+        labels = to_device(self.labels[positions], self.model.device) if self.info.has_classes else None
+        usual = 1 if self.info.has_classes else float(self.distances.mean())
+        return Batch(ids, positions, pixels.as_images(planes), labels, partner, self.info.seed, clean, planes, usual)
 
     def _batch_of(self, items: Items) -> Batch:
         return self.batch(items[:, 0].tolist(), self.batch(items[:, 1].tolist()) if items.shape[1] > 1 else None)
 
     def _key_of(self, measure: Callable[..., Any], items: Items, arguments: dict[str, Any]) -> str:
         code = self._probe and describe_probe(self._probe), describe_function(measure)
-        return key_of(self._key, self.info.seed, self.labels.tobytes(), code, items.tobytes(), arguments)
+        labels = self.labels.tobytes() if self.info.has_classes else None
+        return key_of(self._key, self.info.seed, labels, code, items.tobytes(), arguments)
+
+    def _measure_distances(self) -> NDArray[np.float64]:
+        """By way of the mean embedding, so that no pair of images need be met."""
+        count = len(self._clean.predictions)
+
+        def embeddings(positions: Items) -> Tensor:
+            return normalize(self._clean.of(positions.tolist()).double())
+
+        mean = self._sum(key_of(self._key, "mean embedding"), count, lambda own: embeddings(own).sum(dim=0)) / count
+        centre = to_device(mean, self.model.device)
+
+        def from_centre(positions: Items) -> Fetch:
+            return columns.batch_table([{"square": (embeddings(positions) - centre).square().sum(dim=1)}], positions)
+
+        table = self.sample.jobs.complete(key_of(self._key, "distances"), count, from_centre, self.model)
+        squares = table["square"].to_numpy()
+        return (squares + squares.mean()) / 2 * count / max(count - 1, 1)
 
     def _sum(self, key: str, count: int, of_batch: Callable[[Items], Tensor]) -> NDArray[np.float64]:
         def compute(indices: Items) -> Fetch:
@@ -149,7 +183,10 @@ class StoredRun(Run):
         return _sum_of(self.sample.jobs.complete(key, count, compute, self.model, merge=add_up))
 
     def _image_table(self) -> pd.DataFrame:
-        ids, labels = list(map(self.sample.pixels.sample.id, range(len(self)))), self.labels
+        ids = list(map(self.sample.pixels.sample.id, range(len(self))))
+        if not self.info.has_classes:
+            return pd.DataFrame({"id": ids, "apart": self.distances / self.distances.mean()})
+        labels = self.labels
         names = [self.model.class_names[label] for label in labels]
         return pd.DataFrame(
             {"id": ids, "label": labels, "class_name": names, "clean_correct": self.predictions == labels}

@@ -17,7 +17,7 @@ class Timm(ModelLoader):
     def load(self, location: Location, request: ModelRequest) -> LoadedModel:
         from freqaudit.models.loaders import timm_loader
 
-        return timm_loader.load(location)
+        return timm_loader.load(location, request)
 
 
 class Adapter(ModelLoader):
@@ -45,6 +45,16 @@ class Transformers(ModelLoader):
             return transformers_loader.load(location, request)
 
 
+class OpenClip(ModelLoader):
+    name = "open-clip"
+    files = ("open_clip_config.json",)
+
+    def load(self, location: Location, request: ModelRequest) -> LoadedModel:
+        from freqaudit.models.loaders import open_clip_loader
+
+        return open_clip_loader.load(location, request)
+
+
 @hookimpl
 def freqaudit_model_loaders() -> list[type[ModelLoader]]:
-    return [Timm, Adapter, Transformers]
+    return [Timm, Adapter, Transformers, OpenClip]

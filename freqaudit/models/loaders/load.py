@@ -13,7 +13,7 @@ from torch import nn
 from freqaudit.base.errors import InputError, listing, refusing, unknown
 from freqaudit.base.quiet import quiet_libraries
 from freqaudit.base.records import NAME_PATTERN
-from freqaudit.contract.loader import LoadedModel, ModelLoader, ModelRequest
+from freqaudit.contract.loader import LoadedModel, ModelLoader, ModelRequest, own_output
 from freqaudit.contract.location import Location, locate
 from freqaudit.contract.results import Origin
 from freqaudit.models.loaders import timm_loader
@@ -54,8 +54,13 @@ def load_model(request: ModelRequest, plugins: Sequence[Path] = ()) -> tuple[Loa
         raise InputError(f"The model must be a Hub id, a folder or a torch module, not a {type(request.model)}.")
     if request.processor is not None and loaded.library != "transformers":
         raise InputError("--processor is for transformers models. This one has its own preprocessing.")
+    if request.backbone and not loaded.embed:
+        loaded = replace(loaded, embed=own_output, zero_shot=None, template=None)
     if request.template is not None and not loaded.zero_shot:
-        raise InputError("--template is for zero-shot models such as CLIP. This one has a classifier of its own.")
+        own = "is audited as a backbone" if loaded.embed else "has a classifier of its own"
+        raise InputError(f"--template is for zero-shot models such as CLIP. This one {own}.")
+    if request.class_names is not None and loaded.embed:
+        raise InputError("class_names= names a model's outputs, but this is a backbone. Its classes are the dataset's.")
     if request.class_names is not None:
         loaded = replace(loaded, class_names=list(request.class_names))
     return loaded, source
@@ -111,10 +116,23 @@ def _wrap_live(module: nn.Module, request: ModelRequest) -> LoadedModel:
 
         return transformers_loader.wrap(module, request.processor, request)
     if request.preprocessing is not None:
-        return request.preprocessing.applied_to(module)
+        loaded = request.preprocessing.applied_to(module)
+        if hasattr(module, "config") and hasattr(module, "base_model"):
+            from freqaudit.models.loaders.transformers_backbone import embed, is_headless
+
+            return replace(loaded, embed=embed if request.backbone or is_headless(module) else None)
+        if hasattr(module, "pretrained_cfg"):
+            return replace(loaded, embed=timm_loader.embedding_of(module, request))
+        return replace(loaded, embed=own_output if _head_was_removed(module) and not request.class_names else None)
     if hasattr(module, "pretrained_cfg"):
-        return timm_loader.wrap(module)
+        return timm_loader.wrap(module, request)
     raise InputError(
         "A live module does not say how its images are prepared. Pass processor= for a transformers model, "
         "or preprocessing=freqaudit.Preprocessing(size, mean, std)."
     )
+
+
+def _head_was_removed(module: nn.Module) -> bool:
+    """As in `model.fc = nn.Identity()`."""
+    name, last = [("", None), *module.named_children()][-1]
+    return name in ("fc", "head", "heads", "classifier") and isinstance(last, nn.Identity)

@@ -1,4 +1,4 @@
-"""timm classifiers."""
+"""timm classifiers and backbones."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,37 +9,29 @@ import timm
 import yaml
 from timm.data import resolve_model_data_config
 from timm.layers import to_2tuple
-from torch import nn
+from torch import Tensor, nn
 
 from freqaudit.base.errors import InputError
-from freqaudit.contract.loader import LoadedModel
+from freqaudit.contract.loader import Embed, LoadedModel, ModelRequest, own_output
 from freqaudit.contract.location import Location
 from freqaudit.contract.preprocessing import timm_geometry, timm_transform
 
-_EMBEDDING_WIDTHS = (256, 384, 512, 640, 768, 1024, 1152, 1280)
+_PROJECTION_WIDTHS = (256, 384, 512, 640, 768, 1024, 1152, 1280)
 
 
-def load(location: Location) -> LoadedModel:
+def load(location: Location, request: ModelRequest) -> LoadedModel:
     source = f"hf-hub:{location.name}@{location.commit}" if location.commit else f"local-dir:{location.name}"
     module = timm.create_model(source, pretrained=True)
     config = location.read_json("config.json") or {}
     saved = config.get("num_classes", config.get("pretrained_cfg", {}).get("num_classes", module.num_classes))
     if saved != module.num_classes:  # timm then puts in a random head, and says nothing.
         raise InputError(f"The model's config.json gives both {saved} and {module.num_classes} classes. Correct it.")
-    return wrap(module, config.get("model_args", {}).get("img_size"))
+    return wrap(module, request, config.get("model_args", {}).get("img_size"))
 
 
-def wrap(module: Any, built_size: Any = None) -> LoadedModel:
+def wrap(module: Any, request: ModelRequest, built_size: Any = None) -> LoadedModel:
     """`built_size` is the `img_size` that the module was made with, if that is known."""
     outputs = _count_outputs(module)
-    if outputs == 0:
-        raise InputError("The checkpoint has no trained classifier: it is a backbone. Audit a fine-tuned model.")
-    if _ends_in_a_projection(module):
-        raise InputError(
-            f"The checkpoint is the image tower of a CLIP model: a backbone, whose {module.num_classes} outputs are "
-            "an embedding and not classes. Audit a fine-tuned model, or the whole CLIP model. If they are classes, "
-            "name them in its config's label_names."
-        )
     config = resolve_model_data_config(module)
     _refuse_other_channels(module, config)
     # timm leaves the pretrained size in the config of a model that was made for another.
@@ -56,7 +48,18 @@ def wrap(module: Any, built_size: Any = None) -> LoadedModel:
         class_names=_class_names(module, outputs),
         patch_size=patch[0] if isinstance(patch, tuple | list) else patch,
         corrections=("input size",) if config["input_size"] != stated else (),
+        embed=embedding_of(module, request),
     )
+
+
+def embedding_of(module: Any, request: ModelRequest) -> Embed | None:
+    if _count_outputs(module) == 0 or (_ends_in_a_projection(module) and request.class_names is None):
+        return own_output
+    return _before_the_head if request.backbone else None
+
+
+def _before_the_head(module: Any, inputs: Tensor) -> Tensor:
+    return module.forward_head(module.forward_features(inputs), pre_logits=True)
 
 
 def refuse_a_training_checkpoint(path: Path, model_files: Iterable[str]) -> None:
@@ -86,7 +89,7 @@ def _count_outputs(module: Any) -> int | None:
     head = module.get_classifier() if hasattr(module, "get_classifier") else None
     layers = head.modules() if isinstance(head, nn.Module) else ()
     widths = [len(layer.weight) for layer in layers if isinstance(layer, nn.Linear | nn.Conv2d)]
-    return widths[-1] if widths else module.num_classes
+    return widths[-1] if widths else 0 if isinstance(head, nn.Identity) else module.num_classes
 
 
 def _refuse_other_channels(module: Any, config: dict[str, Any]) -> None:
@@ -105,7 +108,7 @@ def _refuse_other_channels(module: Any, config: dict[str, Any]) -> None:
 def _ends_in_a_projection(module: Any) -> bool:
     """timm stores a CLIP tower's projection as its head. In its registry, only those have one of these widths."""
     config = module.pretrained_cfg
-    if module.num_classes not in _EMBEDDING_WIDTHS or config.get("label_names"):
+    if module.num_classes not in _PROJECTION_WIDTHS or config.get("label_names"):
         return False
     registered = timm.list_pretrained(f"{config.get('architecture')}.*")
     return any(timm.get_pretrained_cfg(name).num_classes == module.num_classes for name in registered)

@@ -1,4 +1,4 @@
-"""transformers image classifiers, and image-text models to use as such."""
+"""transformers image classifiers, backbones, and image-text models to use as either."""
 
 import json
 from collections.abc import Collection
@@ -13,7 +13,7 @@ from PIL.Image import Image
 from freqaudit.base.errors import InputError, listing, refusing
 from freqaudit.contract.loader import LoadedModel, ModelRequest
 from freqaudit.contract.location import Location
-from freqaudit.models.loaders import zero_shot
+from freqaudit.models.loaders import transformers_backbone, zero_shot
 
 _PROCESSOR_SETTINGS = ("do_", "image_", "size", "crop_", "resample", "rescale_", "include_top")
 _KINDS = {
@@ -27,9 +27,24 @@ _KINDS = {
 
 
 def load(location: Location, request: ModelRequest) -> LoadedModel:
-    module, untrained = load_module(location, load_config(location, request), request)
-    refuse_untrained(module.config, untrained)
+    config = load_config(location, request)
+    module = _load_backbone(location, config, request)
+    if module is None:
+        module, untrained = load_module(location, config, request)
+        refuse_untrained(module.config, untrained)
     return wrap(module, request.processor or location, request, location)
+
+
+def _load_backbone(location: Location, config: Any, request: ModelRequest) -> Any | None:
+    """None if the checkpoint has a classifier, or says that it has."""
+    if _is_zero_shot(config) or _is_custom_classifier(config) or not (kind := transformers_backbone.class_for(config)):
+        return None
+    module, untrained, spare = _from_pretrained(kind, location, config, request)
+    if any(name.startswith("classifier.") for name in spare):
+        return None
+    if lacking := transformers_backbone.drop_unused_weights(module, untrained):
+        raise InputError(f"The checkpoint is a {_saved_as(config)}, but lacks {listing(sorted(lacking), 3)}.")
+    return module
 
 
 def load_config(location: Location, request: ModelRequest) -> Any:
@@ -37,18 +52,27 @@ def load_config(location: Location, request: ModelRequest) -> Any:
     config = transformers.AutoConfig.from_pretrained(location.name, **_pinned(location, request))
     saved_as = "".join(config.architectures or [])
     kind = next((words for part, words in _KINDS.items() if part in saved_as), None)
-    is_custom = "AutoModelForImageClassification" in getattr(config, "auto_map", {})
     has_class = type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING or _is_zero_shot(config)
-    if not is_custom and (kind or not has_class):
-        raise InputError(f"The model is {kind or 'of another kind'}, {_saved_as(config)}, not an image classifier.")
-    _refuse_other_heads(config)
+    if not _is_custom_classifier(config) and (kind or not (has_class or transformers_backbone.class_for(config))):
+        raise InputError(
+            f"The model is {kind or 'of another kind'}, {_saved_as(config)}, not an image classifier or a backbone."
+        )
+    if not (request.backbone or request.weights_only):
+        _refuse_other_heads(config)
     return config
 
 
 def load_module(location: Location, config: Any, request: ModelRequest, **options: Any) -> tuple[Any, set[str]]:
     """The module, and those of its weights that transformers, which only warns of it, filled at random."""
     kind = "AutoModelForZeroShotImageClassification" if _is_zero_shot(config) else "AutoModelForImageClassification"
-    module, loading = getattr(transformers, kind).from_pretrained(
+    return _from_pretrained(getattr(transformers, kind), location, config, request, **options)[:2]
+
+
+def _from_pretrained(
+    kind: Any, location: Location, config: Any, request: ModelRequest, **options: Any
+) -> tuple[Any, set[str], set[str]]:
+    """The module, the weights that the checkpoint lacks, and those that it has to spare."""
+    module, loading = kind.from_pretrained(
         location.name,
         config=config,
         dtype=torch.float32,
@@ -58,20 +82,21 @@ def load_module(location: Location, config: Any, request: ModelRequest, **option
         **options,
     )
     lacking = {*loading["missing_keys"], *(key for key, *_ in loading["mismatched_keys"])}
-    return module, {key for key in lacking if not key.endswith("num_batches_tracked")}
+    return module, {key for key in lacking if not key.endswith("num_batches_tracked")}, {*loading["unexpected_keys"]}
 
 
 def refuse_untrained(config: Any, weights: Collection[str]) -> None:
     if weights:
         raise InputError(
             f"The checkpoint has no trained classifier: it is a {_saved_as(config)} and lacks "
-            f"{listing(sorted(weights), 3)}. Audit a model that was fine-tuned for image classification."
+            f"{listing(sorted(weights), 3)}. Audit a model that was saved whole, or the backbone that it began from."
         )
 
 
 def wrap(module: Any, processor: Any, request: ModelRequest, location: Location | None = None) -> LoadedModel:
     config = module.config
-    _refuse_other_heads(config)
+    if not (request.backbone or request.weights_only):
+        _refuse_other_heads(config)
     images = transformers.ViTImageProcessor() if request.weights_only else _image_processor(processor, request)
     settings = json.loads(images.to_json_string())
     vision = getattr(config, "vision_config", config)
@@ -84,6 +109,8 @@ def wrap(module: Any, processor: Any, request: ModelRequest, location: Location 
         class_names=[str(config.id2label[index]) for index in sorted(config.id2label, key=int)],
         patch_size=patch if isinstance(patch, int) else None,
     )
+    if request.backbone or transformers_backbone.is_headless(module):
+        return replace(loaded, embed=transformers_backbone.embed)
     if request.weights_only or not hasattr(module, "get_text_features"):
         return loaded
     template = request.template or zero_shot.DEFAULT_TEMPLATE
@@ -97,6 +124,10 @@ def _pinned(location: Location, request: ModelRequest) -> dict[str, Any]:
 
 def _saved_as(config: Any) -> str:
     return listing(config.architectures or [config.model_type])
+
+
+def _is_custom_classifier(config: Any) -> bool:
+    return "AutoModelForImageClassification" in getattr(config, "auto_map", {})
 
 
 def _is_zero_shot(config: Any) -> bool:

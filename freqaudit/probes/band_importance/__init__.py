@@ -11,7 +11,8 @@ import torch
 from pydantic import Field, PositiveInt, field_validator, model_validator
 from torch import Tensor
 
-from freqaudit import Batch, Classifier, Columns, InputError, Probe, Run, Section, fourier
+from freqaudit import Batch, Classifier, Columns, InputError, Probe, Run, Section, fourier, verdicts
+from freqaudit.probes.band_importance.shifts import summarize_shifts
 from freqaudit.probes.band_importance.summary import Bands, pixels_apart, span, summarize_bands
 
 Band = tuple[int, int, float]
@@ -81,7 +82,8 @@ class BandImportance(Probe):
 
     def measure(self, batch: Batch, model: Classifier, bands: tuple[Band, ...]) -> Iterator[Columns]:
         kept, removed = _masks(bands, batch.shape, self.radius, self.keep, batch.images.device)
-        spectrum, clean_margin = fourier.half_spectrum(batch.images), batch.margin(batch.clean_logits)
+        spectrum = fourier.half_spectrum(batch.images)
+        clean_margin = batch.margin(batch.clean_logits) if batch.has_classes else None
         errors = removed @ fourier.power(spectrum).mean(dim=1).flatten(1).T  # By Parseval's identity.
 
         def filtered(parts: Tensor, mask: Tensor) -> Tensor:
@@ -90,16 +92,23 @@ class BandImportance(Probe):
         outputs = model.each((filtered, torch.view_as_real(spectrum), mask[None]) for mask in kept)
         for band, ((low, high, energy), logits, mse) in enumerate(zip(bands, outputs, errors, strict=True), 1):
             about = {"band": band, "r_min": low, "r_max": high, "energy_share": energy}
-            yield about | batch.outcome(logits) | {"margin_drop": clean_margin - batch.margin(logits), "mse": mse}
+            confidence = {} if clean_margin is None else {"margin_drop": clean_margin - batch.margin(logits)}
+            yield about | batch.outcome(logits) | confidence | {"mse": mse}
 
     def summarize(self, rows: pd.DataFrame) -> Section:
+        return summarize_bands(Bands(rows), self._method(), keep=self.keep)
+
+    def summarize_embeddings(self, rows: pd.DataFrame) -> Section:
+        return summarize_shifts(Bands(rows), self._method(), keep=self.keep)
+
+    def _method(self) -> str:
         shares = "" if self.edges else f" with equal shares of the sample's {self.equal}"
         radius, done = (
             "cycles down plus cycles across" if self.radius == "l1" else "Euclidean radius",
             "kept alone" if self.keep else "removed",
         )
         method = f"The spectrum is cut by {radius} into bands{shares}, and each is {done} in turn, without clipping"
-        return summarize_bands(Bands(rows), f"{method} (Abello et al., 2021).", keep=self.keep)
+        return f"{method} (Abello et al., 2021)."
 
     def shared_settings(self, rows: pd.DataFrame) -> dict[str, Any]:
         """Each model's resizing shifts the spectrum, and so the edges that equal shares would give."""
@@ -108,14 +117,11 @@ class BandImportance(Probe):
 
     def illustrate(self, batch: Batch, rows: pd.DataFrame) -> Iterator[tuple[str, Tensor]]:
         rings = fourier.rings(batch.shape, self.radius)
-        for low, high, correct in zip(rows["r_min"], rows["r_max"], rows["correct"], strict=True):
+        for low, high, verdict in zip(rows["r_min"], rows["r_max"], verdicts(rows), strict=True):
             inside = (rings >= low) & (rings <= high)
             detail = f"{span(low, high)} cycles ({pixels_apart(low, high, batch.shape)} pixels)"
             (changed,) = fourier.filtered(batch.images[0], [inside | (rings == 0) if self.keep else ~inside])
-            yield (
-                f"{'Only' if self.keep else 'Without'} {detail}{'' if correct else ': misread'}",
-                changed,
-            )
+            yield f"{'Only' if self.keep else 'Without'} {detail}{verdict}", changed
 
     def _radii(self, run: Run) -> fourier.Ints:
         return np.unique(fourier.rings(run.shape, self.radius))[1:]

@@ -31,11 +31,11 @@ class Bands(RowsByImage):
         self.table = self.levels[["band", "r_min", "r_max", "energy_share"]]
         each = [(band, band) for band in range(self.count)]
         self.table = self.table.assign(radii=[*starmap(self.radii, each)], pixels=[*starmap(self.pixels, each)])
-        self.lost = self.clean.astype(float) - self["correct"]
-        """1 where the filter cost a correct prediction, and -1 where it gave one."""
+        self.lost = self.clean.astype(float) - self["correct"] if self.info.has_classes else self.shifts
+        """1 where the filter cost a correct prediction, and -1 where it gave one. Without classes, the shift."""
         self.upper_half = np.clip(np.arange(self.count) + 1 - self.count / 2, 0, 1)
         """How much of each band lies in the upper half. Of an odd number, the middle band is shared."""
-        self.any_drop = bool((self.drops.joint().low > 0).any())
+        self.any_drop = bool(((self.drops if self.info.has_classes else self.shift).joint().low > 0).any())
 
     def radii(self, first: int, last: int) -> str:
         return span(self.levels["r_min"][first], self.levels["r_max"][last])

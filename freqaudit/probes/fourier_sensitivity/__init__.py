@@ -69,7 +69,7 @@ class FourierSensitivity(Probe):
         rows = batch.images.permute(0, 2, 3, 1).flatten(2).contiguous()
         along = (along[..., None] * amplitudes[:, :, None, None]).flatten(3)
         outputs = model.each((_with_wave, rows, *factors) for factors in zip(down, along, strict=True))
-        trial_by_trial = [batch.outcome(logits) | {"lead": _lead(logits, batch.labels)} for logits in outputs]
+        trial_by_trial = [batch.outcome(logits) | _lead(logits, batch) for logits in outputs]
         outcome = {name: torch.cat([own[name] for own in trial_by_trial]) for name in trial_by_trial[0]}
         u, v = directions.reshape(-1, 2).T.astype(np.int16)
         colour = ((signs[..., 1:] != signs[..., :1]) @ [2, 1]).ravel().astype(np.int8)  # Opposite signs look alike.
@@ -77,6 +77,9 @@ class FourierSensitivity(Probe):
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         return summarize_waves(rows, self.window, self._norm(SampleInfo.of(rows).shape))
+
+    def summarize_embeddings(self, rows: pd.DataFrame) -> Section:
+        return self.summarize(rows)
 
     def illustrate(self, batch: Batch, rows: pd.DataFrame) -> Iterator[tuple[str, torch.Tensor]]:
         """Waves that this image was tried with, from coarse to fine, in a few of the random colours."""
@@ -95,10 +98,12 @@ class FourierSensitivity(Probe):
         return self.norm or round((4.0 / 32 if min(shape) <= 64 else 15.7 / 224) * math.sqrt(math.prod(shape)), 9)
 
 
-def _lead(logits: Tensor, labels: Tensor) -> Tensor:
+def _lead(logits: Tensor, batch: Batch) -> dict[str, Tensor]:
     """The label's logit less the best other. It is negative where the model is wrong."""
-    label = labels[:, None]
-    return logits.gather(1, label)[:, 0] - logits.scatter(1, label, -torch.inf).amax(dim=1)
+    if not batch.has_classes:
+        return {}
+    label = batch.labels[:, None]
+    return {"lead": logits.gather(1, label)[:, 0] - logits.scatter(1, label, -torch.inf).amax(dim=1)}
 
 
 def _with_wave(rows: Tensor, down: Tensor, along: Tensor) -> Tensor:

@@ -4,14 +4,14 @@ Right or wrong is one bit, and says nothing on an image that is far from flippin
 wave moves the label's lead over the other classes, and then turned into the share of images that this would flip.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
+from scipy.special import expit, logit, stdtrit
 
-from freqaudit import stats
+from freqaudit import stats, with_sampling_noise
 from freqaudit.fourier import Floats, Ints, Shape
 from freqaudit.probes.fourier_sensitivity.directions import directions_within, range_of
 from freqaudit.probes.fourier_sensitivity.smoothing import Fit, Lattice, Smoother
@@ -34,13 +34,21 @@ class Trials:
     u: Ints
     v: Ints
     error: Floats
+    """1 or 0; or, without classes, the embedding's shift."""
     lead: Floats
     colour: Ints
     """Which of the four colours of stripes the channels' signs made."""
+    apart: Floats | None = None
+    """Without classes, the engine's column, for each image."""
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> Self:
         """Rows from before 0.3 have no lead or colour, and some were aimed where errors were likely."""
+        if "shift" in rows:
+            u, v, colour = (rows[name].to_numpy(int) for name in ("u", "v", "colour"))
+            shift, apart = rows["shift"].to_numpy(float), rows.drop_duplicates("id")["apart"].to_numpy()
+            # Its root is a distance, whose noise varies less from one image to another.
+            return cls(pd.factorize(rows["id"])[0], u, v, shift, np.sqrt(shift).mean() - np.sqrt(shift), colour, apart)
         rows = rows[~rows["targeted"]] if "targeted" in rows else rows
         u, v, correct = (rows[name].to_numpy() for name in ("u", "v", "correct"))
         lead = rows["lead"].to_numpy(float) if "lead" in rows else 2.0 * correct - 1
@@ -53,29 +61,45 @@ class Trials:
 
 
 def heat_map(trials: Trials, shape: Shape, window: int | None) -> tuple[pd.DataFrame, float]:
-    """Each direction's error rate, and the usual width of the smoothing, or 0 if none was needed."""
+    """Each direction's error rate or shift, and the usual width of the smoothing, or 0 if none was needed."""
     directions, images = directions_within(shape, window), trials.image.max() + 1
     if len(trials.image) == images * len(directions):
-        errors = np.zeros(shape)
-        np.add.at(errors, (trials.u, trials.v), trials.error)
-        rate = errors[tuple(directions.T)] / images
-        return _table(directions, rate, images, rate), 0
+        places = np.zeros(shape, int)
+        places[*directions.T] = range(len(directions))
+        by_image = np.zeros((images, len(directions)))
+        by_image[trials.image, places[trials.u, trials.v]] = trials.error
+        rate = by_image.mean(axis=0)
+        if trials.apart is None:
+            return _table("error", directions, rate, stats.wilson(rate, images), rate), 0
+        variance = with_sampling_noise(by_image, trials.apart).var(axis=0, ddof=1) / images
+        return _table("shift", directions, rate, _shift_limits(rate, variance, images), rate), 0
 
     lattice = Lattice(shape, window)
     # Without a window, the three ranges are tried at different rates.
     tried, every = (range_of(u, v, shape) * (window is None) for u, v in ((trials.u, trials.v), directions.T))
     rarity = np.bincount(every)[tried] / np.bincount(tried)[tried]
     smoother = Smoother(lattice, trials.u, trials.v, trials.image, rarity / rarity.mean())
-    rate, variance, widths = _error_rates(trials, smoother)
+    top = 1.0 if trials.apart is None else max(2 * float(trials.error.max()), 1e-12)  # Shifts are fitted as shares.
+    rate, variance, widths = _error_rates(replace(trials, error=trials.error / top), smoother)
+    rate, variance = top * rate, top**2 * variance
 
     noise = _DEVIATIONS_OF_NOISE * np.sqrt(variance)
     shown = rate - np.clip(rate - smoother.wider(rate, _TREND_WIDTH * widths), -noise, noise)
-    worth = 1 / (_BIAS_ALLOWANCE * variance / np.maximum(rate * (1 - rate), 1 / images) + 1 / images)
     directions = directions[(directions % lattice.step == 0).all(axis=1)]
-    cells = lattice.cells(*directions.T)
-    return _table(directions, rate[cells], worth[cells], shown[cells]), lattice.step * float(
-        np.median(widths[smoother.cells])
-    )
+    rate, variance, shown = (grid[lattice.cells(*directions.T)] for grid in (rate, _BIAS_ALLOWANCE * variance, shown))
+    width = lattice.step * float(np.median(widths[smoother.cells]))
+    if trials.apart is None:
+        # How many images, each tried with that very direction, would give a rate as precise.
+        worth = 1 / (variance / np.maximum(rate * (1 - rate), 1 / images) + 1 / images)
+        return _table("error", directions, rate, stats.wilson(rate, worth), shown), width
+    by_image = with_sampling_noise(np.bincount(trials.image, trials.error).astype(float), trials.apart)
+    variance += rate**2 * by_image.var(ddof=1) / max(by_image.mean(), 1e-12) ** 2 / images
+    return _table("shift", directions, rate, _shift_limits(rate, variance, images), shown), width
+
+
+def _shift_limits(shift: Floats, variance: Floats, images: int) -> tuple[Floats, Floats]:
+    margin = stdtrit(images - 1, (1 + stats.LEVEL) / 2) * np.sqrt(variance)
+    return np.maximum(shift - margin, 0), shift + margin
 
 
 def _error_rates(trials: Trials, smoother: Smoother) -> tuple[Floats, Floats, Floats]:
@@ -139,9 +163,7 @@ def _of_others(values: Floats, group: Ints) -> Floats:
     return np.bincount(group, values)[group] - values
 
 
-def _table(directions: Ints, rate: Floats, worth: Floats | int, shown: Floats) -> pd.DataFrame:
-    """`worth` is how many images, each tried with that very direction, would give a rate as precise."""
-    (u, v), (low, high) = directions.T, stats.wilson(rate, worth)
-    return pd.DataFrame({"u": u, "v": v, "error": rate, "error_low": low, "error_high": high, "shown": shown}).round(
-        _DIGITS
-    )
+def _table(name: str, directions: Ints, value: Floats, limits: tuple[Floats, Floats], shown: Floats) -> pd.DataFrame:
+    (u, v), (low, high) = directions.T, limits
+    table = pd.DataFrame({"u": u, "v": v, name: value, f"{name}_low": low, f"{name}_high": high, "shown": shown})
+    return table.round(_DIGITS + 2 * (name == "shift"))

@@ -5,7 +5,18 @@ import math
 import numpy as np
 import pandas as pd
 
-from freqaudit import Chart, Figure, Headline, Metric, SampleInfo, Section, SpectrumMap, fourier, stats
+from freqaudit import (
+    Chart,
+    Figure,
+    Headline,
+    Metric,
+    SampleInfo,
+    Section,
+    SpectrumMap,
+    fourier,
+    stats,
+    with_sampling_noise,
+)
 from freqaudit.fourier import Floats, Ints
 from freqaudit.probes.fourier_sensitivity.directions import directions_within, range_of
 from freqaudit.probes.fourier_sensitivity.heat_map import Trials, heat_map
@@ -29,16 +40,18 @@ def summarize_waves(rows: pd.DataFrame, window: int | None, norm: float) -> Sect
     survey = Trials.of(rows)
     cells, width = heat_map(survey, info.shape, window)
     present, counts = _tally(survey, range_of(*fourier.frequencies(info.shape), info.shape))
-    spacings = {f"error_{_RANGES[index]}": _SPACINGS[index] for index in present}
-    metrics = {f"error_{name}": Metric.undefined("no direction was tried in this range", 0) for name in _RANGES}
+    column = _column(info)
+    spacings = {f"{column}_{_RANGES[index]}": _SPACINGS[index] for index in present}
+    metrics = {f"{column}_{name}": Metric.undefined("no direction was tried in this range", 0) for name in _RANGES}
     metrics |= _error_rates(counts, info).metrics(spacings, better="lower")
     by_orientation, standing_out = _orientations(survey, window, info)
-    clean_error = 1 - float(rows["clean_correct"].mean())  # Every image has as many rows.
 
-    left = [f"{1 - (metrics[name].value or 0):.0%} if {spacing}" for name, spacing in spacings.items()]
-    left[0] = left[0].replace(" if ", f" {info.score} if they are ") + " pixels apart"
+    values = {spacing: metrics[name].value or 0 for name, spacing in spacings.items()}
+    left = [f"{1 - own:.0%} if {size}" if info.has_classes else f"{own:.1%} if {size}" for size, own in values.items()]
+    effect, score = ("leaves", f" {info.score}") if info.has_classes else ("shifts the embedding", "")
+    left[0] = left[0].replace(" if ", f"{score} if they are ") + " pixels apart"
     amplitude = 255 * norm * math.sqrt(2 / math.prod(info.shape))
-    finding = f"Adding stripes of ±{amplitude:.0f} grey levels leaves {_joined(left)}{standing_out}."
+    finding = f"Adding stripes of ±{amplitude:.0f} grey levels {effect} {_joined(left)}{standing_out}."
     method = (
         "One wave is added to an image, with a random sign for each channel, and the result is clipped (Yin et al., "
         f"2019). Each image gets {len(survey.error) // len(counts):,} of {len(directions):,} directions at random. The "
@@ -47,21 +60,23 @@ def summarize_waves(rows: pd.DataFrame, window: int | None, norm: float) -> Sect
     )
     method += f" The map is smoothed over about {width:.2g} cycles, by cross-validation." if width else ""
 
-    error = "error" if info.labelled else "disagreement"
-    label, margin = f"{error.capitalize()} rate", float((cells["error_high"] - cells["error_low"]).median()) / 2
+    error = "disagreement" if info.has_classes and not info.labelled else column
+    label = f"{error.capitalize()} rate" if info.has_classes else "Shift"
+    margin = float((cells[f"{column}_high"] - cells[f"{column}_low"]).median()) / 2
     caption = (
-        f"Left: the {error} rate with added stripes of each spacing and orientation, to about ±{100 * margin:.0f} "
-        f"points{', and without features that could be noise' if width else ''}. The coarsest are at the "
-        f"centre. Right: the unsmoothed rate by distance from the centre, with 95% intervals."
+        f"Left: the {label.lower()} with added stripes of each spacing and orientation, to about "
+        f"±{100 * margin:{'.0f' if info.has_classes else '.2g'}} "
+        f"points{', and without features that could be noise' if width else ''}. The coarsest are at the centre. "
+        f"Right: the unsmoothed {label.lower().split()[-1]} by distance from the centre, with 95% intervals."
     )
     by_direction = SpectrumMap(
         table="map", value="shown", shape=info.shape, title=f"{label} by direction", unit="percent",
-        top=min(1, max(cells["shown"].max(), _LEAST_SCALE * margin)),
+        top=max(cells["shown"].max(), min(1, _LEAST_SCALE * margin)),
     )  # fmt: skip
     by_radius = Chart(
-        table="radial", x="radius", series={"error": "With stripes" if info.labelled else None},
+        table="radial", x="radius", series={column: "With stripes" if info.labelled else None},
         title=f"{label} by frequency", x_label="Cycles per image", y_label=label, y_unit="percent",
-        y_marks={"Without": clean_error} if info.labelled else {},
+        y_marks={"Without": 1 - float(rows["clean_correct"].mean())} if info.labelled else {},
     )  # fmt: skip
     labels = {name: f"{error.capitalize()} with added stripes {own} pixels apart" for name, own in spacings.items()}
     return Section(
@@ -74,22 +89,31 @@ def summarize_waves(rows: pd.DataFrame, window: int | None, norm: float) -> Sect
     )
 
 
+def _column(info: SampleInfo) -> str:
+    return "error" if info.has_classes else "shift"
+
+
 def _tally(trials: Trials, group_of_cell: Ints) -> tuple[Ints, Floats]:
     """The groups of directions that have trials, and each image's errors and trials in each of them."""
     size = (trials.image.max() + 1, group_of_cell.max() + 1)
     slots = np.ravel_multi_index((trials.image, group_of_cell[trials.u, trials.v]), size)
     counts = np.stack([np.bincount(slots, w, size[0] * size[1]).reshape(size) for w in (trials.error, None)], axis=1)
     present = np.flatnonzero(counts[:, 1].any(axis=0))
-    return present, counts[:, :, present].astype(float)
+    tally = counts[:, :, present].astype(float)
+    if trials.apart is not None:
+        tally[:, 0] = with_sampling_noise(tally[:, 0], trials.apart)
+    return present, tally
 
 
 def _error_rates(counts: Floats, info: SampleInfo) -> stats.Estimate:
-    extremes = _extremes(counts, np.array([[0], [1]]))
-    return info.bootstrap(counts, lambda means: means[:, 0] / means[:, 1], extremes=extremes, bounds=(0, 1))
+    extremes, bounds = _extremes(counts, np.array([[0], [1]]), info), (0, 1 if info.has_classes else np.inf)
+    return info.bootstrap(counts, lambda means: means[:, 0] / means[:, 1], extremes=extremes, bounds=bounds)
 
 
-def _extremes(counts: Floats, patterns: Floats) -> list[Floats]:
-    """Images that fail every trial where a pattern is 1, and none elsewhere."""
+def _extremes(counts: Floats, patterns: Floats, info: SampleInfo) -> list[Floats]:
+    """Images that fail every trial where a pattern is 1, and none elsewhere. A shift is no rare event."""
+    if not info.has_classes:
+        return []
     trials = counts[:, 1].sum(axis=0) / np.count_nonzero(counts[:, 1], axis=0)
     return [np.stack([pattern * trials, trials]) for pattern in patterns]
 
@@ -102,7 +126,7 @@ def _radial_table(trials: Trials, directions: Ints, window: int | None, info: Sa
     ring_of_cell = np.searchsorted(edges + 1e-9, radius)
     rings, counts = _tally(trials, ring_of_cell)
     middles = [radius[cells][ring_of_cell[cells] == ring].mean() for ring in rings]
-    return pd.DataFrame({"radius": middles, **_error_rates(counts, info).columns("error")})
+    return pd.DataFrame({"radius": middles, **_error_rates(counts, info).columns(_column(info))})
 
 
 def _orientations(survey: Trials, window: int | None, info: SampleInfo) -> tuple[dict[str, Metric], str]:
@@ -115,16 +139,16 @@ def _orientations(survey: Trials, window: int | None, info: SampleInfo) -> tuple
     if present[:3].tolist() != [0, 1, 2]:
         return {}, ""
     counts, first, second = counts[:, :, :3], [0, 0, 1, 1, 2, 2], [1, 2, 0, 2, 0, 1]
-    signs, extremes = (np.eye(3)[first] - np.eye(3)[second]).T, _extremes(counts, np.eye(3))
+    signs, extremes = (np.eye(3)[first] - np.eye(3)[second]).T, _extremes(counts, np.eye(3), info)
     level = stats.simultaneous(3)
     gaps = info.bootstrap(counts, lambda means: means[:, 0] / means[:, 1] @ signs, extremes=extremes, level=level)
     extents = {"most": gaps.low > 0, "least": gaps.high < 0}
     clauses = (
-        f"; {_ORIENTATIONS[index]} ones do {extent} harm"
+        f"; {_ORIENTATIONS[index]} ones {f'do {extent} harm' if info.has_classes else f'shift it {extent}'}"
         for extent, is_clear in extents.items()
         for index in np.flatnonzero(is_clear.reshape(3, 2).all(axis=1))
     )
-    names = [f"error_{name}" for name in _ORIENTATIONS]
+    names = [f"{_column(info)}_{name}" for name in _ORIENTATIONS]
     return _error_rates(counts, info).metrics(names, better="lower"), next(clauses, "")
 
 

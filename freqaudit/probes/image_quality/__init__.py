@@ -15,8 +15,8 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 
-from freqaudit import Batch, PerturbationProbe, RowsByImage, Run, Section
-from freqaudit.probes.image_quality.summary import KINDS, summarize_levels
+from freqaudit import Batch, PerturbationProbe, RowsByImage, Run, Section, verdicts
+from freqaudit.probes.image_quality.summary import KINDS, summarize_levels, summarize_shifts
 
 
 class ImageQuality(PerturbationProbe):
@@ -74,11 +74,14 @@ class ImageQuality(PerturbationProbe):
             yield {"kind": "noise", "level": float(sigma)}, batch.images.add(noise, alpha=sigma / 255).clamp_(0, 1)
 
     def illustrate(self, batch: Batch, rows: pd.DataFrame) -> Iterator[tuple[str, Tensor]]:
-        for (about, images), correct in zip(self.perturb(batch), rows["correct"], strict=True):
-            yield f"With {KINDS[about['kind']].format(about['level'])}{'' if correct else ': misread'}", images[0]
+        for (about, images), verdict in zip(self.perturb(batch), verdicts(rows), strict=True):
+            yield f"With {KINDS[about['kind']].format(about['level'])}{verdict}", images[0]
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         return summarize_levels(RowsByImage(rows, "kind", "level"))
+
+    def summarize_embeddings(self, rows: pd.DataFrame) -> Section:
+        return summarize_shifts(RowsByImage(rows, "kind", "level"))
 
 
 def _compressed(quality: int, picture: Image.Image) -> NDArray[np.uint8]:

@@ -1,13 +1,14 @@
 """robust-ratio: Abello, Hirata and Wang (2021), section 3.3."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from freqaudit import Figure, Headline, Metric, Probe, Run, Section, stats
 from freqaudit.probes.band_importance import BandImportance
+from freqaudit.probes.band_importance.shifts import NO_SHIFT
 from freqaudit.probes.band_importance.summary import BARS, NO_DROP, Bands
 from freqaudit.stats import Floats
 
@@ -45,45 +46,62 @@ class RobustRatio(Probe):
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         bands = Bands(rows)
-        score, mse = bands.info.score, bands.info.bootstrap(bands["mse"], bounds=(0, np.inf))
+        words, mse = _Words.of(bands), bands.info.bootstrap(bands["mse"], bounds=(0, np.inf))
         ratios = _of_drop_and_error(bands, _ratios, np.ones((1, bands.count)))
-        metrics = dict.fromkeys(("peak_band", "peak_ratio", "high_to_low"), Metric.undefined(NO_DROP, mse.n))
-        finding = f"No band's removal measurably lowers {score}, so there is no loss to set against the change."
+        metrics = dict.fromkeys(("peak_band", "peak_ratio", "high_to_low"), Metric.undefined(words.no_effect, mse.n))
+        finding = f"No band's removal measurably {words.harms}, so there is no loss to set against the change."
         if bands.any_drop:
             metrics = _peak(ratios.joint()) | {"high_to_low": _high_to_low(bands)}
             finding = _finding(bands, metrics["high_to_low"], metrics["peak_band"])
         caption = (
-            f"Left: how much removing a band changes the pixels. Right: the {score} lost for each unit of that "
+            f"Left: how much removing a band changes the pixels. Right: the {words.lost} for each unit of that "
             "change; a tall bar means that the model reacts to a change that is hard to see. With 95% intervals."
         )
         panels = [
             BARS.showing("mse", "Change to the pixels", "Mean squared error", style="line", log_y=True),
-            BARS.showing("ratio", "Loss for the same change", "Drop / mean squared error"),
+            BARS.showing("ratio", f"{words.loss} for the same change", f"{words.drop.title()} / mean squared error"),
         ]
+        table = bands.table[["band", "radii", "pixels"]].assign(**mse.columns("mse"), **ratios.columns("ratio"))
+        label = f"{words.loss} for the same change to the pixels: fine detail over coarse"
         return Section(
             finding=finding,
-            method=f"Each band's drop in {score} is divided by the mean squared error that its removal causes, "
+            method=f"Each band's {words.measure} is divided by the mean squared error that its removal causes, "
             "with pixels in 0 to 1 (Abello et al., 2021).",
             metrics=metrics,
-            headlines=[
-                Headline(metric="high_to_low", label="Loss for the same change to the pixels: fine detail over coarse")
-            ],
-            figures=[Figure(name="ratios", caption=caption, guide=_GUIDE, panels=panels)],
-            tables={
-                "bands": bands.table[["band", "radii", "pixels"]].assign(
-                    **mse.columns("mse"), **ratios.columns("ratio")
-                )
-            },
+            headlines=[Headline(metric="high_to_low", label=label)],
+            figures=[Figure(name="ratios", caption=caption, guide=_GUIDE.replace("drop", words.drop), panels=panels)],
+            tables={"bands": table if bands.info.has_classes else table.assign(**bands.shift.columns("shift"))},
         )
+
+    def summarize_embeddings(self, rows: pd.DataFrame) -> Section:
+        return self.summarize(rows)
 
     def _removal(self, run: Run) -> BandImportance:
         """The ratio is about removal, even where band-importance keeps its bands."""
         return (self.source or run.configured(BandImportance)).model_copy(update={"keep": False}).resolve(run)
 
 
+class _Words(NamedTuple):
+    drop: str
+    loss: str
+    lost: str
+    measure: str
+    harms: str
+    cost: str
+    no_effect: str
+
+    @classmethod
+    def of(cls, bands: Bands) -> "_Words":
+        if not bands.info.has_classes:
+            return cls("shift", "Shift", "shift", "shift", "shifts the embedding", "shift", NO_SHIFT)
+        score = bands.info.score
+        return cls("drop", "Loss", f"{score} lost", f"drop in {score}", f"lowers {score}", score, NO_DROP)
+
+
 def _of_drop_and_error(bands: Bands, statistic: Callable[[Floats], Floats], flips: Floats) -> stats.Estimate:
     """Its extremes are an average image that is lost, or gained, in the bands of each row of `flips`."""
     extremes = [np.stack([sign * flip, bands["mse"].mean(axis=0)]) for flip in flips for sign in (1, -1)]
+    extremes = extremes if bands.info.has_classes else []  # A shift is no rare event.
     return bands.info.bootstrap(np.stack([bands.lost, bands["mse"]], axis=1), statistic, extremes=extremes)
 
 
@@ -112,18 +130,19 @@ def _high_to_low(bands: Bands) -> Metric:
     if (bands["mse"].mean(axis=0) @ halves).min() <= _ROUNDING_MSE:
         return Metric.undefined("half of the bands hold nothing to remove", estimate.n)
     if not estimate.metric(1).above(0):
-        return Metric.undefined("the lower bands' drop does not differ from zero", estimate.n)
+        return Metric.undefined(f"the lower bands' {_Words.of(bands).drop} does not differ from zero", estimate.n)
     return estimate.metric(0)
 
 
 def _finding(bands: Bands, ratio: Metric, peak: Metric) -> str:
-    score, opening = bands.info.score, "For the same change to the pixels, removing"
+    score, opening = _Words.of(bands).cost, "For the same change to the pixels, removing"
+    cost, did_cost = ("cost", "cost") if bands.info.has_classes else ("cause", "caused")
     worst = bands.detail(int(peak.value or 1) - 1, int(peak.value or 1) - 1)
     if ratio.value is None:
-        return f"{opening} {worst} cost most {score}{'' if peak.low == peak.high else ' on this sample'}."
+        return f"{opening} {worst} {did_cost} most {score}{'' if peak.low == peak.high else ' on this sample'}."
     finer = bands.detail(int(np.flatnonzero(bands.upper_half == 1)[0]), bands.count - 1)
     if not (ratio.above(1) or ratio.below(1)) and ratio.high is not None:
-        most = f"{ratio.high:.1f} times as much at most"
-        return f"{opening} {finer} is not shown to cost more than removing coarser detail ({most})."
+        more, most = "more" if bands.info.has_classes else "more shift", f"{ratio.high:.1f} times as much at most"
+        return f"{opening} {finer} is not shown to {cost} {more} than removing coarser detail ({most})."
     times = f"{ratio.value_text()} times as much {score} as removing coarser detail ({ratio.interval_text()})"
-    return f"{opening} {finer} costs {times}{f', and {worst} costs most' if peak.low == peak.high else ''}."
+    return f"{opening} {finer} {cost}s {times}{f', and {worst} {cost}s most' if peak.low == peak.high else ''}."
