@@ -109,12 +109,14 @@ def run(inputs, device):
 
     import freqaudit
     from freqaudit.base.allocator import tune_process
+    from freqaudit.registry.selection import discover
 
     tune_process()
     started = time.monotonic()
+    offline = [name for name in discover() if name != "shape-bias"]  # That one downloads its images.
 
     def audit(**options):
-        common = {"limit": CHECKED_PHOTOS, "probes": ["all"], "settings": LIGHT, "progress": False}
+        common = {"limit": CHECKED_PHOTOS, "probes": offline, "settings": LIGHT, "progress": False}
         return freqaudit.audit(inputs / "model", inputs / "photos", **common | options)
 
     one = audit(device=device, processes=1)

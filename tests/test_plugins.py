@@ -245,7 +245,7 @@ def test_our_plugins_import_only_the_public_api():
     files = list(ROOT.glob("plugins/*/freqaudit_*/*.py"))
     assert len(files) >= 3
     for node in (node for file in files for node in ast.walk(ast.parse(file.read_text()))):
-        assert not (isinstance(node, ast.Attribute) and node.attr.startswith("_"))
+        assert not (isinstance(node, ast.Attribute) and re.match("_(?!_)", node.attr))
         names = [alias.name for alias in getattr(node, "names", [])]
         for path in [f"{node.module}.{name}" for name in names] if isinstance(node, ast.ImportFrom) else names:
             package, *parts = path.split(".")

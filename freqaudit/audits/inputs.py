@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import torch
@@ -100,7 +100,8 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
     if loaded.zero_shot:
         split = with_chosen_labels(request, split, Outputs(request.class_names) if request.class_names else None)
         names, classes = prompt_classes(request, split)
-        loaded, prompts = loaded.zero_shot(loaded, names, ranks.device)
+        loaded, tokens = loaded.zero_shot(loaded, [*names, *selection.prompts], ranks.device)
+        prompts = tokens[: len(names)]  # So that adding a probe keeps the others' stored rows.
         corrections += ["prompts"] if rewords_names(request, split, classes) else []
     network = Network(loaded, pipeline, ranks.device, request.batch_size, lambda n: progress.advance(n * ranks.count))
     corrections += ["logits"] if network.gives_probabilities else []
@@ -166,7 +167,11 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
         (scanned.content_hash, pixels.shape, native is None),
         (_OUR_SOURCE, recorded_versions()),
     )
-    classifier = PixelClassifier(network, classes.groups, classes.names, pixels.enlargement, request.precision)
+    is_zero_shot = prompts is not None
+    classifier = PixelClassifier(
+        network, classes.groups, classes.names, pixels.enlargement, request.precision,
+        _output_finder(network, is_zero_shot=is_zero_shot), is_zero_shot=is_zero_shot,
+    )  # fmt: skip
     if for_head:
         classifier = classifier.with_head(torch.randn(network.width, len(classes.names)).to(ranks.device))
 
@@ -205,6 +210,15 @@ def _labels_and_outputs(request: Request, split: Split, network: Network) -> tup
     # A head with one name says which class a high logit means.
     others = [name for name in split.class_names if plain(name) != plain(names[1])]
     return split, Outputs([*others, names[1]] if len(others) == 1 and names[0] == "LABEL_0" else names)
+
+
+def _output_finder(network: Network, *, is_zero_shot: bool) -> Callable[[str], list[int]]:
+    """A backbone's outputs are no classes, and a zero-shot model's are just its prompts."""
+    if network.is_backbone or is_zero_shot:
+        places = {name: [index] for index, name in enumerate(network.output_names)} if is_zero_shot else {}
+        return lambda name: places.get(name, [])
+    outputs = lru_cache(partial(Outputs, network.output_names))  # Few probes ask, and a long list is slow to index.
+    return lambda name: outputs().options(name)
 
 
 def _open_split(request: Request, scratch: Path) -> tuple[Split, DataSource]:

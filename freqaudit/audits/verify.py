@@ -18,12 +18,14 @@ from freqaudit.cards.claims import Check, Claims
 from freqaudit.cards.figures import FindFile, check_figures
 from freqaudit.cards.hub import read_hub_card
 from freqaudit.cards.model_index import stated_values
+from freqaudit.comparison.beside import with_reference
 from freqaudit.contract.probe import Probe
 from freqaudit.contract.results import LOCAL_LABELS, LOCAL_PROCESSOR, Results
 from freqaudit.models.loaders.load import holds_a_model
 from freqaudit.options import WithinDataset
 from freqaudit.registry.selection import discover
 from freqaudit.report.recipe import Recipe
+from freqaudit.report.report import Report
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,9 @@ def read_recipe(placed: Placed) -> Recipe:
         ) from error
 
 
-def verify_section(opened: OpenCard, placed: Placed, recipe: Recipe, reader: Request) -> Verification:
+def verify_section(
+    opened: OpenCard, placed: Placed, recipe: Recipe, reader: Request, reference_copy: str | None = None
+) -> Verification:
     """`reader` is what the person who verifies supplies. Only they may name a path, or allow remote code.
 
     Raises `InputError` if the audit can't be repeated.
@@ -74,20 +78,27 @@ def verify_section(opened: OpenCard, placed: Placed, recipe: Recipe, reader: Req
     if not settings:
         raise InputError(" ".join(remarks) or "Its recipe names no probe.")
     request, is_known_model = _request(recipe, settings, opened.owner, reader), True
+    reference = _reference_request(recipe.beside, placed.body, reader, reference_copy) if recipe.beside else None
     try:
-        results = _repeat(request, recipe)
+        report = _repeat(request, recipe)
     except OtherWeightsError as error:
         if not _is_from_another_transformers(placed.body):
             if reader.model:
                 raise
             return Verification([Check("Weights", recipe.model.weights_hash[:23], str(error), "differs")], remarks)
-        results = _repeat(request.changed(expected_weights=None), recipe)
+        report = _repeat(request.changed(expected_weights=None), recipe)
         is_known_model = request.model == recipe.model.on_hub
-    if recipe.freqaudit != (ours := results.run.versions["freqaudit"]):
+    if recipe.freqaudit != (ours := report.results.run.versions["freqaudit"]):
         remarks.append(
             f"The card is from freqaudit {recipe.freqaudit[:40]}, and this is {ours}, whose words may differ."
         )
-    fresh = migration.with_former_table(recipe, _under_the_cards_names(results, recipe))
+    results = _under_the_cards_names(report.results, recipe)
+    if recipe.beside and reference:
+        other = _repeat(reference, recipe.beside)
+        other = replace(other, results=_under_the_cards_names(other.results, recipe.beside))
+        installed = {name: found.item for name, found in discover(reader.plugins).items()}
+        results, _ = with_reference(replace(report, results=results), other, installed)
+    fresh = migration.with_former_table(recipe, results)
     revised = migration.probes_with_wider_intervals(recipe, fresh)
     former_table = migration.knows_former_table(recipe, fresh)
     claims = Claims(placed.body, recipe, fresh, same_code=not remarks, revised=revised, former_table=former_table)
@@ -105,7 +116,18 @@ def verify_section(opened: OpenCard, placed: Placed, recipe: Recipe, reader: Req
     return Verification(checks, remarks)
 
 
-def _repeat(request: Request, recipe: Recipe) -> Results:
+def _reference_request(recipe: Recipe, body: str, reader: Request, copy: str | None) -> Request:
+    if not (copy or recipe.model.on_hub):
+        raise InputError("Its reference model did not come from the Hub. Name your copy of it with --beside.")
+    settings, remarks = _usable_probes(recipe, body, reader)
+    if not settings:
+        raise InputError(" ".join(remarks) or "Its reference's recipe names no probe.")
+    out = reader.out.with_name(f"{reader.out.name}-reference") if isinstance(reader.out, Path) else None
+    processor = reader.processor if recipe.options.processor == LOCAL_PROCESSOR else None
+    return _request(recipe, settings, None, reader.changed(model=copy, out=out, processor=processor))
+
+
+def _repeat(request: Request, recipe: Recipe) -> Report:
     try:
         report = single.audit(request)
     except InputError as error:
@@ -117,7 +139,7 @@ def _repeat(request: Request, recipe: Recipe) -> Results:
     if report.failures:
         raise AuditError(f"{listing(report.failures)} failed when the audit was repeated.")
     migration.refuse_if_misread(recipe, report.results)
-    return report.results
+    return report
 
 
 def _is_from_another_transformers(body: str) -> bool:

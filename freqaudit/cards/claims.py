@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Literal
 
 from freqaudit.base.redaction import redact
@@ -14,6 +14,7 @@ from freqaudit.cards.tolerance import TOLERANCE, entry_holds, numbers_hold, with
 from freqaudit.contract.results import Results
 from freqaudit.report.markdown import render_body
 from freqaudit.report.recipe import Recipe
+from freqaudit.report.reference import metrics_of
 from freqaudit.report.statements import CELLS, checksum, statements
 from freqaudit.report.summary import BASELINE, measures, probe_title
 from freqaudit.stats import Metric
@@ -163,7 +164,7 @@ class Claims:
 
     def _subject(self, claim: str) -> str:
         if CELLS in claim:
-            return claim.rsplit(CELLS, 2)[0]
+            return claim.rsplit(CELLS, 4 if self._fresh.beside else 2)[0]
         return "Text" if self._probe_of(claim) is None else claim.partition(". ")[0]
 
     def _probe_of(self, claim: str) -> str | None:
@@ -174,8 +175,9 @@ class Claims:
 
     def _metrics_behind(self, own: str) -> list[Metric]:
         results = self._fresh
-        if rows := [row.metric for row in measures(results) if own.startswith(_row_start(row.label))]:
-            return rows
+        if rows := [row for row in measures(results) if own.startswith(_row_start(row.label))]:
+            theirs = [metrics_of(results.beside, row) or () for row in rows if results.beside]
+            return [*(row.metric for row in rows), *chain(*theirs)]
         if probe := self._probe_of(own):
             own_metrics = results.probes[probe].level_metrics | results.probes[probe].metrics
             return [*own_metrics.values(), results.baseline.accuracy]

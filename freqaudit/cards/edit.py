@@ -102,6 +102,8 @@ def _remarks(before: Card, after: Card, replaced: Placed | None, results: Result
     repeated = {name for name, probe in results.probes.items() if not probe.error}
     if probes := [name for name in replaced.stated("probes") or () if name not in repeated]:
         remarks.append(f"It drops the results of {listing(probes)}.")
+    if replaced.stated("beside") and not results.beside:
+        remarks.append(f"It drops the column of {replaced.stated('beside', 'model', 'id')!r}.")
     old, new = ({kind for kind, *_ in stated_values(*pair)} for pair in ((before, replaced.dataset), (after, key)))
     if old - new and not results.experiment:
         remarks.append(f"It drops {listing(sorted(old - new), 20)} from model-index.")

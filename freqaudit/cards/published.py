@@ -20,6 +20,10 @@ def published_results(results: Results) -> bytes:
         dataset["unreadable_causes"] = Counter(dataset.pop("unreadable").values())
     parts = {"dataset.label_map": (record["dataset"], "label_map")}
     parts |= {"run.options.class_names": (record["run"]["options"], "class_names")}
+    if results.beside:
+        theirs = record["beside"]["results"]
+        parts |= {"beside.results.dataset.label_map": (theirs["dataset"], "label_map")}
+        parts |= {"beside.results.run.options.class_names": (theirs["run"]["options"], "class_names")}
     left_out = []
     for name, probe in record["probes"].items():
         for table, rows in list(probe["tables"].items()):

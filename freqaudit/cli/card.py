@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from freqaudit.contract.results import Results
 
 
-@with_options("processor", "trust_remote_code")
+@with_options("processor", "trust_remote_code", "plugins")
 def card(
     run_dir: Annotated[Path, typer.Argument(help="The folder that `freqaudit run` wrote.")],
     into: Annotated[
@@ -25,6 +25,9 @@ def card(
     ] = None,
     push: Annotated[bool, option("Where", "Open a pull request on the model's repository.", name="--push")] = False,
     repo: Annotated[str | None, option("Where", "That repository, for a model audited from a folder.", "ID")] = None,
+    beside: Annotated[
+        Path | None, option("Output", "Add a column for this other model's run on the same sample.", "OTHER_RUN")
+    ] = None,
     overwrite: Annotated[
         bool, option("Output", "Replace the earlier section even if it was edited.", name="--overwrite")
     ] = False,
@@ -43,7 +46,7 @@ def card(
         from freqaudit.report.layout import load_results
         from freqaudit.report.report import Report
 
-        results = load_results(run_dir)
+        results = _with_reference(run_dir, beside, options["plugins"] or []) if beside else load_results(run_dir)
         is_audited = partial(_is_audited, results, as_keywords(options, debug=debug))
         if into:
             _edit_file(results, into, is_audited, overwrite=overwrite, dry_run=dry_run)
@@ -51,6 +54,18 @@ def card(
             _push(results, repo, is_audited, overwrite=overwrite, dry_run=dry_run)
         else:
             typer.echo(Report(results, {}).section, nl=False)
+
+
+def _with_reference(run: Path, other: Path, plugins: list[str]) -> "Results":
+    from freqaudit.comparison.beside import with_reference
+    from freqaudit.registry.selection import discover
+    from freqaudit.report.report import Report
+
+    installed = {name: found.item for name, found in discover(list(map(Path, plugins))).items()}
+    results, reasons = with_reference(Report.load(run), Report.load(other), installed)
+    for reason in reasons:
+        typer.echo(printable(reason), err=True)
+    return results
 
 
 def _is_audited(results: "Results", options: dict[str, Any], model: str) -> bool:

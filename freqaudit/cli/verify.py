@@ -21,6 +21,7 @@ def verify(
     source: Annotated[str, typer.Argument(metavar="MODEL_OR_README", help="A Hub id, a model's folder or a card.")],
     model: Annotated[str | None, option("Model", "Your copy of the model. Its hash is checked.", "PATH")] = None,
     dataset: Annotated[str | None, option("Data", "Your copy of the dataset. Its hash is checked.", "PATH")] = None,
+    beside: Annotated[str | None, option("Model", "Your copy of the card's reference model.", "PATH")] = None,
     section: Annotated[int | None, option("Data", "Check only this one of the card's sections, from 1.", "N")] = None,
     out: Annotated[Path | None, option("Output", "Keep the repeated audits here, so that they resume.", "DIR")] = None,
     debug: Debug = False,
@@ -46,7 +47,7 @@ def verify(
                 recipe = read_recipe(placed)
                 own = reader.changed(out=out and out / f"section-{number}")
                 own = own.changed(dataset=None) if len(chosen) > 1 and recipe.dataset.on_hub else own
-                verification = verify_section(opened, placed, recipe, own)
+                verification = verify_section(opened, placed, recipe, own, beside)
             except InputError as error:
                 if len(chosen) == 1:
                     raise InputError(f"The section on line {placed.line} can't be checked. {error}") from error
@@ -56,6 +57,11 @@ def verify(
                 _print(f"Section {number}, on {recipe.dataset.id}", verification, recipe.precision)
                 verdicts |= {check.verdict for check in verification.checks}
     raise typer.Exit(1 if "differs" in verdicts else 2 if "not checked" in verdicts else 0)
+
+
+def _from_cells(text: str) -> str:
+    value, *rest = text.split(" | ")
+    return "; ".join([f"{value} ({rest[0]})", *rest[1:]]) if rest else value
 
 
 def _print(title: str, verification: "Verification", precision: str) -> None:
@@ -69,7 +75,7 @@ def _print(title: str, verification: "Verification", precision: str) -> None:
     rows = [check for check in rows if check.subject != "Measure"]  # The table's own heading.
     others = [check for check in verification.checks if check.verdict != "holds"]
     for check in rows + others:
-        texts = (text.replace(" | ", " (") + ")" * (" | " in text) for text in (check.stated, check.found))
+        texts = map(_from_cells, (check.stated, check.found))
         style = None if check.verdict == "holds" else "bold"
         table.add_row(*map(printable, (check.subject, *texts)), check.verdict, style=style)
     console.print(table)

@@ -1,7 +1,7 @@
 """The model, as a probe gets it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias, overload
 
@@ -23,6 +23,7 @@ class Classifier(ABC):
     """
 
     class_names: list[str]
+    is_zero_shot: bool
     device: torch.device
     precision: Precision
     patch_size: int | None
@@ -44,8 +45,15 @@ class Classifier(ABC):
         """For any number of images. It builds a graph only if they require gradients."""
 
     @abstractmethod
-    def each(self, variants: Iterable[Variant]) -> Iterator[Tensor]:
-        """The logits of each variant, in order. It reads ahead, to fill batches across them."""
+    def each(self, variants: Iterable[Variant], classes: Sequence[str] | None = None) -> Iterator[Tensor]:
+        """The logits of each variant, in order. It reads ahead, to fill batches across them.
+
+        With `classes`, they are the logits of those of the model's own, whatever a label map made of them.
+        """
+
+    @abstractmethod
+    def can_score(self, classes: Sequence[str]) -> bool:
+        """Whether it has one output for each of these: ImageNet ids or names or, if zero-shot, a probe's `prompts`."""
 
     @overload
     def capture(self, layer: str) -> AbstractContextManager[list[Any]]: ...

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -51,6 +52,8 @@ class Probe(Measurement):
     cost: ClassVar[str] = "not stated"
     requires_fp32: ClassVar[bool] = False
     """Measure in fp32 whatever --precision says."""
+    prompts: ClassVar[Sequence[str]] = ()
+    """Classes of its own that a zero-shot model should be ready to score, in `model.each(variants, classes)`."""
     demo_settings: ClassVar[Mapping[str, Any]] = {}
     """Lighter defaults for the built-in sample."""
     callback_settings: ClassVar[Mapping[str, Any]] = {}
@@ -151,6 +154,13 @@ class Run(ABC):
         **arguments: Any,
     ) -> DataFrame:
         """Call `measure(batch, model, **arguments)` over the sample, or over pairs of its positions."""
+
+    @abstractmethod
+    def sweep_files(self, measure: Callable[..., Iterator[Columns]], files: Mapping[str, Path]) -> DataFrame:
+        """Call `measure(images, model)` over image files of the probe's own, each resized whole to the model's input.
+
+        Each row's `id` is its file's key.
+        """
 
     @abstractmethod
     def mean(self, name: str, per_image: Callable[["Tensor"], "Tensor"]) -> NDArray[np.float64]:

@@ -159,6 +159,16 @@ class ExperimentRecord(Record):
     training: DatasetRecord
 
 
+class Reference(Record):
+    """Another model's audit of the same sample, which a card shows in a column of its own."""
+
+    results: "Results"
+    """With only the probes that gave both the same test, and without their tables."""
+    differences: dict[str, dict[str, Metric]]
+    """This model minus that one, by probe and metric. All of their intervals hold together."""
+    notes: list[str]
+
+
 class Results(Record):
     format: Literal[1] = 1
     model: ModelRecord
@@ -171,3 +181,5 @@ class Results(Record):
     """Those notes without which the numbers would mislead. A run from before 0.3 does not say, so all of them."""
     probes: dict[Annotated[str, Field(pattern=NAME_PATTERN)], ProbeRecord]
     experiment: ExperimentRecord | None = None
+    beside: Reference | None = Field(None, exclude_if=lambda beside: beside is None)
+    """Only in what `card --beside` publishes."""

@@ -9,7 +9,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from freqaudit.base.errors import AuditError
+from freqaudit.base.devices import to_device
+from freqaudit.base.errors import AuditError, listing
 from freqaudit.contract.classifier import Classifier, Layers, Reduce, Variant
 from freqaudit.contract.probe import Probe
 from freqaudit.models.capture import Captured
@@ -28,8 +29,12 @@ class PixelClassifier(Classifier):
         class_names: list[str],
         enlargement: Enlargement | None,
         precision: Precision,
+        find_outputs: Callable[[str], list[int]],
+        *,
+        is_zero_shot: bool,
     ) -> None:
         """It gives one logit for each group of outputs: the highest, so that the top class stays on top."""
+        self._find_outputs, self.is_zero_shot = find_outputs, is_zero_shot
         self.network, self.class_names, self.precision = network, class_names, precision
         self.device, self.patch_size = network.device, network.patch_size
         self.zoom = enlargement.zoom if enlargement else (1, 1)
@@ -81,12 +86,18 @@ class PixelClassifier(Classifier):
             inputs = (self.network.normalised(self._enlarged(chunk)) for chunk in images.split(self.batch_size))
             return torch.cat([self._forward(chunk) for chunk in inputs])
 
-    def each(self, variants: Iterable[Variant]) -> Iterator[Tensor]:
+    def can_score(self, classes: Sequence[str]) -> bool:
+        return all(len(self._find_outputs(name)) == 1 for name in classes)
+
+    def each(self, variants: Iterable[Variant], classes: Sequence[str] | None = None) -> Iterator[Tensor]:
+        if lacking := [name for name in classes or () if not self.can_score([name])]:
+            raise AuditError(f"the model has no single output for {listing(lacking, 3)}")
+        outputs = to_device([self._find_outputs(name)[0] for name in classes], self.device) if classes else None
         counts: deque[int] = deque()
-        ready = torch.zeros((0, self.width), device=self.device)
+        ready = torch.zeros((0, len(classes) if classes else self.width), device=self.device)
         for inputs in self._full_batches(self._pieces(variants, counts.append)):
             with torch.no_grad():
-                ready = torch.cat([ready, self._forward(inputs)])
+                ready = torch.cat([ready, self._forward(inputs, outputs)])
             while counts and counts[0] <= len(ready):
                 logits, ready = ready.tensor_split([counts.popleft()])
                 yield logits
@@ -150,11 +161,13 @@ class PixelClassifier(Classifier):
             self._enlargement(images) if self._enlargement and images.shape[2:] != self.network.input_shape else images
         )
 
-    def _forward(self, inputs: Tensor) -> Tensor:
+    def _forward(self, inputs: Tensor, chosen: Tensor | None = None) -> Tensor:
         logits = self.network(self._in_use, inputs, self.precision)
         self._nan_if_not_finite = self._nan_if_not_finite + (logits.detach() * 0).sum()
         for captured in self._captures:
             captured.end_pass(len(inputs))
+        if chosen is not None:
+            return logits[:, chosen]
         if self._regrouping is None:
             return logits if self.head is None else logits @ self.head
         outputs, targets = self._regrouping

@@ -55,6 +55,10 @@ class Selection:
     configured: dict[str, Probe]
     installed: dict[str, Installed]
 
+    @property
+    def prompts(self) -> list[str]:
+        return list(dict.fromkeys(prompt for name in self.names for prompt in self.configured[name].prompts))
+
 
 def select(
     probes: Sequence[str | Probe] | None,
@@ -81,7 +85,9 @@ def select(
     configured = {}
     for name in dict.fromkeys([*names, *settings]):
         if name in objects:
-            kind, base = type(objects[name]), objects[name].model_dump(exclude_unset=True)
+            kind, base = type(own := objects[name]), own.model_dump(exclude_unset=True)
+            # Such as a local path, which stays out of the record.
+            base |= {field: getattr(own, field) for field in own.model_fields_set if kind.model_fields[field].exclude}
         elif name in installed:
             kind = installed[name].item
             base = dict(kind.demo_settings) if demo else {}

@@ -10,7 +10,7 @@ import jinja2
 from freqaudit.base.redaction import redact
 from freqaudit.contract.results import Results
 from freqaudit.contract.section import Figure
-from freqaudit.report import summary
+from freqaudit.report import reference, summary
 from freqaudit.report.front import Parts, front
 from freqaudit.report.recipe import END_MARKER, Recipe
 
@@ -60,6 +60,7 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
         finalize=lambda value: value if isinstance(value, _Markdown) else escape(str(value)),
     )
+    environment.globals |= {"reference": reference}
     environment.filters |= {"markdown": _Markdown, "shell": _shell_block, "settings": summary.settings_text}
     return environment
 

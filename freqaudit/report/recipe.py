@@ -67,14 +67,18 @@ class Recipe(Record):
     options: RecordedOptions
     probes: dict[Annotated[str, Field(pattern=NAME_PATTERN)], _Probe]
     experiment: str | None = None
+    beside: "Recipe | None" = None
+    """That of a reference model's column."""
     checksums: Annotated[list[str], BeforeValidator(_split), PlainSerializer(" ".join)] = []
     """Of each statement in the section, as it was written."""
 
     @model_validator(mode="after")
-    def _check_processor(self) -> Self:
+    def _check(self) -> Self:
         processor = self.options.processor
         if processor not in (None, LOCAL_PROCESSOR) and not _PINNED.fullmatch(processor or ""):
             raise ValueError("the processor must be a Hub id with a full commit")
+        if self.beside and self.beside.beside:
+            raise ValueError("a reference can't have one of its own")
         return self
 
     @classmethod
@@ -91,13 +95,16 @@ class Recipe(Record):
             options=results.run.options,
             probes={name: _Probe.model_validate(probe, from_attributes=True) for name, probe in probes.items()},
             experiment=results.experiment.name if results.experiment else None,
+            beside=cls.of(results.beside.results, "") if results.beside else None,
             checksums=list(map(checksum, statements(body))),
         )
 
-    def start_marker(self) -> str:
+    def _stated(self) -> dict[str, Any]:
         options = self.options.model_dump(mode="json")  # In full, since a later release may have other defaults.
-        text = json.dumps(
-            self.model_dump(mode="json", exclude_defaults=True) | {"options": options}, separators=(",", ":")
-        )
+        beside = {"beside": self.beside._stated()} if self.beside else {}
+        return self.model_dump(mode="json", exclude_defaults=True) | {"options": options} | beside
+
+    def start_marker(self) -> str:
+        text = json.dumps(self._stated(), separators=(",", ":"))
         text = _ENDS_A_COMMENT.sub(lambda match: f"\\u{ord(match.group()):04x}", text)
         return f"<!-- freqaudit:start {text} -->"

@@ -4,10 +4,10 @@ Every function takes one row for each independent unit: an image, or a pair. Fur
 """
 
 from freqaudit.stats.differences import difference, paired_difference
-from freqaudit.stats.estimates import LEVEL, Estimate, Floats, Metric, Unit, simultaneous
+from freqaudit.stats.estimates import LEVEL, Better, Estimate, Floats, Metric, Unit, simultaneous
 from freqaudit.stats.intervals import bootstrap, drop, rate, wilson
 
 __all__ = [
-    "LEVEL", "Estimate", "Floats", "Metric", "Unit", "bootstrap", "difference", "drop", "paired_difference", "rate",
-    "simultaneous", "wilson",
+    "LEVEL", "Better", "Estimate", "Floats", "Metric", "Unit", "bootstrap", "difference", "drop", "paired_difference",
+    "rate", "simultaneous", "wilson",
 ]  # fmt: skip

@@ -1,6 +1,7 @@
 """Chooses the size at which probes work, and brings images to it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -63,6 +64,12 @@ def keep_for_later(cache: PixelCache, pipeline: Pipeline, asked: int | None, row
         cache.put("full size", row, pipeline.pixels(image))
     else:
         cache.put("decoded", row, np.asarray(image))
+
+
+def resized_whole(file: Path, shape: tuple[int, int]) -> Levels:
+    """For an image that a probe brings, which no crop should cut."""
+    with Image.open(file) as image:
+        return np.asarray(image.convert("RGB").resize(shape[::-1], Image.Resampling.BICUBIC)).transpose(2, 0, 1)
 
 
 class Pixels:

@@ -1,8 +1,10 @@
 """The engine's side of `Run`: it turns a probe's sweeps into stored jobs."""
 
-from collections.abc import Callable, Iterator, Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from freqaudit.base.errors import NeedsClassesError
 from freqaudit.contract.batch import Batch
 from freqaudit.contract.probe import Columns, P, Probe, Run
 from freqaudit.contract.rows import SampleInfo
-from freqaudit.engine.images.pixels import Pixels
+from freqaudit.engine.images.pixels import Pixels, resized_whole
 from freqaudit.engine.sweeps import columns
 from freqaudit.engine.sweeps.clean_logits import CleanLogits
 from freqaudit.engine.sweeps.jobs import Fetch, Items, Jobs
@@ -100,6 +102,19 @@ class StoredRun(Run):
             codes, names = pd.factorize(pd.Series(self.model.class_names))
             measured["taken_for"] = pd.Categorical.from_codes(codes[measured["taken_for"]], names)
         return pd.concat([table, measured], axis=1)
+
+    def sweep_files(self, measure: Callable[..., Iterator[Columns]], files: Mapping[str, Path]) -> pd.DataFrame:
+        paths, shape = list(files.values()), self.model.input_shape
+
+        def compute(indices: Items) -> Fetch:
+            planes = np.stack([resized_whole(paths[index], shape) for index in indices])
+            return columns.batch_table(measure(self.sample.pixels.as_images(planes), self.model), indices)
+
+        contents = [hashlib.sha256(path.read_bytes()).digest() for path in paths]
+        key = self._key_of(measure, np.arange(len(paths)), {"files": contents})
+        measured = self.sample.jobs.complete(key, len(paths), compute, self.model).to_pandas()
+        measured.insert(0, "id", np.array(list(files))[measured.pop(columns.ITEM)])
+        return measured
 
     def mean(self, name: str, per_image: Callable[[Tensor], Tensor]) -> NDArray[np.float64]:
         def of_batch(positions: Items) -> Tensor:

@@ -19,8 +19,8 @@ _METHOD = (
 )
 _GUIDE = (
     "Fine detail is whatever repeats within four cells of a layer's own map, so at a small map it covers more of the "
-    "image. White noise holds every frequency equally: a layer near it is not smooth at all. A few very large values, as "
-    "in the later layers of many ViTs, can outweigh the rest and count as fine detail. The log amplitude is the "
+    "image. White noise holds every frequency equally: a layer near it is not smooth at all. A few very large values, "
+    "as in the later layers of many ViTs, can outweigh the rest and count as fine detail. The log amplitude is the "
     "published measure. It rises by itself as maps shrink, so compare it only between maps of one size."
 )
 
