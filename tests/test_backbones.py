@@ -124,6 +124,14 @@ class TestWhichEmbedding:
         expected = model.vit(**processor(list(IMAGES["image"]), return_tensors="pt")).last_hidden_state[:, 0]
         assert_embeds(model, expected, processor=processor, backbone=True)
 
+    def test_a_subclass_with_a_head_under_another_name_is_a_classifier(self):
+        class Mine(transformers.ViTModel):
+            def forward(self, pixel_values):
+                return {"logits": super().forward(pixel_values).last_hidden_state[:, 0, :3]}
+
+        options = {"processor": transformers.ViTImageProcessor(size=SQUARE), "class_names": ["a", "b", "c"]}
+        assert freqaudit.audit(small_vit(Mine), IMAGES, probes=[Logits()], **options).results.model.backbone is None
+
     @pytest.mark.parametrize(("classes", "options"), [(0, {}), (5, {"backbone": True})])
     def test_of_timm(self, classes, options, tmp_path):
         model = timm.create_model("test_vit", num_classes=classes, img_size=64).eval()

@@ -11,7 +11,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from support import CLASSES, Logits, invoke, logits_of, recorded_logits, small_vit, textures
+from support import CLASSES, Embeddings, Logits, invoke, logits_of, recorded_logits, small_vit, textures
 
 import freqaudit
 from freqaudit import InputError
@@ -69,6 +69,25 @@ class TestZeroShot:
         options = {"template": "a {}.", "allow_chance": True}
         np.testing.assert_allclose(logits_of(tmp_path, images, **options), expected, atol=1e-4)
         np.testing.assert_allclose(logits_of(model, images, processor=processor, **options), expected, atol=1e-4)
+
+    def test_a_probes_own_prompts_are_scored_apart_from_the_datasets(self, clip_folder):
+        class Asks(Logits):
+            prompts = ("sun", "blue")
+
+            def measure(self, batch, model):
+                (own,) = model.each([batch.images], self.prompts)
+                yield {f"logit_{n}": column for n, column in enumerate([*batch.clean_logits.T, *own.T])}
+
+        found = recorded_logits(freqaudit.audit(clip_folder, labelled(), probes=[Asks()], allow_chance=True))
+        expected = logits_of(clip_folder, labelled([*NAMES, "sun"]), allow_chance=True)
+        np.testing.assert_allclose(found, expected[:, [0, 1, 2, 3, 2]], atol=1e-4)
+
+    def test_its_image_tower_can_be_audited_as_a_backbone(self, clip_folder):
+        (model, processor), images = small_zero_shot("CLIP"), labelled()
+        report = freqaudit.audit(clip_folder, images, backbone=True, no_labels=True, probes=[Embeddings()])
+        features = model.get_image_features(**processor(images=list(images["image"]), return_tensors="pt"))
+        expected = torch.nn.functional.normalize(features.pooler_output).detach()
+        np.testing.assert_allclose(report.rows["embeddings"].filter(like="value_"), expected, atol=1e-4)
 
     def test_filing_numbers_stay_out_of_the_prompts(self, clip_folder):
         numbered = labelled([f"{number:03}.{name}" for number, name in zip((1, 2, 17), NAMES, strict=True)])

@@ -139,5 +139,7 @@ def _output(module: nn.Module, inputs: Tensor) -> Tensor:
     if logits is None and type(module).__name__.endswith("ForImageClassification"):  # PP-LCNet misnames them.
         logits = output.get("last_hidden_state")
     if not isinstance(logits, Tensor):
-        raise InputError(f"The model gives no logits, but a {type(output).__name__}. It needs a classifier.")
+        raise InputError(
+            f"The model gives no logits, but a {type(output).__name__}. If it has no head, pass --backbone."
+        )
     return logits.reshape(len(inputs), -1) if logits.ndim < 2 else logits  # Some heads squeeze their output.

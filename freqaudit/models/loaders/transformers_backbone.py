@@ -1,5 +1,6 @@
 """The embedding of a transformers model."""
 
+import re
 from typing import Any
 
 import torch
@@ -8,11 +9,13 @@ from torch import Tensor
 
 from freqaudit.models.loaders import zero_shot
 
+_HAS_A_TASK = re.compile(r"For(?!PreTraining|MaskedImageModeling)[A-Z]")
+
 
 def class_for(config: Any) -> Any | None:
     """The class that loads a checkpoint which was saved without a classifier, if it takes images alone."""
     saved_as = config.architectures or []
-    if not saved_as or any("ForImageClassification" in name for name in saved_as):
+    if not saved_as or any(map(_HAS_A_TASK.search, saved_as)):
         return None
     if "AutoModel" in getattr(config, "auto_map", {}):
         return transformers.AutoModel
@@ -23,12 +26,14 @@ def class_for(config: Any) -> Any | None:
 
 
 def is_headless(module: Any) -> bool:
-    name = type(module).__name__
-    is_timm_without_head = name.startswith("TimmWrapperFor") and module.config.num_labels == 0
-    is_bare = "For" not in name.replace("Former", "") and isinstance(module, transformers.PreTrainedModel)
-    return is_timm_without_head or (
-        is_bare and not hasattr(module, "classifier") and not hasattr(module, "get_text_features")
-    )
+    """A class of someone else's may have a head under any name, so it is a backbone only if its config says so."""
+    kind = type(module)
+    if not kind.__module__.startswith("transformers."):
+        offered = getattr(module.config, "auto_map", {})
+        return "AutoModelForImageClassification" not in offered and offered.get("AutoModel", "").endswith(kind.__name__)
+    if kind.__name__.startswith("TimmWrapperFor"):
+        return module.config.num_labels == 0
+    return not (_HAS_A_TASK.search(kind.__name__) or hasattr(module, "get_text_features"))
 
 
 def drop_unused_weights(module: Any, untrained: set[str]) -> set[str]:
@@ -47,8 +52,10 @@ def embed(module: Any, inputs: Tensor) -> Tensor:
         return zero_shot.image_features(module, inputs)
     if hasattr(module, "timm_model"):
         return module.timm_model.forward_head(module.timm_model.forward_features(inputs), pre_logits=True)
-    encoder = module if is_headless(module) else getattr(module, "vision_model", module.base_model)
+    encoder = module if hasattr(module, "visual_projection") else getattr(module, "vision_model", module.base_model)
     output = encoder(inputs, **_without_masking(encoder, inputs))
+    if isinstance(output, Tensor):
+        return output
     if (projected := output.get("image_embeds")) is not None:
         return projected
     # ViT's dense pooler is there for another task, and its own classifier passes it by.
