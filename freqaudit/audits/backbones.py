@@ -48,7 +48,8 @@ def head_images(
 
 def refuse_a_likely_embedding(loaded: LoadedModel, width: int, split: Split) -> None:
     """A plain module does not say what its outputs are, and an embedding's largest entry would pass for a class."""
-    is_unnamed = loaded.library == "torch" and not loaded.class_names and not hasattr(loaded.module, "config")
+    is_from_a_library = any(hasattr(loaded.module, name) for name in ("config", "pretrained_cfg"))
+    is_unnamed = loaded.library == "torch" and not (loaded.class_names or is_from_a_library)
     if is_unnamed and width in _EMBEDDING_WIDTHS and len(split.class_names) != width:
         raise InputError(
             f"The module gives {width:,} numbers for an image, as a backbone would. If they are an embedding, pass "

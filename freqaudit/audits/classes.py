@@ -63,6 +63,8 @@ def backbone_classes(request: Request, split: Split, too_small: Collection[int])
     """For a few-shot head: the dataset's own. A label map may rename, join or leave out some."""
     label_map = _label_map(request, split, None)
     if split.classes is None:
+        if request.restrict_classes:
+            raise InputError("--restrict-classes needs labels, without which a backbone has no classes.")
         return Classes([], [], None, None)
     wanted = {index: label_map.get(index, [split.class_names[index]]) for index in split.used_classes}
     named = {

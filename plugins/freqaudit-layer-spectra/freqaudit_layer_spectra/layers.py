@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from freqaudit import Classifier, InputError
 
 STEM = "stem"
-_BLOCK = re.compile(r"(Block|Bottleneck|(?<!Conv)Layer|Residual|SeparableConv|MBConv)$")
+_BLOCK = re.compile(r"(Block(2d|V?\d)?|Bottleneck|(?<!Conv)Layer|Residual|SeparableConv|MBConv)$")
 _AFTER_ATTENTION = ("norm2", "layernorm_after", "layer_norm2", "ln_2", "mlp", "intermediate")
 _MOST_OTHER_TOKENS = 16
 _COARSEST_STRIDE = 64

@@ -1,5 +1,6 @@
 """layer-spectra's metrics, tables, figures and finding."""
 
+import re
 from itertools import pairwise, takewhile
 
 import numpy as np
@@ -69,7 +70,7 @@ def _metrics(high: stats.Estimate) -> dict[str, Metric]:
 
 def _shortened(names: list[str]) -> list[str]:
     """Without the path that all blocks share, such as `vit.encoder.`."""
-    paths = [name.split(".")[:-2] for name in names if "." in name]
+    paths = [re.split(r"\.\d", name)[0].split(".")[:-1] for name in names if "." in name]
     alike = takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))
     shared = "".join(f"{parts[0]}." for parts in alike)
     return [name.removeprefix(shared) for name in names]
