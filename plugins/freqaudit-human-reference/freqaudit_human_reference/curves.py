@@ -79,9 +79,8 @@ def summarize_curves(rows: pd.DataFrame) -> Section:
         theirs = own.threshold(tables[own.name]["people"].to_numpy()[None])[0]
         metrics[f"{own.name}_threshold"] = threshold
         headlines.append(Headline(metric=f"{own.name}_threshold", label=f"{own.headline} (people: {theirs:.2g})"))
-        clauses.append(
-            f"{'no σ tried' if threshold.value is None else f'σ = {threshold.value:.2g}'} (people: {theirs:.2g})"
-        )
+        strength = "none of the strengths tried" if threshold.value is None else f"σ = {threshold.value:.2g}"
+        clauses.append(f"{strength} (people: {theirs:.2g})")
         panels.append(
             Chart(
                 table=own.name, x="place", ticks="label", series={"accuracy": "Model", "people": "People"},
@@ -91,7 +90,7 @@ def summarize_curves(rows: pd.DataFrame) -> Section:
         )  # fmt: skip
     caption = "The model's band is its 95% interval. People's is the range of six observers, over all 16 categories."
     return Section(
-        finding=f"Accuracy falls halfway to chance with a blur of {clauses[0]}, and with only the edges finer than "
+        finding=f"Accuracy falls halfway to chance with blur at {clauses[0]}, and with fine edges alone at "
         f"{clauses[1]}; {_range_of_observers()}.",
         method=method,
         metrics=metrics | {"grey_accuracy": accuracy.metric(0, better="higher")},
