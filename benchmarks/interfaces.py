@@ -62,6 +62,8 @@ def main(scratch):
     command("probes", "probes", out=False)
     command("compare", "compare", GALLERY / "resnet18.a1_in1k", GALLERY / "resnet50.a1_in1k")
     command("card", "card", GALLERY / "resnet18.a1_in1k", out=False)
+    command("card --beside", "card", GALLERY / "resnet50.a1_in1k", "--beside", GALLERY / "resnet18.a1_in1k", out=False)
+    command("the demonstration, on a backbone", "run", "facebook/dinov2-small")
     command("the demonstration", "run", RESNET)
     command(
         "20 images at 1,024 pixels",

@@ -1,6 +1,7 @@
 """Real weights from the Hub, on real photographs."""
 
 import json
+from pathlib import Path
 
 import datasets
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import timm
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from PIL import Image
 from support import Embeddings, Logits, recorded_logits
 from timm.data import create_transform, resolve_model_data_config
@@ -74,7 +76,8 @@ def test_open_clips_siglip_scores_equal_its_own(photos):
     images = datasets.Dataset.from_dict({"image": photos, "label": classes})
     report = freqaudit.audit(name, images, probes=[Logits()], processes=1)
     model, transform = open_clip.create_model_from_pretrained(f"hf-hub:{name}")
-    texts = open_clip.get_tokenizer(f"hf-hub:{name}")([f"This is a photo of {own}." for own in classes])
+    folder = Path(hf_hub_download(name, "tokenizer.json")).parent
+    texts = open_clip.get_tokenizer(f"local-dir:{folder}")([f"This is a photo of {own}." for own in classes])
     with torch.no_grad():
         expected, _ = model.eval().get_logits(torch.stack(list(map(transform, photos))), texts)
     np.testing.assert_allclose(recorded_logits(report), expected, atol=1e-3)

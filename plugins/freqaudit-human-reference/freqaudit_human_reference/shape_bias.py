@@ -42,14 +42,14 @@ class ShapeBias(Probe):
     """A copy of rgeirhos/texture-vs-shape, or of its folder of images, in place of the download."""
 
     def resolve(self, run: Run) -> Self:
-        self._images(run)  # So that a failed download stops the audit before its passes.
+        self.conflicting_images(run)  # So that a failed download stops the audit before its passes.
         return self
 
     def passes(self, run: Run) -> int:
-        return len(self._images(run))
+        return len(self.conflicting_images(run))
 
     def collect(self, run: Run) -> pd.DataFrame:
-        if not (images := self._images(run)):
+        if not (images := self.conflicting_images(run)):
             return pd.DataFrame()
         rows = run.sweep_files(self.measure, images)
         about = pd.DataFrame(map(cues, rows["id"]), columns=["shape", "texture", "texture_image"])
@@ -97,7 +97,7 @@ class ShapeBias(Probe):
             tables={"beside_people": beside, "categories": by_shape},
         )
 
-    def _images(self, run: Run) -> dict[str, Path]:
+    def conflicting_images(self, run: Run) -> dict[str, Path]:
         files = self.source.files(self.stimuli) if can_decide(run.model) else {}
         return {name: file for name, file in files.items() if len(set(cues(name)[:2])) == 2}
 

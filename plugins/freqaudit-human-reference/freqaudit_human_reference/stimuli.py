@@ -45,7 +45,7 @@ class Stimuli:
 
     def files(self, copy: Path | None) -> dict[str, Path]:
         """From the user's copy, or else downloaded once. They are checked either way."""
-        folder = copy.expanduser() if copy else self._downloaded()
+        folder = copy.expanduser() if copy else self.downloaded()
         files = images_in(folder / _IN_THE_REPOSITORY) or images_in(folder)
         if digest_of(files) != self.digest:
             found = f"{len(files):,} images that differ from them" if files else "no folders of PNG files"
@@ -53,18 +53,18 @@ class Stimuli:
             raise InputError(f"shape-bias needs the images that people saw, but {folder} holds {found}. {remedy}")
         return files
 
-    def _downloaded(self) -> Path:
+    def downloaded(self) -> Path:
         folder = cached_assets_path("freqaudit", "shape-bias") / self.digest[:16]
         with FileLock(folder.with_suffix(".lock")):
             if not folder.exists():
                 with TemporaryDirectory(dir=folder.parent) as scratch:
-                    self._unpack(draft := Path(scratch, "images"))
+                    self.unpack(draft := Path(scratch, "images"))
                     if digest_of(images_in(draft)) != self.digest:
                         raise InputError(f"The images in {self.archive} do not have their known hashes. {_WAY_OUT}")
                     draft.rename(folder)
         return folder
 
-    def _unpack(self, folder: Path) -> None:
+    def unpack(self, folder: Path) -> None:
         try:
             with (
                 urllib.request.urlopen(self.archive, timeout=_SECONDS_TO_ANSWER) as response,

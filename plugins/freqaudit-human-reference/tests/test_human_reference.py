@@ -25,22 +25,26 @@ UNCHANGED = {"preprocessing": Preprocessing(224, (0, 0, 0), (1, 1, 1)), "check_s
 PLAIN = image_dataset(np.random.default_rng(0).random((3, 32, 32, 3)))
 
 
-def as_imagenet(scores):
-    """Each category's score, for all of its classes."""
-    owners = np.full(1000, len(CATEGORIES))
-    for category, members in enumerate(INDICES):
-        owners[members] = category
-    return nn.functional.pad(scores, (0, 1), value=-1000)[:, torch.tensor(owners).to(scores.device, non_blocking=True)]
+class ByCategory(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("owners", torch.full((1000,), len(CATEGORIES)))
+        for category, members in enumerate(INDICES):
+            self.owners[members] = category
+
+    def as_imagenet(self, scores):
+        """Each category's score, for all of its classes."""
+        return nn.functional.pad(scores, (0, 1), value=-1000)[:, self.owners]
 
 
-class ReadsACorner(nn.Module):
+class ReadsACorner(ByCategory):
     """A stimulus has its shape's number in its red corner, and its texture's in its green. Only dogs go by shape."""
 
     def forward(self, images):
         shape, texture = (255 * images[:, channel, 0, 0] / 10 for channel in (0, 1))
         chosen = torch.where((shape - CATEGORIES.index("dog")).abs() < 0.5, shape, texture)
         # A dog's 109 classes would outweigh a knife's one, if probabilities were summed and not averaged.
-        return as_imagenet(-(chosen[:, None] - torch.arange(16, device=images.device)).abs().clamp(max=1))
+        return self.as_imagenet(-(chosen[:, None] - torch.arange(16, device=images.device)).abs().clamp(max=1))
 
 
 @pytest.fixture
@@ -181,14 +185,14 @@ class TestDownload:
         assert (report.results.run.forward_passes, served[1]) == (len(PLAIN), [])
 
 
-class ReadsStripes(nn.Module):
+class ReadsStripes(ByCategory):
     """A cat has upright stripes of 4 cycles and a dog has lying ones, if they are above 0.05. All else is a knife."""
 
     def forward(self, images):
         spectrum = 2 * torch.fft.rfft2(images.mean(dim=1), norm="forward").abs()
         scores = [torch.zeros_like(spectrum[:, 0, 0])] * 16
         scores[7], scores[10], scores[13] = spectrum[:, 0, 4], spectrum[:, 4, 0], scores[0] + 0.05
-        return as_imagenet(100 * torch.stack(scores, dim=1))
+        return self.as_imagenet(100 * torch.stack(scores, dim=1))
 
 
 def cats_and_dogs(cats=5, dogs=16, dog_contrast=0.2):
