@@ -8,9 +8,9 @@ import pandas as pd
 from freqaudit import Chart, Figure, Headline, Metric, SampleInfo, Section, stats
 
 KINDS = {"within_class": "Within a class", "between_class": "Between classes"}
-_VARIANTS = {"_mirrored": True, "": False}
+_PANELS = {"_mirrored": "Mirrored paths", "": "Periodic paths, as published"}
 _BINS = 20
-_COLUMNS = ["id", "label", "class_name", "kind", "mirrored", "frequency", "share"]
+_COLUMNS = ["id", "label", "class_name", "kind", "points", "mirrored", "frequency", "share"]
 _CAPTION = (
     "How fast the prediction changes as one image fades into another. What lies to the right of the threshold counts "
     "as abrupt. Shading shows 95% intervals."
@@ -19,39 +19,29 @@ _GUIDE = (
     "These are frequencies of the prediction along a path, not of the images. A prediction that drifts "
     "smoothly puts its spectrum on the left, and one that jumps or wavers lifts the right. The vertical axis "
     "is logarithmic. Periodic paths count the jump from the last image back to the first as abrupt, so "
-    "go by the mirrored ones, and use the periodic to compare with the paper."
+    "go by the mirrored ones. To compare with published values, use the metrics that end in one_sided."
 )
 
 
 def summarize_paths(rows: pd.DataFrame, threshold: float) -> Section:
     info = SampleInfo.of(rows)
     if rows.empty:
-        rows = pd.DataFrame(columns=_COLUMNS).astype({"frequency": float, "share": float})
-    rows = rows.assign(high=rows["share"].where(rows["frequency"] > threshold, 0))
-    spectrum = pd.DataFrame({"frequency": np.maximum(np.arange(_BINS + 1) - 0.5, 0) / (2 * _BINS)})
-    metrics, panels = {}, []
-    for (suffix, mirrored), title in zip(
-        _VARIANTS.items(), ("Mirrored paths", "Periodic paths, as published"), strict=True
-    ):
-        fractions, series = [], {}
-        for kind, label in KINDS.items():
-            paths, name = rows[(rows["kind"] == kind) & (rows["mirrored"] == mirrored)], kind + suffix
-            metrics[name] = Metric.undefined("too few pairs of images", 0)
-            if len(paths):
-                fractions.append(info.bootstrap(paths.groupby("id")["high"].sum(), bounds=(0, 1)))
-                metrics[name], series[name], lines = (
-                    fractions[-1].metric(),
-                    label,
-                    paths[["frequency", "share"]].to_numpy(),
-                )
-                binned = [_binned(lines[path]) for path in paths.groupby("id").indices.values()]
-                spectrum = spectrum.assign(**info.bootstrap(binned, bounds=(0, 1)).columns(name))
-        one_kind = Metric.undefined("needs pairs of both kinds", 0)
-        metrics[f"separation{suffix}"] = stats.difference(*fractions[::-1]).metric() if fractions[1:] else one_kind
-        panels.append(Chart(
-            table="spectrum", x="frequency", series=series, title=title, x_marks={"Threshold": threshold}, log_y=True,
-            x_label="Frequency along the path (cycles a sample)", y_label="Share of the spectrum", y_unit="percent",
-        ))  # fmt: skip
+        rows = pd.DataFrame(columns=_COLUMNS).astype(
+            {"points": int, "mirrored": bool, "frequency": float, "share": float}
+        )
+    metrics, fractions = {}, {kind: high_fractions(rows[rows["kind"] == kind], threshold) for kind in KINDS}
+    for suffix in fractions["within_class"]:
+        means = {kind: info.bootstrap(own[suffix], bounds=(0, 1)) for kind, own in fractions.items() if len(own)}
+        for kind in KINDS:
+            metrics[kind + suffix] = (
+                means[kind].metric() if kind in means else Metric.undefined("too few pairs of images", 0)
+            )
+        metrics[f"separation{suffix}"] = (
+            stats.difference(means["between_class"], means["within_class"]).metric()
+            if len(means) == len(KINDS)
+            else Metric.undefined("needs pairs of both kinds", 0)
+        )
+    spectrum, panels = _spectra(rows, threshold, info)
     labels = {
         f"{kind}_mirrored": f"Abrupt share of the prediction, fading {label.lower()}" for kind, label in KINDS.items()
     }
@@ -64,8 +54,44 @@ def summarize_paths(rows: pd.DataFrame, threshold: float) -> Section:
         metrics=metrics,
         headlines=[Headline(metric=name, label=label, unit="percent") for name, label in labels.items()],
         figures=[] if rows.empty else [Figure(name="spectra", caption=_CAPTION, guide=_GUIDE, panels=panels)],
-        tables={"spectrum": spectrum, "classes": list(_by_class(rows, info))},
+        tables={"spectrum": spectrum, "classes": list(_by_class(rows, fractions["within_class"], info))},
     )
+
+
+def high_fractions(rows: pd.DataFrame, threshold: float) -> pd.DataFrame:
+    """Of paths of one kind: a row for each, by its id, and a column for each variant, by its metrics' suffix."""
+    high = rows["share"].where(rows["frequency"] > threshold, 0)
+    is_mirrored, points = rows["mirrored"], rows["points"]
+    # The authors' code counts each line once, starts at a share of the lines, and leaves the last out of the high ones.
+    line, lines = (rows["frequency"] * points).round(), points // 2 + 1
+    once = rows["share"].where((line == 0) | (2 * line == points), rows["share"] / 2)
+    once_high = once.where((line >= np.ceil((2 * threshold * lines).round(9))) & (line < lines - 1), 0)
+
+    def by_path(shares: pd.Series, chosen: pd.Series) -> pd.Series:
+        return shares[chosen].groupby(rows["id"][chosen]).sum()
+
+    one_sided = by_path(once_high, ~is_mirrored) / by_path(once, ~is_mirrored)
+    return pd.DataFrame(
+        {"_mirrored": by_path(high, is_mirrored), "": by_path(high, ~is_mirrored), "_one_sided": one_sided}
+    )
+
+
+def _spectra(rows: pd.DataFrame, threshold: float, info: SampleInfo) -> tuple[pd.DataFrame, list[Chart]]:
+    spectrum = pd.DataFrame({"frequency": np.maximum(np.arange(_BINS + 1) - 0.5, 0) / (2 * _BINS)})
+    panels = []
+    for suffix, title in _PANELS.items():
+        series = {}
+        for kind, label in KINDS.items():
+            paths = rows[(rows["kind"] == kind) & (rows["mirrored"] == (suffix == "_mirrored"))]
+            if len(paths):
+                series[kind + suffix], lines = label, paths[["frequency", "share"]].to_numpy()
+                binned = [_binned(lines[path]) for path in paths.groupby("id").indices.values()]
+                spectrum = spectrum.assign(**info.bootstrap(binned, bounds=(0, 1)).columns(kind + suffix))
+        panels.append(Chart(
+            table="spectrum", x="frequency", series=series, title=title, x_marks={"Threshold": threshold}, log_y=True,
+            x_label="Frequency along the path (cycles a sample)", y_label="Share of the spectrum", y_unit="percent",
+        ))  # fmt: skip
+    return spectrum, panels
 
 
 def _binned(lines: stats.Floats) -> stats.Floats:
@@ -92,11 +118,11 @@ def _finding(metrics: dict[str, Metric], classes: str, threshold: float) -> str:
     )
 
 
-def _by_class(rows: pd.DataFrame, info: SampleInfo) -> Iterator[dict[str, object]]:
+def _by_class(rows: pd.DataFrame, fractions: pd.DataFrame, info: SampleInfo) -> Iterator[dict[str, object]]:
     for (label, name), paths in rows[rows["kind"] == "within_class"].groupby(["label", "class_name"]):
-        fractions = paths.groupby(["id", "mirrored"])["high"].sum().unstack()
-        row = {"label": int(label), "class": name, "pairs": len(fractions)}
-        for suffix, mirrored in _VARIANTS.items():
-            mean = info.bootstrap(fractions.xs(mirrored, axis=1), bounds=(0, 1))
+        own = fractions[fractions.index.isin(paths["id"])]
+        row = {"label": int(label), "class": name, "pairs": len(own)}
+        for suffix, values in own.items():
+            mean = info.bootstrap(values, bounds=(0, 1))
             row |= {column: float(value) for column, value in mean.columns(f"within_class{suffix}").items()}
         yield row
