@@ -14,7 +14,7 @@ from freqaudit.base.errors import AuditError, describe, unknown
 from freqaudit.contract.experiment import Experiment, Training, TrainingData, Workspace
 from freqaudit.contract.results import Baseline, ExperimentRecord, ModelRecord, ProbeRecord, Results
 from freqaudit.engine.progress import ProgressBar
-from freqaudit.engine.ranks.group import Ranks
+from freqaudit.engine.ranks.group import Ranks, alone
 from freqaudit.engine.sweeps.keys import key_of
 from freqaudit.engine.sweeps.store import Part, Store
 from freqaudit.experiments.data import TrainingRequest, read_training_data
@@ -116,7 +116,7 @@ def _train_all(
 def _train(training: Training, data: TrainingData, workspace: Workspace) -> pd.DataFrame:
     gpus = [workspace.device] if workspace.device.type == "cuda" else []
     try:
-        with true_fp32(workspace.device), torch.enable_grad(), torch.random.fork_rng(devices=gpus):
+        with alone(), true_fp32(workspace.device), torch.enable_grad(), torch.random.fork_rng(devices=gpus):
             return training(data, workspace)
     except AuditError:
         raise

@@ -6,6 +6,7 @@ import pickle
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -26,6 +27,7 @@ _TIME_TO_START = timedelta(minutes=30)
 _groups: list[Any] = []
 """The gloo group of the ranks, while they are joined."""
 _meetings = itertools.count()
+_is_alone = ContextVar("is_alone", default=False)
 
 
 class _Failed(BaseException):
@@ -105,7 +107,17 @@ class Ranks:
 
 def launched_processes() -> int:
     """How many ranks a launcher started, this one among them; 1 without a launcher."""
-    return int(os.environ.get("WORLD_SIZE", "1"))
+    return 1 if _is_alone.get() else int(os.environ.get("WORLD_SIZE", "1"))
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """For work that only this rank does. An audit within the block does not join the other ranks."""
+    token = _is_alone.set(True)
+    try:
+        yield
+    finally:
+        _is_alone.reset(token)
 
 
 def is_main() -> bool:
