@@ -1,139 +1,111 @@
-"""What the study trains. It was fixed before any result was seen, and is not to be tuned toward the papers."""
+"""What the study trains. It is fixed before the networks are trained, and is not to be tuned toward the papers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
-import pandas as pd
 import torch
 from freqaudit_noise_fitting.experiment import NoiseFitting
-from freqaudit_noise_fitting.training import Learner, Schedule
+from long_waves import LongWaves
+from recipes import Recipe, Recipes
+from runs import Audits
 
 import freqaudit
-from freqaudit import Experiment, Preprocessing, Report, Section, stats
 
-ARCHITECTURE, IMAGES, EPOCHS, REPEATS, WEIGHT_DECAY = "small_resnet8", 20_000, 16, 4, 5e-4
-FEW_IMAGES, VALIDATION_IMAGES, PAIRS = 2_000, 2_000, 300
+REPEATS, WEIGHT_DECAY, VALIDATION_IMAGES, SIDE = 4, 5e-4, 2_000, 32
 FREQUENCIES = (0.019, 0.038, 0.076)  # The paper's, and an octave to each side.
 DIRECTIONS = ((1, 1), (3, 3), (8, 8))
-_SHIFT = 4
+# A dip needs a wave that is fitted, but late: the paper's slowest, and one halfway from 0.019 to 0.038.
+LONG_FREQUENCIES, AUTHORS_EPOCHS, AUTHORS_BATCH = (0.027, 0.035), 200, 256
+MIXUPS = (0.1, 1, 10)  # The authors' default, a uniform share, and nearly always half and half.
+FACE_BATCH, FACE_SIDE = 32, 92
+BASE = "ResNet"
+FACTORS = {
+    BASE: {"architecture": "small_resnet8"},
+    "VGG": {"architecture": "small_vgg"},
+    "DenseNet": {"architecture": "small_densenet"},
+    "Deeper ResNet": {"architecture": "small_resnet14"},
+    "Normalised ResNet": {"architecture": "small_resnet8", "normalise": True},
+}
 
 
 @dataclass(frozen=True)
-class PlainTraining:
-    """Trains on clean labels, and audits the network after some epochs. Gives a value for each measure and unit."""
+class Scale:
+    """What the command's options choose. All else follows from it."""
 
-    schedule: Schedule
-    augment: bool
-    audited_epochs: tuple[int, ...]
-    audit_images: str
+    dataset: str | None = None
+    config: str | None = None
+    architecture: str = "small_resnet8"
+    images: int = 20_000
+    epochs: int = 16
+    flip: bool = True
 
-    def __call__(self, data, workspace):
-        learner, tables = Learner(self.schedule, data, workspace), []
-        for epoch in range(1, self.schedule.epochs + 1):
-            learner.train(epoch, torch.zeros(len(data.training)), _flip_and_shift if self.augment else lambda x: x)
-            if epoch in self.audited_epochs:
-                tables.append(self._audit(learner, data).assign(epoch=epoch, repeat=self.schedule.repeat))
-        return pd.concat(tables, ignore_index=True)
+    @property
+    def few_images(self):
+        return self.images // 10
 
-    def _audit(self, learner, data):
-        mean, std = (tuple((x / 255).flatten().tolist()) for x in vars(learner.standardise).values())
-        report = freqaudit.audit(
-            learner.network,
-            self.audit_images,
-            split="test",
-            preprocessing=Preprocessing(data.resolution, mean, std),
-            class_names=data.class_names,
-            probes=["band-importance", "interpolation-spectrum"],
-            settings={"interpolation-spectrum": {"pairs": PAIRS}},
-            progress=False,
-        )
-        bands, paths = report.rows["band-importance"], report.rows["interpolation-spectrum"]
-        is_high = paths["frequency"] > report.results.probes["interpolation-spectrum"].settings["threshold"]
-        values = {"accuracy": bands.groupby("id")["clean_correct"].first()}
-        for (kind, mirrored), own in paths.assign(high=paths["share"] * is_high).groupby(["kind", "mirrored"]):
-            values[f"{kind} {'mirrored' if mirrored else 'periodic'}"] = own.groupby("id")["high"].sum()
-        for (low, high), own in bands.groupby(["r_min", "r_max"]):
-            values[f"drop {low}–{high}"] = own["clean_correct"].astype(int) - own["correct"]
-            values[f"mse {low}–{high}"] = own["mse"]
-        return pd.concat(pd.DataFrame({"measure": name, "value": own.astype(float)}) for name, own in values.items())
+    @property
+    def long_images(self):
+        return self.images * 2 // 5
+
+    @property
+    def long_epochs(self):
+        return max(self.epochs, min(AUTHORS_EPOCHS, self.epochs * AUTHORS_EPOCHS // Scale.epochs))
+
+    @property
+    def band_epochs(self):
+        return 4 * self.epochs
+
+    @property
+    def face_epochs(self):
+        return 8 * self.epochs
 
 
-def _flip_and_shift(images):
-    count, side = len(images), images.shape[-1]
-    padded = torch.nn.functional.pad(images, [_SHIFT] * 4).permute(0, 2, 3, 1)
-    rows, columns = torch.randint(2 * _SHIFT + 1, (2, count, 1)) + torch.arange(side)
-    columns = torch.where(torch.rand(count, 1) < 0.5, columns.flip(1), columns)
-    return padded[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
+def carry_out(scale, data, folder, device):
+    """Each run's report, by name. Finished trainings are read back, and an interrupted one goes on."""
+    objects = scale.dataset or data / "cifar10-jpeg"
+    lossless = None if scale.dataset else str(data / "cifar10-lossless")
+    on_cpu = device == "cpu" or (device is None and not torch.cuda.is_available())
+    # Small networks train faster side by side than with several threads each.
+    processes = min(REPEATS, torch.get_num_threads()) if on_cpu else None
+    reports = {}
 
+    def conduct(name, experiment, images, dataset=objects, resolution=SIDE):
+        print(f"Run {name}", flush=True)
+        reports[name] = freqaudit.conduct(
+            experiment, dataset, config=scale.config if dataset == objects else None, train_limit=images,
+            limit=VALIDATION_IMAGES, resolution=resolution, device=device, processes=processes, out=folder / name,
+        )  # fmt: skip
 
-class Plain(Experiment):
-    name = "plain-training"
+    recipes = partial(Recipes, repeats=REPEATS, audit_images=lossless)
+    plain = Recipe(scale.architecture, scale.epochs, weight_decay=WEIGHT_DECAY, walks_paths=True)
+    augmented = replace(plain, shift=True, flip=scale.flip)
+    earlier = tuple(2**power for power in range(scale.epochs.bit_length()) if 2**power < scale.epochs)
+    ways = {"plain": replace(plain, also_audited=earlier, teaches=True), "augmented": augmented}
+    ways |= {f"mixup {strength}": replace(plain, mixup=strength) for strength in MIXUPS}
+    ways |= {name: replace(augmented, **own, walks_paths=name == BASE) for name, own in FACTORS.items()}
+    conduct("objects", recipes(recipes=ways), scale.images)
 
-    epochs: int
-    repeats: int
-    augment: bool = False
-    audited_epochs: tuple[int, ...]
-    audit_images: str
+    teacher = Audits(reports["objects"], "plain")
+    conduct("student", recipes(recipes={"student": plain}, teachers=teacher.values("softmax")), scale.images)
+    # The same number of steps, so that more data is not more training too.
+    few = replace(plain, epochs=10 * scale.epochs)
+    conduct("few-images", recipes(recipes={"few": few}), scale.few_images)
 
-    def trainings(self, seed):
-        return [
-            PlainTraining(
-                Schedule(self.architecture, self.epochs, WEIGHT_DECAY, 0.1, 128, seed, repeat),
-                self.augment,
-                self.audited_epochs,
-                self.audit_images,
-            )
-            for repeat in range(self.repeats)
-        ]
+    whole = replace(augmented, epochs=scale.band_epochs, walks_paths=False)
+    ways = {"whole": whole} | {band: replace(whole, band=tuple(map(int, band.split("–")))) for band in teacher.bands}
+    ways |= {"few": few} if lossless else {}
+    conduct("bands-alone", recipes(recipes=ways), scale.few_images, lossless or objects)
 
-    def passes(self, data):
-        return self.epochs * len(data.training)
+    face = Recipe("", scale.face_epochs, FACE_BATCH, WEIGHT_DECAY, shift=True, flip=True)
+    ways = {name: replace(face, **own) for name, own in FACTORS.items()}
+    conduct("faces", recipes(recipes=ways, audit_images=None), "all", data / "faces")
+    conduct("large-faces", recipes(recipes={BASE: ways[BASE]}, audit_images=None), "all", data / "faces", FACE_SIDE)
 
-    def collect(self, parts, data):
-        return pd.concat(parts, ignore_index=True)
-
-    def summarize(self, rows):
-        last = rows[(rows["measure"] == "accuracy") & (rows["epoch"] == self.epochs)]
-        accuracy = stats.bootstrap(last.groupby("repeat")["value"].mean(), seed=0).metric()
-        return Section(finding="The study's page holds the findings.", metrics={"accuracy": accuracy})
-
-    def command(self):
-        return ["python", "benchmarks/study"]
-
-
-def runs(data):
-    """By name: the experiment, its dataset, and how many images it trains on."""
-    jpeg, lossless = data / "cifar10-jpeg", data / "cifar10-lossless"
-    common = {"architecture": ARCHITECTURE, "repeats": REPEATS}
-
-    def waves(frequencies, weight_decay=WEIGHT_DECAY, **options):
-        experiment = NoiseFitting(
-            **common, epochs=EPOCHS, frequencies=frequencies, weight_decay=weight_decay, **options
-        )
-        return experiment, jpeg, IMAGES
-
-    def plain(dataset, images, earlier=(), **options):
-        epochs = EPOCHS * IMAGES // images  # The same number of steps, so that more data is not more training too.
-        audits = {"audited_epochs": (*earlier, epochs), "audit_images": str(lossless)}
-        return Plain(**common, **audits, epochs=epochs, **options), dataset, images
-
-    return {
-        "radial": waves(FREQUENCIES),
-        "plain": plain(jpeg, IMAGES, earlier=(1, 2, 4, 8)),
-        "directions": waves(FREQUENCIES[1:2], directions=DIRECTIONS),
-        "weight-decay": waves(FREQUENCIES[:2], weight_decay=10 * WEIGHT_DECAY),
-        "few-images": plain(jpeg, FEW_IMAGES),
-        "augmented": plain(jpeg, IMAGES, augment=True),
-        "lossless": plain(lossless, FEW_IMAGES),
-    }
-
-
-def carry_out(data, folder):
-    """A run that is finished is read back, and one that was interrupted goes on."""
-    return {
-        name: Report.load(folder / name)
-        if (folder / name / "results.json").exists()
-        else freqaudit.conduct(
-            experiment, dataset, train_limit=images, limit=VALIDATION_IMAGES, processes=1, out=folder / name
-        )
-        for name, (experiment, dataset, images) in runs(data).items()
-    }
+    common = {"architecture": scale.architecture, "repeats": REPEATS, "weight_decay": WEIGHT_DECAY}
+    waves = partial(NoiseFitting, **common, epochs=scale.epochs)
+    conduct("radial", waves(frequencies=FREQUENCIES), scale.images)
+    conduct("directions", waves(frequencies=FREQUENCIES[1:2], directions=DIRECTIONS), scale.images)
+    conduct("weight-decay", waves(frequencies=FREQUENCIES[:2], weight_decay=10 * WEIGHT_DECAY), scale.images)
+    long = LongWaves(**common, epochs=scale.long_epochs, batch_size=AUTHORS_BATCH, frequencies=LONG_FREQUENCIES)
+    conduct("long", long, scale.long_images)
+    return reports

@@ -16,6 +16,10 @@ from freqaudit_noise_fitting.waves import Standardiser, Wave
 
 _WARM_UP = 0.05
 
+Loss = Callable[[Tensor, Tensor], Tensor]
+"""A batch's mean loss, from its standardised images and their places among the training images."""
+Record = dict[str, Tensor]
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -48,8 +52,22 @@ class Learner:
         key = np.random.SeedSequence([self.schedule.seed % 2**64, self.schedule.repeat, epoch])
         torch.manual_seed(int(key.generate_state(1)[0]))
 
-    def train(self, epoch: int, smoothing: Tensor, augment: Callable[[Tensor], Tensor] = lambda x: x) -> None:
-        """One epoch, counted from 1, with this smoothing of each image's label."""
+    def run(self, loss: Loss, after: Callable[[int], Record]) -> list[Record]:
+        """Every epoch, going on from the last that was saved. Gives what `after` recorded after each."""
+        parts: dict[str, Any] = {"network": self.network, "optimiser": self.optimiser}
+        history: list[Record] = []
+        if saved := self.workspace.load():
+            history = saved["history"]
+            for name, part in parts.items():
+                part.load_state_dict(saved[name])
+        for epoch in range(len(history) + 1, self.schedule.epochs + 1):
+            self.train(epoch, loss)
+            history.append(after(epoch))
+            self.workspace.save({name: part.state_dict() for name, part in parts.items()} | {"history": history})
+        return history
+
+    def train(self, epoch: int, loss: Loss) -> None:
+        """One epoch, counted from 1."""
         self.seed_for(epoch)
         self.network.train()
         images, on_device = self.data.training, self.workspace.on_device
@@ -59,22 +77,24 @@ class Learner:
             progress = (epoch - 1 + (step + 0.5) / count) / self.schedule.epochs
             share = min(1, progress / _WARM_UP) * (1 + math.cos(math.pi * progress)) / 2
             self.optimiser.param_groups[0]["lr"] = share * self.schedule.learning_rate
-            logits = self.network(augment(self.standardise_on_device(on_device(images.pixels[chosen]))))
-            clean, uniform = losses(logits, on_device(images.labels[chosen]))
             self.optimiser.zero_grad()
-            torch.lerp(clean, uniform, on_device(smoothing[chosen])).mean().backward()
+            loss(self.standardise_on_device(on_device(images.pixels[chosen])), chosen).backward()
             self.optimiser.step()
             self.workspace.advance(len(chosen))
 
     @torch.no_grad()
-    def validate(self) -> dict[str, Tensor]:
-        self.network.eval()
-        images: Images = self.data.validation
+    def logits(self, images: Images, network: nn.Module) -> Tensor:
+        """`network` is this one's, or a module around it."""
+        network.eval()
         batches = map(self.workspace.on_device, images.pixels.split(self.schedule.batch_size))
-        logits = torch.cat([self.network(self.standardise_on_device(batch)) for batch in batches]).cpu()
+        logits = torch.cat([network(self.standardise_on_device(batch)) for batch in batches]).cpu()
         self.workspace.advance(len(images))
         if not logits.isfinite().all():
             raise AuditError(f"{self.schedule.architecture} diverged in training. Lower --learning-rate.")
+        return logits
+
+    def validate(self, images: Images) -> Record:
+        logits = self.logits(images, self.network)
         clean, uniform = losses(logits, images.labels)
         chance = 1 / logits.shape[1]
         return {
@@ -99,16 +119,15 @@ class WaveTraining:
     wave: Wave
 
     def __call__(self, data: TrainingData, workspace: Workspace) -> pd.DataFrame:
-        learner = Learner(self.schedule, data, workspace)
+        return self.teach(Learner(self.schedule, data, workspace))
+
+    def teach(self, learner: Learner) -> pd.DataFrame:
+        data, on_device = learner.data, learner.workspace.on_device
         smoothing, _ = self.wave.smoothing(data, learner.standardise)
-        parts: dict[str, Any] = {"network": learner.network, "optimiser": learner.optimiser}
-        history: list[dict[str, Tensor]] = []
-        if saved := workspace.load():
-            history = saved["history"]
-            for name, part in parts.items():
-                part.load_state_dict(saved[name])
-        for epoch in range(len(history) + 1, self.schedule.epochs + 1):
-            learner.train(epoch, smoothing)
-            history.append(learner.validate())
-            workspace.save({name: part.state_dict() for name, part in parts.items()} | {"history": history})
+
+        def loss(images: Tensor, chosen: Tensor) -> Tensor:
+            clean, uniform = losses(learner.network(images), on_device(data.training.labels[chosen]))
+            return torch.lerp(clean, uniform, on_device(smoothing[chosen])).mean()
+
+        history = learner.run(loss, lambda _: learner.validate(data.validation))
         return pd.DataFrame({column: torch.cat([own[column] for own in history]).numpy() for column in history[0]})
