@@ -20,7 +20,7 @@ from freqaudit.base.allocator import tune_process
 from freqaudit.cards.published import published_results
 from freqaudit.comparison.beside import with_reference
 from freqaudit.comparison.folder import CSV, comparison_files
-from freqaudit.registry.selection import discover
+from freqaudit.registry.selection import probe_classes
 from freqaudit.report.layout import RESULTS, SECTION
 from freqaudit.report.report import Report, figure_files, probe_files
 
@@ -76,7 +76,7 @@ def publish(audits, people, backbone):
         files |= section_files(report, name)
     for name, report in people.items():
         files |= section_files(report, f"{name}/people")
-    beside, _ = with_reference(larger, reference, {name: found.item for name, found in discover().items()})
+    beside, _ = with_reference(larger, reference, probe_classes())
     files[f"{WHOLE_RUNS[1]}/beside.md"] = Report(beside, {}).section.encode()
     pair = comparison_files(freqaudit.compare([reference, larger]), only_markdown=True)
     for name, content in (files | {f"two-resnets/{name}": own for name, own in pair.items()}).items():

@@ -1,7 +1,5 @@
 """What an audit of a backbone needs beyond a classifier's: the images that its head is made from."""
 
-import copy
-
 import numpy as np
 
 from freqaudit.audits.classes import Classes
@@ -34,8 +32,7 @@ def head_images(
     """`scanned` holds them, and `pixels` are the sample's."""
     if request.expected_shots not in (None, scanned.content_hash):
         raise InputError("The images for the backbone's head are not those that the audit used. Name an exact copy.")
-    own = copy.copy(pixels)
-    own.sample = scanned.sample
+    own = pixels.of(scanned.sample)
     found = classes.labels(own.sample)
     assert found is not None
     if lacking := [classes.names[index] for index in np.setdiff1d(range(len(classes.names)), found)]:

@@ -176,8 +176,7 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
         classifier = classifier.with_head(torch.randn(network.width, len(classes.names)).to(ranks.device))
 
     def start_run(store: Store, rows: list[int] | None = None) -> StoredRun:
-        own = copy.copy(pixels)
-        own.sample = pixels.sample if rows is None else replace(pixels.sample, rows=sorted(rows))
+        own = pixels if rows is None else pixels.of(replace(pixels.sample, rows=sorted(rows)))
         jobs, labels = Jobs(store, ranks, progress), classes.labels(own.sample)
         return StoredRun(RunSample(own, labels, request.seed, key, jobs, selection), copy.copy(classifier))
 

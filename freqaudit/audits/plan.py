@@ -70,9 +70,9 @@ def can_run(probe: Probe, run: Run) -> bool:
 
 
 def clean_passes(images: int, probes: Mapping[str, Probe], inputs: Inputs) -> dict[str, int]:
-    model, head = inputs.classifier, inputs.model.head
+    model = inputs.classifier
     precisions = {model.precision, *map(model.precision_for, probes.values())}
-    return {CLEAN: images * len(precisions) + (head.images if head else 0)}
+    return {CLEAN: images * len(precisions) + inputs.model.head_images}
 
 
 def rival_levels(probes: Mapping[str, Probe], run: Run) -> dict[str, int]:
@@ -87,9 +87,7 @@ def reach(levels: int) -> float:
 
 def measure_speeds(inputs: Inputs, probes: Mapping[str, Probe], processes: int, seconds: float) -> Speeds:
     """The images have been read. Each probe really runs on a few of them, for about that many seconds."""
-    reading = (time.perf_counter() - inputs.started) / (
-        inputs.dataset.sampled + (inputs.model.head.images if inputs.model.head else 0)
-    )
+    reading = (time.perf_counter() - inputs.started) / (inputs.dataset.sampled + inputs.model.head_images)
     model, rows = inputs.classifier, inputs.pixels.sample.rows
     images = inputs.pixels.load([index % len(rows) for index in range(model.batch_size)])
 

@@ -45,7 +45,7 @@ def _audit(request: Request, ranks: Ranks) -> Report:
         probes, passes = _resolve(selection, inputs, failed)
         with lifecycle.holding_output(request, _identity(request, inputs, probes), ranks) as output:
             run = inputs.start_run(output.store)
-            clean = len(run) + (inputs.model.head.images if inputs.model.head else 0)
+            clean = len(run) + inputs.model.head_images
 
             # The inner agreement tells the main rank of a refusal, and the outer waits while it tidies up.
             with ranks.together(), output.on_trial(), ranks.together(), inputs.progress.showing(CLEAN, clean):

@@ -23,7 +23,7 @@ from freqaudit.contract.probe import Probe
 from freqaudit.contract.results import LOCAL_LABELS, LOCAL_PROCESSOR, Results
 from freqaudit.models.loaders.load import holds_a_model
 from freqaudit.options import WithinDataset
-from freqaudit.registry.selection import discover
+from freqaudit.registry.selection import discover, probe_classes
 from freqaudit.report.recipe import Recipe
 from freqaudit.report.report import Report
 
@@ -96,8 +96,7 @@ def verify_section(
     if recipe.beside and reference:
         other = _repeat(reference, recipe.beside)
         other = replace(other, results=_under_the_cards_names(other.results, recipe.beside))
-        installed = {name: found.item for name, found in discover(reader.plugins).items()}
-        results, _ = with_reference(replace(report, results=results), other, installed)
+        results, _ = with_reference(replace(report, results=results), other, probe_classes(reader.plugins))
     fresh = migration.with_former_table(recipe, results)
     revised = migration.probes_with_wider_intervals(recipe, fresh)
     former_table = migration.knows_former_table(recipe, fresh)

@@ -58,11 +58,10 @@ def card(
 
 def _with_reference(run: Path, other: Path, plugins: list[str]) -> "Results":
     from freqaudit.comparison.beside import with_reference
-    from freqaudit.registry.selection import discover
+    from freqaudit.registry.selection import probe_classes
     from freqaudit.report.report import Report
 
-    installed = {name: found.item for name, found in discover(list(map(Path, plugins))).items()}
-    results, reasons = with_reference(Report.load(run), Report.load(other), installed)
+    results, reasons = with_reference(Report.load(run), Report.load(other), probe_classes(plugins))
     for reason in reasons:
         typer.echo(printable(reason), err=True)
     return results

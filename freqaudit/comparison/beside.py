@@ -11,7 +11,7 @@ from freqaudit.comparison.side_by_side import SideBySide
 from freqaudit.contract.probe import Probe
 from freqaudit.contract.results import Reference, Results
 from freqaudit.report.report import Report
-from freqaudit.report.summary import measures
+from freqaudit.report.summary import BASELINE, measures
 from freqaudit.stats import Metric
 
 _OURS, _THEIRS = "this model", "the reference"
@@ -22,10 +22,10 @@ def with_reference(report: Report, other: Report, installed: Mapping[str, type[P
     results = report.results
     if results.experiment or other.results.experiment:
         raise InputError("--beside is for audits of models. Set experiments side by side with `freqaudit compare`.")
-    cautions = other.results.notes if other.results.cautions is None else other.results.cautions
+    cautions = other.results.essential_notes
     runs = [_called(_OURS, report, []), _called(_THEIRS, other, [own for own in cautions if own not in results.notes])]
     both = SideBySide.of(runs, installed)
-    rows = [row for row in measures(results) if row.probe in ("", *both.probes)]
+    rows = [row for row in measures(results) if row.probe in (BASELINE, *both.probes)]
     differences: dict[str, dict[str, Metric]] = defaultdict(dict)
     for row in rows:
         gap = both.difference(_OURS, _THEIRS, row.probe, row.name, stats.simultaneous(len(rows)))

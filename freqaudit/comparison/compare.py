@@ -10,7 +10,7 @@ from typing import Literal
 from freqaudit.comparison.comparison import Comparison
 from freqaudit.comparison.folder import check_folder, default_folder, save
 from freqaudit.comparison.side_by_side import check_count
-from freqaudit.registry.selection import discover
+from freqaudit.registry.selection import probe_classes
 from freqaudit.report.layout import RESULTS
 from freqaudit.report.report import Report
 
@@ -33,8 +33,7 @@ def compare(
     if chosen:
         check_folder(chosen, overwrite=overwrite)
     reports = [run if isinstance(run, Report) else Report.load(run) for run in runs]
-    installed = discover(list(map(Path, plugins)))
-    comparison = Comparison.of(reports, {name: found.item for name, found in installed.items()})
+    comparison = Comparison.of(reports, probe_classes(plugins))
     if out is None:
         return comparison
     folder = chosen or default_folder(comparison)

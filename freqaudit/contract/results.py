@@ -75,6 +75,10 @@ class ModelRecord(Record):
         return self.backbone.head if self.backbone else None
 
     @property
+    def head_images(self) -> int:
+        return self.head.images if self.head else 0
+
+    @property
     def shots_hash(self) -> str | None:
         return self.head.content_hash if self.head else None
 
@@ -183,3 +187,7 @@ class Results(Record):
     experiment: ExperimentRecord | None = None
     beside: Reference | None = Field(None, exclude_if=lambda beside: beside is None)
     """Only in what `card --beside` publishes."""
+
+    @property
+    def essential_notes(self) -> list[str]:
+        return self.notes if self.cautions is None else self.cautions

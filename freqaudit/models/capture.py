@@ -25,8 +25,7 @@ class Captured(Mapping[str, Tensor]):
         self._rows: dict[str, list[Tensor]] = {}
         self._faults: dict[str, str] = {}
 
-    def hook(self, module: nn.Module, name: str) -> RemovableHandle:
-        layers = dict(module.named_modules(remove_duplicate=False))
+    def hook(self, layers: Mapping[str, nn.Module], name: str) -> RemovableHandle:
         if (layer := layers.get(name.removesuffix(_INPUT))) is None:
             raise unknown("layer", name, filter(None, layers))
         self._hooked.append(name)

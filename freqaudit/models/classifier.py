@@ -112,8 +112,9 @@ class PixelClassifier(Classifier):
             return
         with ExitStack() as stack:
             captured = Captured(reduce)
+            layers = dict(self.module.named_modules(remove_duplicate=False)) if layer else {}
             for name in dict.fromkeys(layer):
-                stack.enter_context(captured.hook(self.module, name))
+                stack.enter_context(captured.hook(layers, name))
             stack.callback(setattr, self, "_captures", self._captures)
             self._captures = (*self._captures, captured)
             yield captured

@@ -1,7 +1,8 @@
 """Finds the installed probes and applies the user's settings to them."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,10 @@ def _probes_of(plugin: Plugin) -> list[Any]:
     if not probes and not plugin.call("freqaudit_model_loaders"):
         raise InputError("it defines no subclass of freqaudit.Probe, and registers no model loader")
     return [probe for probe in probes if "name" in vars(probe)] or probes
+
+
+def probe_classes(files: Iterable[str | os.PathLike[str]] = ()) -> dict[str, type[Probe]]:
+    return {name: found.item for name, found in discover(list(map(Path, files))).items()}
 
 
 def _checked_name(probe: Any) -> str:

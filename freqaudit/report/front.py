@@ -53,7 +53,7 @@ def front(results: Results, words_in: Callable[[Parts], int]) -> Parts:
 
     probes, rows = sorted(results.probes, key=need), _rows(results, whole.measures)
     take("warnings", whole.warnings, _MOST_WARNINGS)
-    take("notes", results.notes if results.cautions is None else results.cautions)
+    take("notes", results.essential_notes)
     take("findings", [name for name in probes if results.probes[name].error])
     take("figures", sorted(whole.figures, key=lambda own: (*need(own[0]), not own[1].lead)), 1)
     take("measures", sorted(rows, key=lambda row: row.probe != BASELINE and 1 + probes.index(row.probe)), _MOST_ROWS)

@@ -1,7 +1,9 @@
 """Chooses the size at which probes work, and brings images to it."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -90,6 +92,12 @@ class Pixels:
         self._pipeline = pipeline
         self._cache = cache
         self._device = device
+
+    def of(self, sample: Sample) -> Self:
+        """For other images of the same split, at the same size."""
+        own = copy.copy(self)
+        own.sample = sample
+        return own
 
     def load(self, positions: Sequence[int]) -> Tensor:
         return self.as_images(self.planes(positions))

@@ -55,10 +55,10 @@ def wrap(module: Any, request: ModelRequest, built_size: Any = None) -> LoadedMo
 def embedding_of(module: Any, request: ModelRequest) -> Embed | None:
     if _count_outputs(module) == 0 or (_ends_in_a_projection(module) and request.class_names is None):
         return own_output
-    return _before_the_head if request.backbone else None
+    return before_the_head if request.backbone else None
 
 
-def _before_the_head(module: Any, inputs: Tensor) -> Tensor:
+def before_the_head(module: Any, inputs: Tensor) -> Tensor:
     return module.forward_head(module.forward_features(inputs), pre_logits=True)
 
 

@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from freqaudit.models.loaders import zero_shot
+from freqaudit.models.loaders import timm_loader, zero_shot
 
 _HAS_A_TASK = re.compile(r"For(?!PreTraining|MaskedImageModeling)[A-Z]")
 
@@ -51,7 +51,7 @@ def embed(module: Any, inputs: Tensor) -> Tensor:
     if hasattr(module, "get_text_features"):
         return zero_shot.image_features(module, inputs)
     if hasattr(module, "timm_model"):
-        return module.timm_model.forward_head(module.timm_model.forward_features(inputs), pre_logits=True)
+        return timm_loader.before_the_head(module.timm_model, inputs)
     encoder = module if hasattr(module, "visual_projection") else getattr(module, "vision_model", module.base_model)
     output = encoder(inputs, **_without_masking(encoder, inputs))
     if isinstance(output, Tensor):
