@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import multiprocessing
 import os
 import random
@@ -9,6 +10,7 @@ import resource
 import shutil
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -33,6 +35,7 @@ import freqaudit
 from freqaudit import AuditError, InputError, Report
 from freqaudit.contract.loader import ModelRequest
 from freqaudit.engine.sweeps import jobs
+from freqaudit.engine.sweeps.store import Store
 from freqaudit.models.loaders.load import load_model
 from freqaudit.models.weights import named_weights_hash, weights_hash
 from freqaudit.report.layout import SUMMARY_FILES
@@ -43,11 +46,29 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["freqaudit.api", "freqaudit.probes", "support"])
 
 
-def _command(arguments, seconds_between_writes, largest_file):
+def _counting_writes(writes, killed_after):
+    """The run counts for itself, since a test that polled its folder would miss parts on a busy machine."""
+    add = Store.add
+
+    def counted(*arguments):
+        file = add(*arguments)
+        writes.value += 1
+        if writes.value == killed_after:
+            threading.Timer(
+                random.Random(killed_after).uniform(0, 0.005), os.kill, (os.getpid(), signal.SIGKILL)
+            ).start()
+        return file
+
+    return counted
+
+
+def _command(arguments, seconds_between_writes, largest_file, writes, killed_after):
     from freqaudit.cli import main
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A test run in the background inherits "ignore".
     jobs._SECONDS_BETWEEN_WRITES = seconds_between_writes
+    if writes is not None:
+        Store.add = _counting_writes(writes, killed_after)
     if largest_file:  # Writes then fail as they do on a full disk.
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
@@ -55,8 +76,10 @@ def _command(arguments, seconds_between_writes, largest_file):
     main()
 
 
-def start(*arguments, seconds_between_writes=0, largest_file=None):
-    process = PROCESSES.Process(target=_command, args=(arguments, seconds_between_writes, largest_file))
+def start(*arguments, seconds_between_writes=0, largest_file=None, writes=None, killed_after=None):
+    process = PROCESSES.Process(
+        target=_command, args=(arguments, seconds_between_writes, largest_file, writes, killed_after)
+    )
     process.start()
     return process
 
@@ -66,12 +89,11 @@ def stored_parts(out):
 
 
 def wait_for_parts(process, out, count):
-    """Until the run has written this many more, or has ended. Returns how many it wrote."""
+    """Until the run has written this many more, or has ended."""
     before, seen = stored_parts(out), set()
     while len(seen) < count and process.is_alive():
         seen |= stored_parts(out) - before
         time.sleep(0.002)
-    return len(seen)
 
 
 @pytest.fixture(scope="module")
@@ -100,14 +122,11 @@ def audit(timm_folder, images_folder, out):
 @pytest.mark.slow
 def test_a_run_killed_at_ten_random_moments_always_resumes_to_the_same_result(command, out, unbroken):
     rng, saved = random.Random(0), []
-    parts = wait_for_parts(start(*command, "--batch-size", 3), out, float("inf"))
+    start(*command, "--batch-size", 3, writes=(writes := PROCESSES.RawValue("i"))).join()
     for tenth in range(10):
         shutil.rmtree(out)
-        process = start(*command, "--batch-size", 3)
-        # The last few are spared, since polling misses a varying number of parts.
-        wait_for_parts(process, out, (tenth + rng.random()) / 10 * (parts - 5))
-        time.sleep(rng.uniform(0, 0.005))
-        process.kill()
+        last = math.ceil((tenth + rng.random()) / 10 * writes.value)
+        process = start(*command, "--batch-size", 3, writes=PROCESSES.RawValue("i"), killed_after=last)
         process.join()
         assert process.exitcode == -signal.SIGKILL
         assert invoke(*command, "--batch-size", rng.choice([1, 3, 16])).exit_code == 0
