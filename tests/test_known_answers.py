@@ -8,6 +8,7 @@ from support import brightest_channel, cosine, textures
 
 from freqaudit.probes import BandImportance, FourierSensitivity, InterpolationSpectrum
 from freqaudit.probes.interpolation_spectrum import between_class_pairs, path_spectrum, within_class_pairs
+from freqaudit.probes.interpolation_spectrum.summary import high_fractions
 from freqaudit.testing import Oscillator, WaveDetector, audit_pixels, image_dataset
 
 EDGES = (3, 6, 10, 15)
@@ -138,7 +139,8 @@ def test_a_softmax_that_oscillates_gives_its_rate(rate, is_high):
     assert lines["share"].tolist() == pytest.approx([0.5 / 0.9, 0.4 / 0.9], abs=1e-3)
     result = report.results.probes[probe.name]
     assert result.metrics["between_class"].value == pytest.approx(is_high * 0.4 / 0.9, abs=1e-3)
-    assert result.metrics["within_class"].value is None
+    assert result.metrics["between_class_one_sided"].value == pytest.approx(is_high * 0.2 / 0.7, abs=1e-3)
+    assert result.metrics["within_class"].value is result.metrics["separation_one_sided"].value is None
     peak = max(result.tables["spectrum"][1:], key=lambda row: row["between_class_mirrored"])
     assert peak["frequency"] == pytest.approx(rate, abs=0.0125)
 
@@ -159,6 +161,28 @@ def test_mirroring_tells_a_ramp_from_a_step(path, periodic, mirrored):
     for points, expected in ((path, periodic), (torch.cat([path, path.flip(0)]), mirrored)):
         frequency, share = path_spectrum(torch.stack([points, 1 - points], dim=1))
         assert share[frequency > 0.05].sum().item() == pytest.approx(expected, abs=0.001)
+
+
+def one_sided_of(softmax, threshold=0.05):
+    frequency, share = path_spectrum(softmax)
+    rows = pd.DataFrame({"id": 0, "points": len(softmax), "mirrored": False, "frequency": frequency, "share": share})
+    return high_fractions(rows, threshold)["_one_sided"].item()
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"), [(torch.arange(100) / 99, 0.309), (1.0 * (torch.arange(100) >= 50), 0.275)]
+)
+def test_the_one_sided_fraction_has_its_reference_values(path, expected):
+    assert one_sided_of(torch.stack([path, 1 - path], dim=1)) == pytest.approx(expected, abs=0.001)
+
+
+@pytest.mark.parametrize(("threshold", "tenths"), [(0.05, 1), (0.15, 3)])
+def test_the_one_sided_fraction_follows_its_definition_at_any_length(threshold, tenths):
+    for points in (2, 3, 4, 17, 18, 19, 58, 59, 60, 61, 138):
+        softmax = np.random.default_rng(points).dirichlet(np.ones(4), points)
+        lines = np.abs(np.fft.rfft(softmax, axis=0)).mean(axis=1)
+        expected = lines[-(-tenths * len(lines) // 10) : -1].sum() / lines.sum()
+        assert one_sided_of(torch.tensor(softmax), threshold) == pytest.approx(expected)
 
 
 def test_pairs_use_no_image_twice():

@@ -12,7 +12,7 @@ import torch
 import typer
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
-from freqaudit_noise_fitting import fit_noise, training
+from freqaudit_noise_fitting import fit_noise, networks, training
 from freqaudit_noise_fitting.experiment import NoiseFitting
 from freqaudit_noise_fitting.measures import Measure, WaveMeasures, means
 from freqaudit_noise_fitting.waves import Standardiser, Wave
@@ -255,6 +255,22 @@ def test_it_runs_on_a_gpu_after_a_half_precision_accelerator_and_never_waits_wit
     pd.testing.assert_frame_equal(report.rows[NAME], conduct(folder).rows[NAME], atol=1e-3)
     assert many_steps.operations > 2 * few_steps.operations
     assert many_steps.waits == few_steps.waits
+
+
+@pytest.mark.parametrize(
+    ("name", "millions"),
+    {
+        "small_resnet8": 0.3,
+        "small_resnet14": 0.7,
+        "small_vgg": 0.3,
+        "small_densenet": 0.08,
+        "cifar_resnet18": 11,
+    }.items(),
+)
+def test_the_small_architectures_have_their_stated_sizes(name, millions):
+    network = networks.build(NoiseFitting(architecture=name, frequencies=[1]).architecture, 10, 32)
+    assert network(torch.zeros(2, 3, 32, 32)).shape == (2, 10)
+    assert sum(own.numel() for own in network.parameters()) / 1e6 == pytest.approx(millions, rel=0.06)
 
 
 def test_validation_images_count_once_and_their_copies_are_not_trained_on():
