@@ -111,8 +111,8 @@ def _of_paths(reports, c_scores):
             for variant, name in VARIANTS.items()
         ]
 
-    def separation(*arguments):
-        return "Separation", each_variant(arguments[0], Audits.separation, *arguments[1:])
+    def separation(label, larger, smaller):
+        return "Separation", each_variant(label, Audits.separation, larger, smaller)
 
     def roughness(label, larger, smaller):
         return each_variant(label, lambda own, variant: own.mean(f"within_class{variant}"), larger, smaller)
@@ -121,8 +121,8 @@ def _of_paths(reports, c_scores):
     plain, first, augmented = Audits(objects, "plain"), Audits(objects, "plain", 1), Audits(objects, "augmented")
     few, student = Audits(reports["few-images"], "few"), Audits(reports["student"], "student")
     weak, strong = (Audits(objects, f"mixup {strength}") for strength in (MIXUPS[0], MIXUPS[-1]))
-    widens = "widens the gap in roughness between paths across classes and paths within one"
-    yield f"Longer training {widens}", *separation("last epoch, against first", plain, first)
+    widens = "Longer training widens the gap in roughness between paths across classes and paths within one"
+    yield widens, *separation("last epoch, against first", plain, first)
     yield "More training images widen that gap", *separation("many images, against few", plain, few)
     yield "Augmentation widens that gap", *separation("with augmentation, against without", augmented, plain)
     yield (
@@ -179,7 +179,7 @@ def _of_bands(reports):
     middle = middle_against_ends("Many images", Audits(reports["objects"], "plain"))
     if "few" in recipes_of(reports["bands-alone"]):
         middle += middle_against_ends("Few lossless images", Audits(reports["bands-alone"], "few"))
-    yield "The middle bands matter more than their share of the image would suggest", "Bands", middle
+    yield "Removing a middle band costs the most accuracy for the distortion that it makes", "Bands", middle
 
     shapes, section = shapes_of(reports), "Datasets and architectures"
     objects, faces = shapes["objects"][BASE], shapes["faces"][BASE]

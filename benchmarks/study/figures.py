@@ -78,8 +78,9 @@ def _panel(title, measures, x_label, y_label, ticks=None, *, places=None, y_unit
     """A chart and its table. Without `places`, the points stand at 1, 2 and so on."""
     table = pd.DataFrame({k: v for name, own in measures.items() for k, v in own.estimate().columns(name).items()})
     table = table.assign(place=places or table.index + 1, tick=ticks)
+    series = {name: name if len(measures) > 1 else None for name in measures}
     chart = Chart(
-        table=title, x="place", series={name: name for name in measures}, ticks="tick" if ticks else None,
+        table=title, x="place", series=series, ticks="tick" if ticks else None,
         title=title, x_label=x_label, y_label=y_label, y_unit=y_unit, style=style,
     )  # fmt: skip
     return chart, table.to_dict("records")
