@@ -5,13 +5,13 @@ docs/study.md. With others it is study.md beside their runs.
 """
 
 import argparse
-import re
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "benchmarks"))
 
+import timm  # noqa: E402
 from design import Scale, carry_out  # noqa: E402
 from inputs import data_folder  # noqa: E402
 from page import write_page  # noqa: E402
@@ -25,7 +25,14 @@ _LEAST = {"images": 1000, "epochs": 2}
 def read_options():
     parser = argparse.ArgumentParser("python benchmarks/study", description=__doc__)
     option = parser.add_argument
-    option("folder", nargs="?", type=Path, default=Path("freqaudit-runs/study"), metavar="FOLDER")
+    option(
+        "folder",
+        nargs="?",
+        type=Path,
+        default=Path("freqaudit-runs/study"),
+        metavar="FOLDER",
+        help="(default: %(default)s)",
+    )
     option("--dataset", help="a Hub id or a folder with labels, in place of CIFAR-10")
     option("--config", help="that dataset's config")
     option("--architecture", default=Scale.architecture, help="from timm or the plugin (default: %(default)s)")
@@ -37,12 +44,14 @@ def read_options():
     for name, least in _LEAST.items():
         if options[name] < least:
             parser.error(f"--{name} takes {least} or more, not {options[name]}.")
+    if not timm.is_model(options["architecture"]):
+        parser.error(f"--architecture takes one of timm's or of the plugin's, not {options['architecture']!r}.")
     return options.pop("folder"), options.pop("device"), Scale(**options)
 
 
 if __name__ == "__main__":
     folder, device, scale = read_options()
-    folder /= re.sub(r"[^\w.]+", "-", " ".join(str(own) for own in vars(scale).values() if own is not None)).strip("-.")
+    folder /= scale.name
     tune_process()
     try:
         reports = carry_out(scale, data_folder(), folder, device)

@@ -101,7 +101,7 @@ def _of_waves(reports):
         neighbours("directions"),
     )
     yield "Weight decay delays the learning of a wave", "Weight decay", decays
-    yield "In a long training, noise fitting dips and turns up again", "The dip and upturn", upturns
+    yield "In a long training, a wave makes noise fitting turn up again after its dip", "The dip and upturn", upturns
 
 
 def _of_paths(reports, c_scores):

@@ -1,5 +1,6 @@
 """What the study trains. It is fixed before the networks are trained, and is not to be tuned toward the papers."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -38,6 +39,12 @@ class Scale:
     images: int = 20_000
     epochs: int = 16
     flip: bool = True
+
+    @property
+    def name(self):
+        """Of the folder for its runs."""
+        changed = [f"{key} {value}" for key, value in vars(self).items() if value != getattr(Scale, key)]
+        return re.sub(r"\W+", "-", " ".join(changed)).strip("-") or "default"
 
     @property
     def few_images(self):
@@ -84,6 +91,7 @@ def carry_out(scale, data, folder, device):
     ways |= {f"mixup {strength}": replace(plain, mixup=strength) for strength in MIXUPS}
     ways |= {name: replace(augmented, **own, walks_paths=name == BASE) for name, own in FACTORS.items()}
     conduct("objects", recipes(recipes=ways), scale.images)
+    scale = replace(scale, images=reports["objects"].results.experiment.training.images)  # There may be fewer.
 
     teacher = Audits(reports["objects"], "plain")
     conduct("student", recipes(recipes={"student": plain}, teachers=teacher.values("softmax")), scale.images)
