@@ -105,7 +105,7 @@ def paths(rng, seed, pairs):
         high = rng.beta(*shape, pairs)
         for mirrored in (False, True):
             for frequency, share in ((0.0, 1 - high), (0.5, high)):
-                columns = {"id": np.arange(pairs), "kind": kind, "mirrored": mirrored}
+                columns = {"id": np.arange(pairs), "kind": kind, "points": 2, "mirrored": mirrored}
                 parts.append(as_rows(columns | {"frequency": frequency, "share": share}, seed))
     metrics = InterpolationSpectrum().summarize(pd.concat(parts, ignore_index=True)).metrics
     truth = {kind: a / (a + b) for kind, (a, b) in shapes.items()}
