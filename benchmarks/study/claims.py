@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from design import BASE, FACTORS, MIXUPS
 from freqaudit_noise_fitting.measures import Measure
-from runs import Audits, control, distance, fall_and_rise, mean_of, of_next_seed, recipes_of, waves_of
+from runs import Audits, control, distance, fall_and_rise, mean_of, of_next_seed, waves_of
 
 VARIANTS = {"_one_sided": "Authors' measure", "_mirrored": "Mirrored"}
 HOLDS, REVERSED, UNCLEAR = "Holds", "Reversed", "Can't be told from noise"
@@ -30,15 +30,11 @@ class Comparison:
 
     @property
     def verdict(self):
-        if not _is_above_zero(self.difference):
-            return REVERSED if _is_above_zero(self.smaller - self.larger) else UNCLEAR
-        if self.in_controls and not _is_above_zero(self.difference - self.in_controls):
+        if (side := self.difference.estimate().metric().side(0, REVERSED, HOLDS)) != HOLDS:
+            return side or UNCLEAR
+        if self.in_controls and not (self.difference - self.in_controls).estimate().metric().above(0):
             return "No more than in the controls"
-        return "No clear dip before it" if self.dip and not _is_above_zero(self.dip) else HOLDS
-
-
-def _is_above_zero(measure):
-    return bool(measure.estimate().low > 0)
+        return "No clear dip before it" if self.dip and not self.dip.estimate().metric().above(0) else HOLDS
 
 
 @dataclass(frozen=True)
@@ -59,8 +55,8 @@ class Claim:
         return REVERSED if reversed_ else verdicts[0] if len(set(verdicts)) == 1 else UNCLEAR
 
 
-def claims(reports, c_scores):
-    groups = _of_waves(reports), _of_paths(reports, c_scores), _of_bands(reports), _of_bands_alone(reports)
+def claims(reports, audits, c_scores):
+    groups = _of_waves(reports), _of_paths(reports, audits, c_scores), _of_bands(audits), _of_bands_alone(audits)
     sources = "Fridovich-Keil", "Fridovich-Keil", "Abello", "Ours"
     return [
         Claim(words, source, section, comparisons)
@@ -104,7 +100,7 @@ def _of_waves(reports):
     yield "In a long training, a wave makes noise fitting turn up again after its dip", "The dip and upturn", upturns
 
 
-def _of_paths(reports, c_scores):
+def _of_paths(reports, audits, c_scores):
     def each_variant(label, measure, larger, smaller):
         return [
             Comparison(f"{name}: {label}", measure(larger, variant), measure(smaller, variant))
@@ -117,10 +113,10 @@ def _of_paths(reports, c_scores):
     def roughness(label, larger, smaller):
         return each_variant(label, lambda own, variant: own.mean(f"within_class{variant}"), larger, smaller)
 
-    objects = reports["objects"]
-    plain, first, augmented = Audits(objects, "plain"), Audits(objects, "plain", 1), Audits(objects, "augmented")
-    few, student = Audits(reports["few-images"], "few"), Audits(reports["student"], "student")
-    weak, strong = (Audits(objects, f"mixup {strength}") for strength in (MIXUPS[0], MIXUPS[-1]))
+    objects = audits["objects"]
+    plain, first, augmented = objects["plain"], Audits(reports["objects"], "plain", 1), objects["augmented"]
+    few, student = audits["few-images"]["few"], audits["student"]["student"]
+    weak, strong = (objects[f"mixup {strength}"] for strength in (MIXUPS[0], MIXUPS[-1]))
     widens = "Longer training widens the gap in roughness between paths across classes and paths within one"
     yield widens, *separation("last epoch, against first", plain, first)
     yield "More training images widen that gap", *separation("many images, against few", plain, few)
@@ -148,11 +144,6 @@ def _of_paths(reports, c_scores):
     yield "Classes whose images are less alike have rougher paths", "Class coherence", coherence
 
 
-def shapes_of(reports):
-    """By dataset, and then by network."""
-    return {run: {name: Audits(reports[run], name).shape() for name in FACTORS} for run in ("objects", "faces")}
-
-
 def distance_by_luck(objects, faces):
     """What the two datasets' distance would be if they did not differ: other seeds, and as few images as the faces."""
     count = objects.values("accuracy").shape[1]
@@ -160,11 +151,11 @@ def distance_by_luck(objects, faces):
     return distance(objects.shape(~few), of_next_seed(objects.shape(few)))
 
 
-def _of_bands(reports):
-    def middle_against_ends(source, audits):
-        middle, ends = audits.ratio(audits.bands[1:-1]), {"lowest": audits.bands[0], "highest": audits.bands[-1]}
+def _of_bands(audits):
+    def middle_against_ends(source, network):
+        middle, ends = network.ratio(network.bands[1:-1]), {"lowest": network.bands[0], "highest": network.bands[-1]}
         return [
-            Comparison(f"{source}: middle, against {end}", middle, audits.ratio([band]), "number")
+            Comparison(f"{source}: middle, against {end}", middle, network.ratio([band]), "number")
             for end, band in ends.items()
         ]
 
@@ -176,14 +167,15 @@ def _of_bands(reports):
     def band(measure, number):
         return Measure(measure.values[..., number - 1])
 
-    middle = middle_against_ends("Many images", Audits(reports["objects"], "plain"))
-    if "few" in recipes_of(reports["bands-alone"]):
-        middle += middle_against_ends("Few lossless images", Audits(reports["bands-alone"], "few"))
+    middle = middle_against_ends("Many images", audits["objects"]["plain"])
+    if "few" in audits["bands-alone"]:
+        middle += middle_against_ends("Few lossless images", audits["bands-alone"]["few"])
     yield "Removing a middle band costs the most accuracy for the distortion that it makes", "Bands", middle
 
-    shapes, section = shapes_of(reports), "Datasets and architectures"
+    section = "Datasets and architectures"
+    shapes = {run: {name: audits[run][name].shape() for name in FACTORS} for run in ("objects", "faces")}
     objects, faces = shapes["objects"][BASE], shapes["faces"][BASE]
-    luck = distance_by_luck(Audits(reports["objects"], BASE), Audits(reports["faces"], BASE))
+    luck = distance_by_luck(audits["objects"][BASE], audits["faces"][BASE])
     differ = Comparison("Change of shape: other dataset, against luck", distance(objects, faces), luck)
     yield "Networks need other bands for faces than for objects", section, [differ]
     yield (
@@ -193,7 +185,7 @@ def _of_bands(reports):
     )
     yield "It changes them more than depth does", section, [dataset_against("Deeper ResNet")]
     yield "It changes them more than normalising each image does", section, [dataset_against("Normalised ResNet")]
-    large = Audits(reports["large-faces"], BASE).drops()
+    large = audits["large-faces"][BASE].drops()
     second = [
         Comparison(f"Drop on large faces: band 2, against {own}", band(large, 2), band(large, own)) for own in (1, 3)
     ]
@@ -201,12 +193,9 @@ def _of_bands(reports):
     yield "Face recognition leans on the second band", "Faces", second
 
 
-def _of_bands_alone(reports):
-    whole, section = Audits(reports["bands-alone"], "whole"), "Each band alone"
-    accuracy = {
-        band: Audits(reports["bands-alone"], band).mean("accuracy")
-        for band in Audits(reports["objects"], "plain").bands
-    }
+def _of_bands_alone(audits):
+    whole, section = audits["bands-alone"]["whole"], "Each band alone"
+    accuracy = {band: audits["bands-alone"][band].mean("accuracy") for band in audits["objects"]["plain"].bands}
     above_chance = [
         Comparison(f"Accuracy: band {band}, against chance", own, whole.chance()) for band, own in accuracy.items()
     ]

@@ -51,6 +51,11 @@ class Scale:
         return self.images // 10
 
     @property
+    def few_epochs(self):
+        """The same number of steps, so that more data is not more training too."""
+        return 10 * self.epochs
+
+    @property
     def long_images(self):
         return self.images * 2 // 5
 
@@ -95,8 +100,7 @@ def carry_out(scale, data, folder, device):
 
     teacher = Audits(reports["objects"], "plain")
     conduct("student", recipes(recipes={"student": plain}, teachers=teacher.values("softmax")), scale.images)
-    # The same number of steps, so that more data is not more training too.
-    few = replace(plain, epochs=10 * scale.epochs)
+    few = replace(plain, epochs=scale.few_epochs)
     conduct("few-images", recipes(recipes={"few": few}), scale.few_images)
 
     whole = replace(augmented, epochs=scale.band_epochs, walks_paths=False)

@@ -7,6 +7,7 @@ from freqaudit_noise_fitting.experiment import NoiseFitting
 from runs import Audits, stacked, waves_of
 
 from freqaudit import Chart, Figure
+from freqaudit.probes.interpolation_spectrum.summary import KINDS
 from freqaudit.report.figures import render_png
 
 
@@ -47,9 +48,8 @@ def _long(report):
 def _paths(report):
     epochs = Audits(report, "plain").epochs
     audits = [Audits(report, "plain", epoch) for epoch in epochs]
-    kinds = {"Within a class": "within_class", "Between classes": "between_class"}
     for variant, title in VARIANTS.items():
-        curves = {label: stacked(own.mean(kind + variant) for own in audits) for label, kind in kinds.items()}
+        curves = {label: stacked(own.mean(kind + variant) for own in audits) for kind, label in KINDS.items()}
         yield _panel(title, curves, "Epoch", "Roughness", places=epochs)
 
 

@@ -16,11 +16,11 @@ from freqaudit.report.markdown import escape
 
 
 def write_page(reports, scale, data, folder):
-    scores = _c_scores(data, runs.Audits(reports["objects"], "plain").class_names)
     audits = {
         name: {recipe: runs.Audits(reports[name], recipe) for recipe in runs.recipes_of(reports[name])}
         for name in ("objects", "student", "few-images", "bands-alone", "faces", "large-faces")
     }
+    scores = _c_scores(data, audits["objects"]["plain"].class_names)
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"cell": _cell, "value": _value, "first_clear": _first_clear, "text": escape}
     environment.filters |= {"count": "{:,}".format, "learnt": _learnt}
@@ -29,7 +29,7 @@ def write_page(reports, scale, data, folder):
     with np.errstate(divide="ignore", invalid="ignore"):  # A network at chance loses nothing, and so has no shape.
         page = template.render(
             design=design, recipes=recipes, runs=runs, scale=scale, reports=reports, audits=audits, scores=scores,
-            claims=claims.claims(reports, scores), is_default=scale == design.Scale(), processor=_processor(),
+            claims=claims.claims(reports, audits, scores), is_default=scale == design.Scale(), processor=_processor(),
         )  # fmt: skip
         for name, png in figures(reports, audits, scores):
             (folder / "study" / f"{name}.png").write_bytes(png)
