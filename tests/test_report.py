@@ -7,6 +7,7 @@ import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 from PIL import Image
@@ -134,12 +135,15 @@ def test_the_other_kinds_of_format_1_open_whole(kind, tmp_path):
     assert (folder / "README.md").read_text().count("freqaudit:start") == 1
 
 
-def test_a_folder_of_format_1_opens_whole():
-    folder = Path(__file__).parent / "formats" / "1"
+@pytest.mark.parametrize("release", ["1", "1-from-0.3.0/run"])
+def test_a_folder_of_format_1_opens_whole(release):
+    folder = Path(__file__).parent / "formats" / release
     stored = Report.load(folder)
     written = dict(leaves(json.loads((folder / "results.json").read_text())))
     assert written.items() <= dict(leaves(stored.results.model_dump(mode="json"))).items()
-    assert all(len(rows) for rows in stored.rows.values())
+    assert {name: len(rows) for name, rows in stored.rows.items()} == {
+        file.stem: len(pd.read_parquet(file)) for file in (folder / "rows").glob("*.parquet")
+    }
     assert stored.examples
     assert "†" not in comparison_files(freqaudit.compare([folder, folder]))["comparison.md"].decode()
     assert all(probe.finding in stored.section for probe in stored.results.probes.values())
