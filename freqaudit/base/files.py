@@ -1,22 +1,56 @@
-"""Writes files so that a reader, or a run that resumes, never sees half of one."""
+"""Writes files so that a reader, or a run that resumes, never sees half of one, and none is left behind."""
 
 import os
 import shutil
+import socket
+import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
+from filelock import FileLock
+
+from freqaudit.base.digests import digest
 from freqaudit.base.errors import FatalError
 
 DRAFT_SUFFIX = ".draft"
 
+_SCRATCH_PREFIX = "freqaudit-scratch-"
+_LOCK = "lock"
+_CONTENTS = "contents"
+_SECONDS_IN_A_DAY = 24 * 60 * 60
+
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="freqaudit-", ignore_cleanup_errors=True) as name:  # Windows keeps mapped files.
-        yield Path(name)
+def scratch_folder(within: Path | None = None) -> Iterator[Path]:
+    """Yield a private, empty folder that is removed afterwards or, if the process is killed, by a later call."""
+    parent = within or Path(gettempdir())
+    _remove_abandoned(parent)
+    # Windows can't remove a file that is still mapped.
+    temporary = TemporaryDirectory(prefix=_prefix_of_this_machine(), dir=parent, ignore_cleanup_errors=True)
+    with temporary as name, FileLock(Path(name, _LOCK)):
+        folder = Path(name, _CONTENTS)
+        folder.mkdir(mode=0o700)
+        yield folder
+
+
+def _prefix_of_this_machine() -> str:
+    return f"{_SCRATCH_PREFIX}{digest(socket.gethostname()) % 2**32:08x}-"
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """Remove the scratch folders whose lock nobody holds. A folder has contents only once it has been locked."""
+    for folder in parent.glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(OSError):  # It is in use, is another user's, or has just gone.
+            # Some shared file systems don't show one machine's locks to another.
+            is_from_here = folder.name.startswith(_prefix_of_this_machine())
+            is_old = time.time() - folder.stat().st_mtime > _SECONDS_IN_A_DAY
+            if (is_from_here or is_old) and not folder.is_symlink() and (folder / _CONTENTS).is_dir():
+                with FileLock(folder / _LOCK, blocking=False):
+                    shutil.rmtree(folder / _CONTENTS)
+                shutil.rmtree(folder)
 
 
 def replace_files(contents: Mapping[Path, bytes], drafts_in: Path) -> None:

@@ -1,116 +1,148 @@
 """Unpacks zip and tar archives into the cache. It writes only plain files, and none outside their folder."""
 
+import os
 import posixpath
 import re
 import shutil
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO
 
-import datasets
-
 from freqaudit.base import limits
-from freqaudit.base.digests import digest
 from freqaudit.base.errors import InputError, listing, refusing
 from freqaudit.data.listing import IMAGE_SUFFIXES
+from freqaudit.data.sources.copies import cache_for, made_once
+from freqaudit.data.sources.tar_links import TarLinks
+from freqaudit.data.sources.tars import DAMAGE, whole_tar
 
-_Member = tuple[str, int, Callable[[], IO[bytes] | None]]
-"""A file's name, its size, and a way to open it."""
+__all__ = ["cache_for", "is_webdataset", "unpacked"]
 
 _MEMBERS_TO_JUDGE_BY = 60
 _LEAVES_ITS_FOLDER = re.compile(r"^/|(^|/)\.\.(/|$)|^[A-Za-z]:")
-
-
-def cache_for(files: list[str]) -> Path:
-    """The library knows a file by its name and modification time, which a copy or an archive can keep."""
-    states = [(state.st_size, state.st_ctime_ns) for state in (Path(file).stat() for file in files)]
-    return Path(datasets.config.HF_DATASETS_CACHE, "freqaudit", f"{digest(repr(states)):032x}")
+_ZIP_UTF8_FLAG = 0x800
 
 
 def unpacked(archives: list[str]) -> Path:
-    """One folder with the files of them all. It appears only once it is whole."""
-    folder = cache_for(archives) / "unpacked"
-    if folder.is_dir():
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    room = min(limits.MOST_UNPACKED_BYTES, shutil.disk_usage(folder.parent).free)
-    with TemporaryDirectory(dir=folder.parent) as scratch:
-        (draft := Path(scratch, "draft")).mkdir()
-        count = size = 0
-        for archive in map(Path, archives):
-            with refusing(f"{archive.name} can't be unpacked"):
-                for members in _members(archive):
-                    count, size = count + len(members), size + sum(length for _, length, _ in members)
-                    _check_size(archive.name, count, size, room)
-                    for member in members:
-                        _write(member, draft, archive.name)
-        with suppress(*[OSError] * folder.exists()):  # Another run came first.
-            draft.rename(folder)
-    return folder
+    """Return one private folder with the files of them all. It appears only once it is whole."""
+    if sum(map(os.path.getsize, archives)) > limits.MOST_UNPACKED_BYTES:  # Known without reading them.
+        raise _too_large(Path(archives[0]))
+    return made_once(cache_for(archives) / "unpacked", partial(_unpack, archives))
 
 
 def is_webdataset(file: IO[bytes]) -> bool:
-    """A WebDataset's images lie at its top, or each beside a file of the same stem with its label."""
-    with tarfile.open(fileobj=file, mode="r|*") as archive:
-        files = (posixpath.normpath(member.name) for member in archive if member.isfile())
-        names = [name for name in islice(files, _MEMBERS_TO_JUDGE_BY) if not posixpath.basename(name).startswith(".")]
-    images, others = list[tuple[str, str]](), list[tuple[str, str]]()
-    for folder, name in map(posixpath.split, names):
-        (images if Path(name).suffix.lower() in IMAGE_SUFFIXES else others).append((folder, name.partition(".")[0]))
+    """Return whether the tar's images lie at its top, or each beside a file of the same stem with its label."""
+    try:
+        with tarfile.open(fileobj=file) as archive:
+            files = (posixpath.normpath(member.name) for member in archive if member.isfile())
+            first_files = list(islice(files, _MEMBERS_TO_JUDGE_BY))
+    except DAMAGE:
+        return False  # Unpacking refuses it, by its name.
+    images: list[tuple[str, str]] = []
+    others: list[tuple[str, str]] = []
+    for folder, name in map(posixpath.split, first_files):
+        if name.startswith("."):
+            continue
+        kind = images if Path(name).suffix.lower() in IMAGE_SUFFIXES else others
+        kind.append((folder, name.partition(".")[0]))
     is_bare = not others and not any(folder for folder, _ in images)
-    return is_bare or 2 * len(set(images) & set(others)) > len(images) or len(set(images)) < len(images) / 1.5
+    most_have_a_label = 2 * len(set(images) & set(others)) > len(images)
+    many_share_a_stem = len(set(images)) < len(images) / 1.5
+    return is_bare or most_have_a_label or many_share_a_stem
 
 
-def _members(archive: Path) -> Iterator[list[_Member]]:
-    """A zip gives all of its sizes at once, and a tar one at a time."""
-    if archive.name.lower().endswith(".zip"):
-        with zipfile.ZipFile(archive) as zipped:
-            yield [
-                (own.filename, own.file_size, partial(zipped.open, own))
-                for own in zipped.infolist()
-                if not own.is_dir()
-            ]
-        return
-    with tarfile.open(archive) as tar:
-        for own in tar:
-            if own.isfile():
-                yield [(own.name, own.size, partial(tar.extractfile, own))]
-            elif own.issym() or own.islnk():  # It becomes a copy of the member that it names.
-                try:
-                    target = tar.extractfile(own)
-                except KeyError:
-                    raise InputError(
-                        f"{archive.name} holds a link to a file outside it, {listing([own.name])}."
-                    ) from None
-                yield [(own.name, target.seek(0, 2), partial(tar.extractfile, own))] if target else []
+class _Destination:
+    """The folder that archives are unpacked into, and how much it has been given."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._free_bytes = shutil.disk_usage(folder).free
+        self._files = 0
+        self._bytes = 0
+
+    def reserve(self, archive: Path, files: int, size: int) -> None:
+        """Count files that are about to be written, and refuse them if they are too many or too large."""
+        self._files += files
+        self._bytes += size
+        if self._files > limits.MOST_UNPACKED_FILES:
+            raise InputError(
+                f"{archive.name} holds more files than the limit, {limits.MOST_UNPACKED_FILES:,}. Unpack a part of it."
+            )
+        if self._bytes > limits.MOST_UNPACKED_BYTES:
+            raise _too_large(archive)
+        if self._bytes > self._free_bytes:
+            raise InputError(
+                f"{archive.name} unpacks to more than the cache's disk has room for, {self._free_bytes:,} bytes. "
+                "Unpack the split that you need yourself."
+            )
+
+    def write(self, archive: Path, name: str, content: IO[bytes]) -> None:
+        path = self.folder / name
+        if _LEAVES_ITS_FOLDER.search(name) or not path.is_relative_to(self.folder):
+            raise InputError(f"{archive.name} holds {listing([name])}, which would be written outside its folder.")
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if path.exists():
+            raise InputError(
+                f"{archive.name} repeats the file {listing([name])}. Unpack it yourself, and keep the right one."
+            )
+        with content, open(path, "wb", opener=partial(os.open, mode=0o600)) as target:
+            shutil.copyfileobj(content, target)
 
 
-def _check_size(name: str, count: int, size: int, room: int) -> None:
-    if count > limits.MOST_UNPACKED_FILES:
-        raise InputError(
-            f"{name} holds more files than the limit, {limits.MOST_UNPACKED_FILES:,}. Unpack a part of it."
-        )
-    if size > room:
-        bound = "the limit" if room == limits.MOST_UNPACKED_BYTES else "the cache's disk has room for"
-        raise InputError(
-            f"{name} unpacks to more than {bound}, {room:,} bytes. Unpack the split that you need yourself."
-        )
+def _unpack(archives: list[str], folder: Path) -> None:
+    destination = _Destination(folder)
+    for archive in map(Path, archives):
+        with refusing(f"{archive.name} can't be unpacked"):
+            if archive.name.lower().endswith(".zip"):
+                _unpack_zip(archive, destination)
+            else:
+                _unpack_tar(archive, destination)
 
 
-def _write(member: _Member, folder: Path, archive: str) -> None:
-    name, _, open_member = member
-    if _LEAVES_ITS_FOLDER.search(name := name.replace("\\", "/")) or not (folder / name).is_relative_to(folder):
-        raise InputError(f"{archive} holds {listing([name])}, which would be written outside its folder.")
-    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    if (folder / name).exists():
-        raise InputError(f"{archive} repeats the file {listing([name])}. Unpack it yourself, and keep the right one.")
-    source = open_member()
-    assert source is not None
-    with source, (folder / name).open("wb") as target:
-        shutil.copyfileobj(source, target)
+def _unpack_zip(archive: Path, destination: _Destination) -> None:
+    with zipfile.ZipFile(archive) as zipped:
+        members = [member for member in zipped.infolist() if not member.is_dir()]
+        destination.reserve(archive, len(members), sum(member.file_size for member in members))
+        for member in members:
+            destination.write(archive, _with_slashes(_name_in_zip(member)), zipped.open(member))
+
+
+def _name_in_zip(member: zipfile.ZipInfo) -> str:
+    """Return the member's name. macOS and Info-ZIP write UTF-8 without its flag, which `zipfile` reads as CP437."""
+    if member.flag_bits & _ZIP_UTF8_FLAG:
+        return member.filename
+    try:
+        return member.filename.encode("cp437").decode("utf-8")
+    except UnicodeError:
+        return member.filename
+
+
+def _unpack_tar(archive: Path, destination: _Destination) -> None:
+    """A link becomes a copy of what was unpacked, since going back in a compressed tar reads it from its start."""
+    links = TarLinks(archive.name)
+    with archive.open("rb") as file, whole_tar(file, archive.name) as tar:
+        for member in tar:
+            name = _with_slashes(member.name)
+            links.add(name, member)
+            if member.isfile():
+                destination.reserve(archive, 1, member.size)
+                content = tar.extractfile(member)
+                assert content is not None
+                destination.write(archive, name, content)
+    for name, original in links.copies():
+        source = destination.folder / original
+        destination.reserve(archive, 1, source.stat().st_size)
+        destination.write(archive, name, source.open("rb"))
+
+
+def _with_slashes(name: str) -> str:
+    return name.replace("\\", "/")
+
+
+def _too_large(archive: Path) -> InputError:
+    return InputError(
+        f"{archive.name} unpacks to more than the limit, {limits.MOST_UNPACKED_BYTES:,} bytes. "
+        "Unpack the split that you need yourself."
+    )

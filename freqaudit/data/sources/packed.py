@@ -19,6 +19,7 @@ from freqaudit.data.sources.archives import cache_for, is_webdataset, unpacked
 from freqaudit.data.sources.arrays import array_splits
 from freqaudit.data.sources.folders import folder_splits
 from freqaudit.data.sources.stream import Streaming
+from freqaudit.data.sources.tars import check_tars, check_tars_once
 from freqaudit.data.split import Splits, SplitTable, StoredSplit
 from freqaudit.data.split_names import use_of
 from freqaudit.data.tables import read_text
@@ -96,10 +97,14 @@ class Layout(Record):
 
         def whole(split: str) -> SplitTable:
             files = download(self.files[split])
+            check_tars_once(files)
             return named(SplitTable(self._load(split, files, cache_dir=str(cache_for(files)))))
 
         def streamed(split: str) -> SplitTable:
-            return named(streaming.sample(self._load(split, self.files[split], streaming=True)))
+            rows = streaming.sample(self._load(split, self.files[split], streaming=True))
+            if rows.partial is None:  # A cut shard would pass for a whole one.
+                check_tars(self.files[split])
+            return named(rows)
 
         def peek(split: str) -> SplitTable:
             return streaming.peek(self._load(split, self.files[split][:1], streaming=True))
