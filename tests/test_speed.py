@@ -25,7 +25,14 @@ from freqaudit.testing import audit_pixels, image_dataset
 @pytest.fixture
 def decodes(monkeypatch):
     opened, real = Counter(), Image.open
-    monkeypatch.setattr(Image, "open", lambda file: opened.update([file.name]) or real(file))
+
+    def counting(file):
+        image = real(file)
+        if image.format == "PNG":  # A probe opens JPEG files of its own.
+            opened[file.getvalue()] += 1
+        return image
+
+    monkeypatch.setattr(Image, "open", counting)
     return opened
 
 

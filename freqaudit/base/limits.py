@@ -5,6 +5,7 @@ import os
 SMALLEST_RESOLUTION = 8
 MOST_WORKING_PIXELS = 2048 * 2048
 MOST_IMAGE_PIXELS = 89_478_485  # Pillow's, which only warns until twice that.
+MOST_IMAGE_BYTES = 1_000_000_000  # Of one image's file, which is read whole.
 MOST_ELONGATED = 50  # Resizing the shorter side of anything longer takes memory out of all proportion.
 MOST_UNREADABLE = 0.05
 MOST_PASSES = 200_000_000  # Most passes give a row, and a probe's rows must fit in memory.
@@ -13,7 +14,7 @@ MOST_LABEL_MAP_ENTRIES = 100_000
 MOST_TABLE_BYTES = 500_000_000  # Of a table of labels, which is held in memory.
 MOST_UNPACKED_BYTES = 200_000_000_000
 MOST_UNPACKED_FILES = 5_000_000
-MOST_ARRAY_BYTES = 8_000_000_000  # Of one split of an .npz file, which is held in memory.
+MOST_ARRAY_BYTES = 8_000_000_000  # Of one array in an .npz file.
 MOST_CARD_BYTES = 10_000_000
 MOST_PUBLISHED_BYTES = 200_000  # Of the results that a pull request adds.
 MOST_MODELS = 24  # Every two of them are compared.

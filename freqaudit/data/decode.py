@@ -1,7 +1,8 @@
 """The one place where a stored image becomes 8-bit RGB."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -10,20 +11,44 @@ from typing import IO, Any, Literal
 
 import numpy as np
 from datasets.utils.file_utils import xopen
-from PIL import Image, ImageOps, UnidentifiedImageError
+from numpy.typing import NDArray
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from freqaudit.base.limits import MOST_ELONGATED, MOST_IMAGE_PIXELS
+from freqaudit.base import limits
+from freqaudit.data.deep_colour import DeepColour, hides_low_bytes, opened_for_low_bytes
 
 Depth = Literal["8-bit", "integer", "float"]
 Range = tuple[float, float]
+Decoded = Image.Image | DeepColour
 
 IN_ALPHA_ALONE = "drawn in its alpha channel alone"
-_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypheis")
+NEEDS_HEIF = "HEIC, which needs pillow-heif: pip install pillow-heif"
+_OVER_PIXEL_LIMIT = "over Pillow's pixel limit"
+_HEVC_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs"}
+_GENERAL_HEIF_BRANDS = {b"mif1", b"msf1"}
+_AVIF_BRANDS = {b"avif", b"avis"}
 _BARELY_VISIBLE = 16  # Grey levels.
 
 
 class UnreadableImage(Exception):
     """The message is the cause. It names no path, since it is published with the results."""
+
+
+@contextmanager
+def _as_unreadable() -> Iterator[None]:
+    """Pillow's readers raise errors of every kind on a damaged file, and none may end an audit."""
+    try:
+        yield
+    except UnreadableImage:
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise UnreadableImage(_OVER_PIXEL_LIMIT) from error
+    except UnidentifiedImageError as error:
+        raise UnreadableImage("empty or not an image") from error
+    except MemoryError as error:
+        raise UnreadableImage("too large for the memory") from error
+    except Exception as error:
+        raise UnreadableImage(getattr(error, "strerror", None) or "truncated or damaged") from error
 
 
 @dataclass(frozen=True)
@@ -35,13 +60,21 @@ class Conversion:
     background: str | None = None
     """The colour behind transparent pixels. Without one, they show the colour that they hold."""
 
-    def apply(self, image: Image.Image) -> Image.Image:
-        if (depth := depth_of(image)) != "8-bit":
-            return _scaled(image, self.ranges[depth]).convert("RGB")
-        if is_transparent(image):
-            image = self._opaque(image.convert("RGBA"))
-        image = image if image.mode == "RGB" else image.convert("RGB")
-        return _scaled(image, self.ranges[depth]) if depth in self.ranges else image
+    def apply(self, image: Decoded) -> Image.Image:
+        """Return the image as 8-bit RGB."""
+        depth = depth_of(image)
+        if isinstance(image, DeepColour):
+            return self._as_rgb(_with_8_bits(image, self.ranges[depth]))
+        if depth != "8-bit":
+            return _scaled(values_of(image), self.ranges[depth]).convert("RGB")
+        image = self._as_rgb(image)
+        return _scaled(values_of(image), self.ranges[depth]) if depth in self.ranges else image
+
+    def _as_rgb(self, image: Image.Image) -> Image.Image:
+        with _as_unreadable():
+            if is_transparent(image):
+                image = self._opaque(image.convert("RGBA"))
+            return image if image.mode == "RGB" else image.convert("RGB")
 
     def _opaque(self, image: Image.Image) -> Image.Image:
         if self.background:
@@ -58,60 +91,145 @@ def open_stored(stored: dict[str, Any] | None) -> IO[bytes]:
     return io.BytesIO(stored["bytes"]) if stored["bytes"] is not None else xopen(stored["path"], "rb")
 
 
-def decode(stored: dict[str, Any] | None) -> Image.Image:
-    """Upright, and in its own mode."""
-    try:
-        with open_stored(stored) as file:
-            is_heic = file.read(12)[4:] in _HEIC_BRANDS
-            if is_heic and not _can_read_heic():
-                raise UnreadableImage("HEIC, which needs pillow-heif: pip install pillow-heif")
-            file.seek(0)
-            image = Image.open(file)
-            if image.width * image.height > MOST_IMAGE_PIXELS:
-                raise UnreadableImage("over Pillow's pixel limit")
-            if max(image.size) > MOST_ELONGATED * min(image.size):
-                raise UnreadableImage(f"one side is over {MOST_ELONGATED} times the other")
-            has_frames(image)  # Pillow needs the open file to tell, and then remembers.
-            ImageOps.exif_transpose(image, in_place=True)  # Loads it, too.
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise UnreadableImage("over Pillow's pixel limit") from error
-    except UnidentifiedImageError as error:
-        raise UnreadableImage("empty or not an image") from error
-    except (OSError, ValueError, SyntaxError) as error:
-        raise UnreadableImage(getattr(error, "strerror", None) or "truncated or damaged") from error
-    if image.mode == "F" and not np.isfinite(np.asarray(image)).all():
+def read_stored(stored: dict[str, Any] | None) -> bytes:
+    """Return the bytes of the image's file."""
+    with _as_unreadable(), open_stored(stored) as file:
+        if file.seek(0, io.SEEK_END) > limits.MOST_IMAGE_BYTES:
+            raise UnreadableImage(f"a file of over {limits.MOST_IMAGE_BYTES:,} bytes")
+        file.seek(0)
+        return file.read()
+
+
+def decode(stored: dict[str, Any] | None) -> Decoded:
+    """Return the image upright, with all of its bits and in its own mode."""
+    content = read_stored(stored)
+    with _as_unreadable():
+        image = _from_array(content) if content.startswith(np.lib.format.MAGIC_PREFIX) else _from_file(content)
+    if depth_of(image) == "float" and not np.isfinite(values_of(image)).all():
         raise UnreadableImage("holds NaN or infinite values")
     return image
 
 
+def _from_array(content: bytes) -> DeepColour:
+    """Return a deep colour image of an .npz file, which is stored as an array."""
+    values = np.load(io.BytesIO(content), allow_pickle=False)
+    if values.shape[2:] != (3,) or values.dtype.kind not in "iuf" or values.size == 0:
+        raise UnidentifiedImageError
+    image = DeepColour(values)
+    _check_size(*image.size)
+    return image
+
+
+def _from_file(content: bytes) -> Decoded:
+    image = _opened(content)
+    _check_size(*image.size)
+    is_deep_colour = hides_low_bytes(image, content)
+    has_frames(image)  # Pillow seeks through the file to tell, which may fail, and then remembers.
+    _load_upright(image)
+    return _with_16_bits(image, content) if is_deep_colour else image
+
+
+def _opened(content: bytes) -> ImageFile.ImageFile:
+    if not _is_heic(content):
+        return Image.open(io.BytesIO(content))
+    if not _can_read_heic():
+        raise UnreadableImage(NEEDS_HEIF)
+    return Image.open(io.BytesIO(content), formats=["HEIF"])
+
+
+def _is_heic(content: bytes) -> bool:
+    """Return whether the file is HEIF, other than AVIF, which Pillow reads by itself. Its first box lists brands."""
+    if content[4:8] != b"ftyp":
+        return False
+    main_brand = content[8:12]
+    box = content[: int.from_bytes(content[:4])]
+    is_avif = any(brand in box for brand in _AVIF_BRANDS)
+    return main_brand in _HEVC_BRANDS or (main_brand in _GENERAL_HEIF_BRANDS and not is_avif)
+
+
 @cache
 def _can_read_heic() -> bool:
-    if found := find_spec("pillow_heif"):
-        import_module("pillow_heif").register_heif_opener()
-    return found is not None
+    if find_spec("pillow_heif") is None:
+        return False
+    import_module("pillow_heif").register_heif_opener()
+    return True
 
 
-def depth_of(image: Image.Image) -> Depth:
-    return "float" if image.mode == "F" else "integer" if image.mode.startswith("I") else "8-bit"
+def _check_size(width: int, height: int) -> None:
+    if width * height > limits.MOST_IMAGE_PIXELS:
+        raise UnreadableImage(_OVER_PIXEL_LIMIT)
+    if max(width, height) > limits.MOST_ELONGATED * min(width, height):
+        raise UnreadableImage(f"one side is over {limits.MOST_ELONGATED} times the other")
 
 
-def is_transparent(image: Image.Image) -> bool:
+def _load_upright(image: Image.Image) -> None:
+    image.load()
+    try:
+        ImageOps.exif_transpose(image, in_place=True)
+    except Exception:
+        # Pillow turns the pixels first, and then fails to write an odd tag back. Without the tags, nothing can
+        # turn them again.
+        image.info = {key: value for key, value in image.info.items() if key == "transparency"}
+
+
+def _with_16_bits(high_bytes: Image.Image, content: bytes) -> DeepColour:
+    """Return the whole values of a 16-bit colour file, given the top 8 bits that Pillow loaded."""
+    high = np.asarray(high_bytes.convert("RGB"), np.uint16)
+    low_bytes = opened_for_low_bytes(content)
+    if low_bytes is not None:
+        _load_upright(low_bytes)
+        values = 256 * high + np.asarray(low_bytes.convert("RGB"))
+    elif high.max() > 64:  # It uses over 14 bits, so the top 8 show it well.
+        values = 257 * high
+    else:
+        raise UnreadableImage("16-bit, but Pillow reads only the top 8, which are dark: save it as a 16-bit RGB PNG")
+    alpha = high_bytes.convert("RGBA").getchannel("A") if is_transparent(high_bytes) else None
+    return DeepColour(values, alpha, has_frames(high_bytes))
+
+
+def depth_of(image: Decoded) -> Depth:
+    if isinstance(image, DeepColour):
+        return "float" if image.values.dtype.kind == "f" else "integer"
+    if image.mode == "F":
+        return "float"
+    return "integer" if image.mode.startswith("I") else "8-bit"
+
+
+def values_of(image: Decoded) -> NDArray[Any]:
+    return image.values if isinstance(image, DeepColour) else np.asarray(image)
+
+
+def is_transparent(image: Decoded) -> bool:
+    if isinstance(image, DeepColour):
+        return image.alpha is not None
     return image.has_transparency_data and extremes_of(image.convert("RGBA"))[3][0] < 255
 
 
-def has_frames(image: Image.Image) -> bool:
-    """A phone's JPEG often carries a preview or a depth map, which is no frame."""
+def has_frames(image: Decoded) -> bool:
+    """Return whether it is the first of several. A phone's JPEG often carries a preview, which is no frame."""
+    if isinstance(image, DeepColour):
+        return image.has_frames
     return image.format not in ("MPO", "HEIF") and getattr(image, "is_animated", False)
 
 
 def extremes_of(image: Image.Image) -> tuple[tuple[int, int], ...]:
-    """The least and greatest level in each channel of a colour image."""
+    """Return the least and greatest level in each channel of a colour image."""
     extremes: Any = image.getextrema()
     return extremes
 
 
-def _scaled(image: Image.Image, values: Range) -> Image.Image:
-    """Pillow's own conversion clips deep images, where it should scale them."""
-    black, white = values
-    levels = (np.asarray(image, dtype=np.float64) - black) * (255 / (white - black))
+def _with_8_bits(image: DeepColour, black_and_white: Range) -> Image.Image:
+    if image.values.dtype == np.uint16 and black_and_white == (0, 65535):
+        scaled = Image.fromarray((image.values >> 8).astype(np.uint8))  # As a model's own pipeline reads such a file.
+    else:
+        scaled = _scaled(image.values, black_and_white)
+    if image.alpha is not None:
+        scaled.putalpha(image.alpha)
+    return scaled
+
+
+def _scaled(values: NDArray[Any], black_and_white: Range) -> Image.Image:
+    """Return 255 (value − black) / (white − black), clipped. Pillow's own conversion clips without scaling."""
+    black, white = black_and_white
+    levels = (values.astype(np.float64) - black) * (255 / (white - black))
     return Image.fromarray(np.round(levels.clip(0, 255)).astype(np.uint8))

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from PIL.Image import Image
 
 from freqaudit.base.errors import InputError
-from freqaudit.data.decode import Depth, Range, depth_of
+from freqaudit.data.decode import Decoded, Depth, Range, depth_of, values_of
+from freqaudit.data.deep_colour import DeepColour
 
 _USUAL_WHITES: dict[Depth, tuple[int, ...]] = {"integer": (255, 65535), "float": (1, 255)}
 _MOST_NEARLY_BLACK = 0.05
+_MOST_STRAYS = 0.05
 
 
 @dataclass(frozen=True)
@@ -24,18 +25,30 @@ class Values:
     bright: float
     """The 1st and 99th percentiles, which a dead pixel or a burnt-in label does not move."""
     greatest: float
+    is_colour: bool
 
     @classmethod
-    def of(cls, image: Image) -> Self:
-        return cls(depth_of(image), *np.quantile(np.asarray(image), [0, 0.01, 0.99, 1], method="nearest").tolist())
+    def of(cls, image: Decoded) -> Self:
+        least, dark, bright, greatest = np.quantile(values_of(image), [0, 0.01, 0.99, 1], method="nearest").tolist()
+        return cls(depth_of(image), least, dark, bright, greatest, is_colour=isinstance(image, DeepColour))
+
+
+def are_strays(images: Sequence[Values], sampled: int) -> bool:
+    """Return whether these are a few 16-bit colour files among ordinary photos, too few to judge a scale by."""
+    are_16_bit_colour = all(image.is_colour and image.depth == "integer" for image in images)
+    return are_16_bit_colour and len(images) <= _MOST_STRAYS * sampled
 
 
 def settle_ranges(images: Sequence[Values], asked: Range | None, *, must_fit: bool) -> dict[Depth, Range]:
-    """`asked` holds for these images or, if the sample has none, for its 8-bit ones."""
-    by_depth = {depth: own for depth in _USUAL_WHITES if (own := [image for image in images if image.depth == depth])}
+    """Return black and white for each depth. `asked` holds for these images or, if there are none, for 8-bit ones."""
+    by_depth: dict[Depth, list[Values]] = {}
+    for depth in _USUAL_WHITES:
+        alike = [image for image in images if image.depth == depth]
+        if alike:
+            by_depth[depth] = alike
     if asked is not None:
         return dict.fromkeys(by_depth or ["8-bit"], asked)
-    return {depth: _usual_range(depth, own, must_fit=must_fit) for depth, own in by_depth.items()}
+    return {depth: _usual_range(depth, alike, must_fit=must_fit) for depth, alike in by_depth.items()}
 
 
 def _usual_range(depth: Depth, images: list[Values], *, must_fit: bool) -> Range:

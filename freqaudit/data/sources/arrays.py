@@ -1,68 +1,187 @@
 """NumPy's .npz files, as MedMNIST and Keras save them: `test_images` and `test_labels`, or `x_test` and `y_test`."""
 
 import io
+import math
 import re
+import shutil
 import uuid
 import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import datasets
 import numpy as np
 import pyarrow as pa
+from datasets.table import InMemoryTable, MemoryMappedTable, concat_tables
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 from PIL import Image
 
 from freqaudit.base import limits
+from freqaudit.base.digests import digest
 from freqaudit.base.errors import InputError, listing
+from freqaudit.data.sources.copies import cache_for, made_once
 from freqaudit.data.split import Splits, SplitTable, StoredSplit
 
 _NAME = re.compile(
     r"(?:(?P<before>.+)_)?(?:(?P<image>images?|imgs?|x)|labels?|targets?|y)(?:_(?P<after>.+))?", re.IGNORECASE
 )
+_SCHEMA = pa.schema({"image": pa.struct({"bytes": pa.binary(), "path": pa.string()})})
+_TABLE = "images.arrow"
+_BYTES_AT_ONCE = 4_000_000
+
+
+@dataclass(frozen=True)
+class _Header:
+    """What an array says of itself, before its values."""
+
+    shape: tuple[int, ...]
+    is_column_major: bool
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 def array_splits(file: Path) -> Splits:
+    """Return a split for each array of images in the file."""
     with zipfile.ZipFile(file) as archive:
-        sizes = {member.filename.removesuffix(".npy"): member.file_size for member in archive.infolist()}
-    found = [match for match in map(_NAME.fullmatch, sizes) if match]
-    images, labels = (
-        {own["before"] or own["after"]: own[0] for own in found if bool(own["image"]) == kind} for kind in (True, False)
-    )
+        members = archive.namelist()
+    images: dict[str | None, str] = {}
+    labels: dict[str | None, str] = {}
+    for member in members:
+        match = _NAME.fullmatch(_array_name(member))
+        if match:
+            kind = images if match["image"] else labels
+            kind[match["before"] or match["after"]] = member
     if not images:
-        raise InputError(f"{file.name} holds {listing(sizes)}. Name its arrays such as test_images and test_labels.")
-    return {
-        split: StoredSplit(partial(_read, file, name, labels.get(split), sizes[name])) for split, name in images.items()
-    }
+        names = listing(map(_array_name, members))
+        raise InputError(f"{file.name} holds {names}. Name its arrays such as test_images and test_labels.")
+    return {split: StoredSplit(partial(_read, file, member, labels.get(split))) for split, member in images.items()}
 
 
-def _read(file: Path, images: str, labels: str | None, size: int) -> SplitTable:
-    if size > limits.MOST_ARRAY_BYTES:
-        raise InputError(f"The array {images} has {size:,} bytes, and the limit is {limits.MOST_ARRAY_BYTES:,}.")
-    with np.load(file, allow_pickle=False) as arrays:
-        pixels = _channels_last(arrays[images], images)
-        columns = {} if labels is None else {"label": pa.array(arrays[labels].tolist())}
-    if columns and len(columns["label"]) != len(pixels):
-        raise InputError(f"{file.name} has {len(pixels):,} {images}, but {len(columns['label']):,} {labels}.")
-    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
-    columns["image"] = pa.array(({"bytes": _encoded(image)} for image in pixels), kind)
-    return SplitTable(datasets.Dataset(pa.table(columns), fingerprint=uuid.uuid4().hex))
+def _array_name(member: str) -> str:
+    return member.removesuffix(".npy")
 
 
-def _channels_last(pixels: NDArray[Any], name: str) -> NDArray[Any]:
-    if pixels.ndim == 4 and pixels.shape[1] in (1, 3) and pixels.shape[3] > 4:
-        pixels = pixels.transpose(0, 2, 3, 1)
-    pixels = pixels[..., 0] if pixels.shape[3:] == (1,) else pixels
-    if pixels.ndim != 3 and not (pixels.shape[3:] in ((3,), (4,)) and pixels.dtype == np.uint8):
+def _read(file: Path, images: str, labels: str | None) -> SplitTable:
+    """Return the split. Its images are mapped from a copy in the cache, so only the sampled ones take memory."""
+    with zipfile.ZipFile(file) as archive:
+        with archive.open(images) as stream:
+            header = _read_header(stream, _array_name(images))
+        _check_images(header, _array_name(images))
+        classes = None if labels is None else _read_labels(archive, labels)
+        if classes is not None and len(classes) != header.shape[0]:
+            raise InputError(f"{file.name} has {header.shape[0]:,} images in a split, but {len(classes):,} labels.")
+        folder = made_once(cache_for([str(file)]) / f"{digest(images):032x}", partial(_write_images, archive, images))
+    table = MemoryMappedTable.from_file(str(folder / _TABLE))
+    if classes is not None:
+        table = concat_tables([InMemoryTable.from_pydict({"label": classes}), table], axis=1)
+    return SplitTable(datasets.Dataset(table, fingerprint=uuid.uuid4().hex))
+
+
+def _read_header(stream: IO[bytes], name: str) -> _Header:
+    """Return the header of an array that may be read, and leave the stream at its values."""
+    read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    header = _Header(*read(stream))
+    if header.dtype.hasobject:
         raise InputError(
-            f"The array {name} holds {pixels.dtype} of shape {pixels.shape}. It must hold grey images, or colour "
-            "images as uint8."
+            f"The array {name} holds Python objects, which could run code if they were loaded with allow_pickle. "
+            "Save it as numbers or text."
         )
-    return pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32 if pixels.dtype.kind == "f" else np.int32)
+    if header.size > limits.MOST_ARRAY_BYTES:
+        raise InputError(f"The array {name} has {header.size:,} bytes, and the limit is {limits.MOST_ARRAY_BYTES:,}.")
+    return header
+
+
+def _read_labels(archive: zipfile.ZipFile, member: str) -> list[Any]:
+    """Return each image's label. Rows that hold several are left for the reader of labels to refuse."""
+    with archive.open(member) as stream:
+        _read_header(stream, _array_name(member))
+        stream.seek(0)
+        labels = npy.read_array(stream, allow_pickle=False)
+    if labels.dtype.kind == "S":
+        labels = np.char.decode(labels, "utf-8")
+    if _is_one_hot(labels):
+        labels = labels.argmax(axis=1)
+    return np.atleast_1d(labels).tolist()
+
+
+def _is_one_hot(labels: NDArray[Any]) -> bool:
+    if labels.ndim != 2 or labels.shape[1] < 2 or labels.dtype.kind not in "biuf":
+        return False
+    is_set = labels == 1
+    return bool((is_set | (labels == 0)).all() and (is_set.sum(axis=1) == 1).all())
+
+
+def _has_channels_first(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 4 and shape[1] in (1, 3) and shape[3] > 4
+
+
+def _check_images(header: _Header, name: str) -> None:
+    shape = header.shape
+    is_grey = len(shape) == 3 or shape[3:] == (1,)
+    is_colour = shape[3:] == (3,) or _has_channels_first(shape)
+    has_alpha = shape[3:] == (4,) and header.dtype == np.uint8
+    if not (is_grey or is_colour or has_alpha) or header.dtype.kind not in "biuf":
+        raise InputError(
+            f"The array {name} holds {header.dtype} of shape {shape}. It must hold numbers, in the shape (images, "
+            "height, width) or with 1 or 3 channels as well. A fourth channel, for transparency, needs uint8."
+        )
+    if header.size == 0:
+        raise InputError(f"The array {name} has no images: its shape is {shape}.")
+
+
+def _write_images(archive: zipfile.ZipFile, member: str, folder: Path) -> None:
+    with archive.open(member) as stream, pa.ipc.new_stream(str(folder / _TABLE), _SCHEMA) as writer:
+        header = _read_header(stream, _array_name(member))
+        if header.size > shutil.disk_usage(folder).free:
+            raise InputError(
+                f"The array {_array_name(member)} needs {header.size:,} bytes in the cache, whose disk has less "
+                "room. Free some, or set HF_DATASETS_CACHE to a folder on another disk."
+            )
+        for batch in _batches(stream, header):
+            stored = [{"bytes": _encoded(image)} for image in _channels_last(batch)]
+            writer.write_table(pa.table({"image": stored}, _SCHEMA))
+
+
+def _batches(stream: IO[bytes], header: _Header) -> Iterator[NDArray[Any]]:
+    """Yield the array a few images at a time."""
+    count = header.shape[0]
+    image_bytes = header.size // count
+    step = max(1, _BYTES_AT_ONCE // image_bytes)
+    if header.is_column_major:  # Each image is spread over the whole file.
+        stream.seek(0)
+        whole = npy.read_array(stream, allow_pickle=False)
+        for start in range(0, count, step):
+            yield whole[start : start + step]
+        return
+    for start in range(0, count, step):
+        images = min(step, count - start)
+        yield np.frombuffer(stream.read(images * image_bytes), header.dtype).reshape(images, *header.shape[1:])
+
+
+def _channels_last(images: NDArray[Any]) -> NDArray[Any]:
+    """Return the images as Pillow lays them out, with no axis for a single channel."""
+    if _has_channels_first(images.shape):
+        images = images.transpose(0, 2, 3, 1)
+    return images[..., 0] if images.shape[3:] == (1,) else images
 
 
 def _encoded(pixels: NDArray[Any]) -> bytes:
-    is_plain = pixels.dtype == np.uint8 and pixels.shape[2:] != (4,)
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PPM" if is_plain else "TIFF")
+    """Return one image as an uncompressed file that keeps its values."""
+    file = io.BytesIO()
+    if pixels.dtype == np.uint8:
+        has_alpha = pixels.shape[2:] == (4,)
+        Image.fromarray(pixels).save(file, "TIFF" if has_alpha else "PPM")
+        return file.getvalue()
+    deep = pixels.astype(np.float32 if pixels.dtype.kind == "f" else np.int32)
+    if deep.ndim == 2:
+        Image.fromarray(deep).save(file, "TIFF")
+    else:
+        np.save(file, deep)  # Pillow has no mode for colour of more than 8 bits.
     return file.getvalue()

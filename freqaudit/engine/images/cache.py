@@ -29,8 +29,10 @@ class PixelCache:
         self._file.close()
 
     def put(self, stage: str, row: int, levels: Levels) -> None:
+        """Keep the image if there is room. Whatever was kept for it before is forgotten either way."""
         content = levels.tobytes()
         with self._lock:
+            self._entries.pop((stage, row), None)
             if self._size + len(content) > self._room:
                 return
             self._file.seek(self._size)

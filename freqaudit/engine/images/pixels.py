@@ -95,9 +95,9 @@ class Pixels:
 
     def of(self, sample: Sample) -> Self:
         """For other images of the same split, at the same size."""
-        own = copy.copy(self)
-        own.sample = sample
-        return own
+        pixels = copy.copy(self)
+        pixels.sample = sample
+        return pixels
 
     def load(self, positions: Sequence[int]) -> Tensor:
         return self.as_images(self.planes(positions))

@@ -13,8 +13,8 @@ from freqaudit.base.digests import digest
 from freqaudit.base.errors import InputError
 from freqaudit.base.limits import MOST_UNREADABLE
 from freqaudit.data import decode
-from freqaudit.data.decode import IN_ALPHA_ALONE, Conversion, UnreadableImage
-from freqaudit.data.pixel_ranges import Values, settle_ranges
+from freqaudit.data.decode import IN_ALPHA_ALONE, NEEDS_HEIF, Conversion, UnreadableImage
+from freqaudit.data.pixel_ranges import Values, are_strays, settle_ranges
 from freqaudit.data.sample import Sample
 from freqaudit.engine.images.threads import in_threads
 from freqaudit.engine.progress import ProgressBar
@@ -34,6 +34,9 @@ class Seen:
     size: tuple[int, int]
     """Height and width."""
     digest: bytes
+    """Of its pixels."""
+    stored_digest: bytes
+    """Of its file's bytes."""
     brightest: int
     flat_colour: tuple[int, ...] | None
     was_transparent: bool
@@ -48,6 +51,9 @@ class Scan:
     unreadable: dict[str, str]
     copies: int
     content_hash: str
+    """Of the images' ids, labels and decoded pixels."""
+    stored_hash: str
+    """Of their ids, labels and files' bytes, which are the same whatever library decodes them."""
 
     @property
     def notes(self) -> list[str]:
@@ -74,7 +80,7 @@ def scan(
     *,
     apart_from: Scan | None = None,
 ) -> Scan:
-    """`keep` gets each image with its row, so that it need not be decoded again.
+    """Return what the sample holds. `keep` gets each image with its row, so that it need not be decoded again.
 
     Copies of an image count once. With `apart_from`, only copies of its images are left out. Ranges that the
     sample's conversion has already are kept.
@@ -84,7 +90,9 @@ def scan(
     outcomes = _read(sample, range(len(sample)), ranks, keep, progress.advance)
     # The scale of deep images is the sample's, so they are converted only once all have been seen.
     deep = {position: values for position, values in outcomes.items() if isinstance(values, Values)}
-    if ranges := settle_ranges(list(deep.values()), request.pixel_range, must_fit=request.check_sample):
+    if deep or (request.pixel_range and not known):
+        must_fit = request.check_sample and not are_strays(list(deep.values()), len(sample))
+        ranges = settle_ranges(list(deep.values()), request.pixel_range, must_fit=must_fit)
         sample = replace(sample, conversion=replace(sample.conversion, ranges={**ranges, **known}))
         outcomes |= _read(sample, list(deep or outcomes), ranks, keep, lambda count: None)
     unreadable = {str(sample.id(position)): cause for position, cause in outcomes.items() if isinstance(cause, str)}
@@ -96,19 +104,35 @@ def scan(
         kept = _one_of_each(sample, readable)
     if apart_from:
         taken = {image.digest for image in apart_from.seen}
-        if not (kept := [position for position, image in readable.items() if image.digest not in taken]):
+        kept = [position for position, image in readable.items() if image.digest not in taken]
+        if not kept:
             raise InputError("Every training image is a copy of a validation image.")
-    content = hashlib.sha256()
-    for position in kept:
-        about = [sample.id(position), *readable[position].size, sample.class_name(position)]
-        content.update(json.dumps(about).encode() + readable[position].digest)
+    sample = replace(sample, rows=[sample.rows[position] for position in kept])
+    seen = [readable[position] for position in kept]
     return Scan(
-        replace(sample, rows=[sample.rows[position] for position in kept]),
-        [readable[position] for position in kept],
-        unreadable,
-        len(readable) - len(kept),
-        f"sha256:{content.hexdigest()}",
+        sample=sample,
+        seen=seen,
+        unreadable=unreadable,
+        copies=len(readable) - len(kept),
+        content_hash=_content_hash(sample, seen),
+        stored_hash=_stored_hash(sample, seen),
     )
+
+
+def _content_hash(sample: Sample, seen: list[Seen]) -> str:
+    content = hashlib.sha256()
+    for position, image in enumerate(seen):
+        about = [sample.id(position), *image.size, sample.class_name(position)]
+        content.update(json.dumps(about).encode() + image.digest)
+    return f"sha256:{content.hexdigest()}"
+
+
+def _stored_hash(sample: Sample, seen: list[Seen]) -> str:
+    content = hashlib.sha256()
+    for position, image in enumerate(seen):
+        about = [sample.id(position), sample.class_name(position)]
+        content.update(json.dumps(about).encode() + image.stored_digest)
+    return f"sha256:{content.hexdigest()}"
 
 
 def _read(
@@ -118,12 +142,13 @@ def _read(
     keep: Callable[[int, Image], None],
     advance: Callable[[int], None],
 ) -> dict[int, Seen | Values | str]:
-    """On every rank, by position: the image, or its values if it has no range yet, or why it is unreadable."""
+    """Return on every rank, by position, the image, its values if it has no range yet, or why it is unreadable."""
 
     def read(item: tuple[int, Any]) -> tuple[int, Seen | Values | str]:
         position, stored = item
         try:
-            original = decode.decode(stored)
+            content = decode.read_stored(stored)
+            original = decode.decode({"bytes": content, "path": None})
             if decode.depth_of(original) not in ("8-bit", *sample.conversion.ranges):
                 return position, Values.of(original)
             image = sample.conversion.apply(original)
@@ -132,12 +157,13 @@ def _read(
         keep(sample.rows[position], image)
         least, greatest = zip(*decode.extremes_of(image), strict=True)
         return position, Seen(
-            (image.height, image.width),
-            hashlib.sha256(image.tobytes()).digest(),
-            max(greatest),
-            least if least == greatest else None,
-            decode.is_transparent(original),
-            decode.has_frames(original),
+            size=(image.height, image.width),
+            digest=hashlib.sha256(image.tobytes()).digest(),
+            stored_digest=hashlib.sha256(content).digest(),
+            brightest=max(greatest),
+            flat_colour=least if least == greatest else None,
+            was_transparent=decode.is_transparent(original),
+            had_frames=decode.has_frames(original),
         )
 
     mine, share = [], [positions[index] for index in ranks.share(len(positions))]
@@ -153,20 +179,28 @@ def _read(
 def _check_readable(unreadable: dict[str, str], sampled: int) -> None:
     if len(unreadable) <= MOST_UNREADABLE * sampled:
         return
-    if 2 * (drawings := list(unreadable.values()).count(IN_ALPHA_ALONE)) > len(unreadable):
+    causes = Counter(unreadable.values())
+    drawings = causes[IN_ALPHA_ALONE]
+    if 2 * drawings > len(unreadable):
         raise InputError(
             f"{drawings} of {sampled} sampled images are blank without their transparency, which models can't see. "
             "Name the colour to put behind them, such as --background white."
         )
+    if 2 * causes[NEEDS_HEIF] > len(unreadable):
+        raise InputError(
+            f"{causes[NEEDS_HEIF]} of {sampled} sampled images are HEIC photos, which Pillow can't read by itself. "
+            "Run: pip install pillow-heif"
+        )
     examples = "; ".join(f"{name}: {cause}" for name, cause in list(unreadable.items())[:3])
     raise InputError(
         f"{len(unreadable)} of {sampled} sampled images can't be read, which is over "
-        f"{MOST_UNREADABLE:.0%} ({examples}). {'Install it' if 'pillow-heif' in examples else 'Repair or remove them'}."
+        f"{MOST_UNREADABLE:.0%} ({examples}). Repair or remove them."
     )
 
 
 def _check_visible(images: list[Seen], request: Options) -> None:
-    ((colour, blank),) = Counter(image.flat_colour for image in images if image.flat_colour).most_common(1) or [((), 0)]
+    flat_colours = Counter(image.flat_colour for image in images if image.flat_colour)
+    colour, blank = flat_colours.most_common(1)[0] if flat_colours else ((), 0)
     if 2 * blank > len(images):
         options = {"--pixel-range": request.pixel_range, "--background": request.background}
         suspects = " and ".join(name for name, given in options.items() if given) or "the files, and --image-column"
@@ -175,8 +209,7 @@ def _check_visible(images: list[Seen], request: Options) -> None:
     if brightest <= _NEARLY_BLACK and request.pixel_range is None:
         raise InputError(
             f"The images are nearly black: nine in ten have no value above {brightest}, of 255. Say which values are "
-            f"black and white, with --pixel-range 0,{max(brightest, 1)} or, if they are meant to be dark, 0,255. If "
-            "they are 16-bit colour files, convert them to 8 bits first: Pillow reads only their top 8."
+            f"black and white, with --pixel-range 0,{max(brightest, 1)} or, if they are meant to be dark, 0,255."
         )
 
 
