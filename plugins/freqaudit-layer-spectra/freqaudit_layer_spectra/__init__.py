@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 from torch import Tensor
 
 from freqaudit import AuditError, Batch, Classifier, Columns, InputError, Probe, Run, Section, fourier, hookimpl
-from freqaudit_layer_spectra.layers import as_maps, candidates, chosen
+from freqaudit_layer_spectra.layers import as_maps, candidates, chosen, is_spatial, regroups_its_patches
 from freqaudit_layer_spectra.summary import SHARES, ranges_of, summarize_layers
 
 _SMALLEST_SIDE = 4
@@ -25,6 +25,7 @@ class LayerSpectra(Probe):
     """
 
     name = "layer-spectra"
+    version = 2
     cost = "one pass for each image"
     requires_fp32 = True  # Rounding noise is spread over all frequencies, most of which are high.
 
@@ -45,21 +46,32 @@ class LayerSpectra(Probe):
 
     def measure(self, batch: Batch, model: Classifier) -> Iterator[Columns]:
         sizes: dict[str, fourier.Shape] = {}
+        without_a_grid: set[str] = set()
 
         def spectrum(name: str, output: Tensor) -> Tensor:
-            if (maps := as_maps(output, model)) is None or min(maps.shape[2:]) < _SMALLEST_SIDE:
+            maps = as_maps(output, model)
+            if maps is None and is_spatial(output):
+                without_a_grid.add(name)
+            if maps is None or min(maps.shape[2:]) < _SMALLEST_SIDE:
                 return output.new_zeros((len(output), 0))
             sizes[name] = maps.shape[2], maps.shape[3]
             return _amplitude_and_shares(maps, batch.on_device(_weights(sizes[name])))
 
+        advice = f"Name layers that give maps with --set {self.name}.layers=A,B"
+        if not self.layers and regroups_its_patches(model):
+            raise InputError(f"this model's blocks work on groups of patches, which can't be laid on a grid. {advice}")
         offered = {name: (name, "output") for name in self.layers} if self.layers else candidates(model.module)
         with model.capture(list(offered), spectrum) as captured:
             model(batch.images)
         for name in self.layers or ():
             if not captured[name].shape[1]:
                 raise AuditError(f"the layer {name!r} gives no map of {_SMALLEST_SIDE}×{_SMALLEST_SIDE} or more")
-        if not (found := list(chosen((name for name in captured if name in sizes), offered))):
-            raise AuditError(f"no layer with a grid was found. Name some with --set {self.name}.layers=A,B")
+        found = list(chosen((name for name in captured if name in sizes or name in without_a_grid), offered))
+        if not found:
+            raise AuditError(f"no layer with a grid was found. {advice}")
+        for name, label in found:
+            if name in without_a_grid:  # Passing over it would make a later layer the stem, or an earlier one the last.
+                raise InputError(f"what the layer {label!r} gives can't be laid on the image's grid. {advice}")
         for name, label in found:
             about = {"layer": label, "height": sizes[name][0], "width": sizes[name][1]}
             yield about | dict(zip(["log_amplitude", *SHARES], captured[name].T, strict=True))

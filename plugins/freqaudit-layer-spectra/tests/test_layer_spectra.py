@@ -152,3 +152,36 @@ def test_layers_can_be_named():
         layers_of(module, images, layers="layer22")
     report = freqaudit.audit(module, images, probes=[LayerSpectra(layers="fc")], allow_chance=True)
     assert "gives no map" in str(report.failures["layer-spectra"])
+
+
+def test_overlapping_patches_are_laid_out_from_the_real_stem():
+    torch.manual_seed(0)
+    module, images = timm.create_model("pit_ti_224").eval(), noise(2, (224, 224))
+    found = layers_of(module, images)
+    assert list(dict.fromkeys(row["size"] for row in found)) == ["27×27", "14×14", "7×7"]
+    pixels = torch.tensor(np.array(list(map(np.array, images["image"])))).permute(0, 3, 1, 2) / 255
+    assert found[0]["high_share"] == pytest.approx(high_share(module.patch_embed(pixels) + module.pos_embed), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "a_map"),
+    [
+        ("nest_tiny", {"img_size": 64}, "levels.0"),
+        ("mobilevitv2_050", {}, "stages.1"),
+    ],
+)
+def test_groups_of_patches_are_not_taken_for_maps(name, options, a_map):
+    module, images = timm.create_model(name, **options).eval(), noise(2, (64, 64))
+    report = audit_pixels(module, images, backbone=True, probes=[LayerSpectra()])
+    assert "can't be laid on a grid" in str(report.failures["layer-spectra"])
+    assert [row["size"] for row in layers_of(module, images, layers=a_map)] == ["16×16"]
+
+
+def test_an_unknown_block_whose_shape_fits_no_grid_is_refused():
+    class WindowBlock(nn.Sequential):
+        def forward(self, images):
+            return super().forward(images).reshape(len(images), 8, 32, 3)
+
+    module = nn.Sequential(WindowBlock(blur()), nn.Flatten())
+    report = audit_pixels(module, noise(2, (16, 16)), backbone=True, probes=[LayerSpectra()])
+    assert "the layer '0' gives can't be laid on the image's grid" in str(report.failures["layer-spectra"])
