@@ -66,6 +66,7 @@ class Shortcuts(Probe):
         ]  # It may not be the one that was swapped.
         patterns = patterns.join(pd.DataFrame(in_data, index=design.labels).add_prefix("data_"))
         patterns["proposed_by"] = np.where(takes_the_models, "model", "data")
+        patterns["without_gradient"] = [spectra.share_without_gradient(group) for group in range(len(masks))]
         patterns["frequencies"] = [np.packbits(mask).tobytes() for mask in masks]
         return rows.join(swaps).join(patterns, on="label").reset_index(drop=True)
 

@@ -1,6 +1,7 @@
 """Proposes the faint frequencies that a class may depend on, and says what its images have there."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -20,34 +21,55 @@ _CLEAR = 4  # Standard errors, of one frequency among thousands.
 _NEIGHBOURHOOD = 1 / 24  # Of the side. One frequency's gain is mostly noise, on so few images.
 _ROUNDING_POWER = 1 / 12 / 255**2
 _GRAPHS_A_BATCH = 4  # A graph takes far more memory than a pass.
+# Torch's own words for code that can't be differentiated. It gives them no class of error, and any other is a fault.
+_NOT_DIFFERENTIABLE = re.compile(
+    r"derivative for .* is not implemented|must implement either the backward or vjp|no autograd formula"
+    r"|Can't call numpy\(\) on Tensor that requires grad|Can't export tensors that require gradient"
+    r"|don't support automatic differentiation|modified by an inplace operation|is being modified inplace"
+    r"|Inference tensors cannot be saved for backward"
+)
 
 
 def search_sums(batch: Batch, model: Classifier, is_tested: bool) -> Tensor:
-    """By frequency, summed over the batch: 1, the power, its logarithm, the square of that, and the gain."""
+    """Return six sums over the batch, by frequency.
+
+    They are of 1, the power, its logarithm, the square of that, the gain, and 1 for an image without a usable gradient.
+    """
     assert batch.partner is not None
     spectrum = fourier.half_spectrum(batch.images)
     power = fourier.power(spectrum).mean(dim=1).double() + _ROUNDING_POWER / math.prod(batch.shape)
-    gain = torch.zeros_like(power)
+    gain, lacks_gradient = torch.zeros_like(power), torch.zeros_like(power)
     if is_tested:  # To first order, how far the class's log-odds fall when a frequency is swapped with the partner's.
-        gradient = sum(_gradient(images, batch.labels, model) for images in (batch.images, batch.partner.images))
+        at_image = _gradient(batch.images, batch.labels, model)
+        at_partner = _gradient(batch.partner.images, batch.labels, model)
+        gradient = at_image.nan_to_num(0, 0, 0) + at_partner.nan_to_num(0, 0, 0)
         change = spectrum - fourier.half_spectrum(batch.partner.images)
-        gain = (fourier.half_spectrum(torch.as_tensor(gradient)).conj() * change).real.sum(dim=1).double()
-    return torch.stack([torch.ones_like(power), power, power.log(), power.log().square(), gain], dim=1).sum(dim=0)
+        gain = (fourier.half_spectrum(gradient).conj() * change).real.sum(dim=1).double()
+        is_usable = (at_image + at_partner).isfinite().flatten(1).all(dim=1) & (gradient != 0).flatten(1).any(dim=1)
+        lacks_gradient += ~is_usable[:, None, None]
+    terms = [torch.ones_like(power), power, power.log(), power.log().square(), gain, lacks_gradient]
+    return torch.stack(terms, dim=1).sum(dim=0)
 
 
 def _gradient(images: Tensor, labels: Tensor, model: Classifier) -> Tensor:
-    """Of the log-odds of `labels`. It is zero for a model without one, and then only the data proposes."""
-    parts, size = [], max(1, model.batch_size // _GRAPHS_A_BATCH)
-    for pixels, label in zip(images.split(size), labels[:, None].split(size), strict=True):
-        try:
-            logits = model(pixels := pixels.detach().requires_grad_())
-            odds = logits.gather(1, label)[:, 0] - logits.scatter(1, label, -torch.inf).logsumexp(dim=1)
-            parts.append(torch.autograd.grad(odds.sum(), pixels)[0].nan_to_num(0, 0, 0))
-        except RuntimeError as error:
-            if not any(word in str(error) for word in ("grad", "derivative", "graph")):
-                raise
-            parts.append(torch.zeros_like(pixels))
-    return torch.cat(parts)
+    """Return the gradient of the log-odds of `labels`. It is zero for a model that has none."""
+    size = max(1, model.batch_size // _GRAPHS_A_BATCH)
+    chunks = zip(images.split(size), labels[:, None].split(size), strict=True)
+    return torch.cat([_gradient_of_chunk(pixels, label, model) for pixels, label in chunks])
+
+
+def _gradient_of_chunk(pixels: Tensor, label: Tensor, model: Classifier) -> Tensor:
+    pixels = pixels.detach().requires_grad_()
+    try:
+        logits = model(pixels)
+        if not logits.requires_grad:
+            return torch.zeros_like(pixels)
+        odds = logits.gather(1, label)[:, 0] - logits.scatter(1, label, -torch.inf).logsumexp(dim=1)
+        return torch.autograd.grad(odds.sum(), pixels, materialize_grads=True)[0]
+    except RuntimeError as error:
+        if not _NOT_DIFFERENTIABLE.search(str(error)):
+            raise
+        return torch.zeros_like(pixels)
 
 
 class ClassSpectra:
@@ -95,6 +117,11 @@ class ClassSpectra:
             "power_ratio": math.exp(np.average(own[2] - others[2], weights=weights)),
             "separation": float(((np.abs(effect) - _CLEAR * error) * is_faint).max()),
         }
+
+    def share_without_gradient(self, group: int) -> float:
+        """Return the share of the group's searched images for which the model gave no usable gradient."""
+        count, *_, without_gradient = self._sums[group][:, 0, 0]
+        return float(without_gradient / count)
 
     def _means(self, group: int) -> tuple[Floats, Floats]:
         own, others = self._sums[group], self._total - self._sums[group]

@@ -12,6 +12,7 @@ from freqaudit.probes.shortcuts.search import FROM_MODEL
 RELIED_ON, IN_THE_DATA, NONE_FOUND, TOO_FEW = "relied on", "in the data", "none found", "too few images"
 _LEAST_RELIANCE = 0.1
 _STANDS_FAR_OUT = 1.5  # Standard deviations.
+_FEW_WITHOUT_GRADIENT = 0.1  # Of a class's searched images. The others then still guide the search.
 _MOST_BARS, _MOST_NAMED = 10, 3
 _BARS = {"with": "As they are", "without": "Faint pattern replaced", "expected": "Expected of any such change"}
 _NUMBERS = [f"{name}{limit}" for name in ("lost", "gained") for limit in ("", "_low", "_high")]
@@ -70,7 +71,7 @@ def summarize_classes(rows: pd.DataFrame) -> Section:
     )  # fmt: skip
     caption = "Each class's recall with and without its suspected pattern, with 95% intervals."
     return Section(
-        finding=_finding(table, flagged, in_data, metrics["max_lost"]),
+        finding=_finding(table, flagged, in_data, metrics["max_lost"], _share_without_gradient(patterns)),
         warnings={table["class"][label]: _warning(table.loc[label], found.loc[label]) for label in flagged},
         method=_METHOD,
         metrics=metrics,
@@ -140,13 +141,20 @@ def _warning(about: Any, found: Any) -> str:
     )
 
 
-def _finding(table: pd.DataFrame, flagged: list[int], in_data: Any, largest: Metric) -> str:
+def _share_without_gradient(patterns: pd.DataFrame) -> float:
+    """Return it for the class that it is highest in. Rows from 0.3 do not say."""
+    return float(patterns["without_gradient"].max()) if "without_gradient" in patterns else 0.0
+
+
+def _finding(table: pd.DataFrame, flagged: list[int], in_data: Any, largest: Metric, without_gradient: float) -> str:
     count = int((table["verdict"] != TOO_FEW).sum())
     tested = f"{count:,} class{'es' * (count > 1)}" + (
         f" with {FEWEST_IMAGES} or more images" if count < len(table) else ""
     )
     if flagged:
         finding = f"Of {tested}, {_names(table['class'][flagged])} depend{'s' * (len(flagged) == 1)} on a faint pattern"
+    elif without_gradient > _FEW_WITHOUT_GRADIENT:  # The bound below holds only for what the search would find.
+        finding = f"Only partly tested: none found in {tested}"
     else:
         finding = (
             f"None found in {tested}, though one worth up to {100 * (largest.high or 0):.0f} points could be missed"
@@ -156,6 +164,11 @@ def _finding(table: pd.DataFrame, flagged: list[int], in_data: Any, largest: Met
         others = f" ({len(in_data) - 1} more have one too)" if len(in_data) > 1 else ""
         finding += (
             f"; images of {_name(first['class'])} share {first['pattern']}, which the model is not shown to use{others}"
+        )
+    if without_gradient > _FEW_WITHOUT_GRADIENT:
+        return (
+            f"{finding}. The model's gradient was missing, zero or not finite for up to {without_gradient:.0%} of a "
+            "class's searched images, so a pattern that does not stand out in the images themselves could be missed."
         )
     return f"{finding}."
 

@@ -55,17 +55,23 @@ class GradientSpectrum(Probe):
         beyond = totals[:, 1:].sum(dim=1, keepdim=True)
         shares = torch.where(beyond > 1e-12 * totals[:, :1], totals[:, 1:] / beyond, torch.nan)
         images, radii = np.indices(shares.shape).reshape(2, -1)
-        yield {"batch_index": images, "radius": radii + 1, "share": shares.flatten()}
+        is_finite = gradient.isfinite().flatten(1).all(dim=1, keepdim=True).expand_as(shares)
+        yield {"batch_index": images, "radius": radii + 1, "share": shares.flatten(), "is_finite": is_finite.flatten()}
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         by_image = RowsByImage(rows, "radius")
         info, radii, shares = by_image.info, by_image.levels["radius"], by_image["share"]
-        side, is_flat = min(info.shape), np.isnan(shares).any(axis=1)
-        if is_flat.all():
-            undefined = Metric.undefined("the gradient is zero or flat on every image", 0)
+        side, has_no_spectrum = min(info.shape), np.isnan(shares).any(axis=1)
+        not_finite = rows.loc[~rows["is_finite"], "id"].nunique() if "is_finite" in rows else 0
+        flat = has_no_spectrum.sum() - not_finite
+        limit = f" The gradient is NaN or infinite on {not_finite} of {len(shares)} images, which are left out."
+        if has_no_spectrum.all():
+            reason = "zero, flat or not finite" if not_finite else "zero or flat"
+            undefined = Metric.undefined(f"the gradient is {reason} on every image", 0)
             metrics = dict.fromkeys([*_RANGES, "half_power_frequency"], undefined)
-            return Section(finding="The gradient is zero or flat on every image.", method=_METHOD, metrics=metrics)
-        shares = shares[~is_flat]
+            finding = f"Not measured.{limit}" if not_finite else "The gradient is zero or flat on every image."
+            return Section(finding=finding, method=_METHOD, metrics=metrics)
+        shares = shares[~has_no_spectrum]
         by_range = info.bootstrap(shares @ np.eye(3)[np.searchsorted([side / 6, side / 3], radii)], bounds=(0, 1))
         half, (low, mid, high) = info.bootstrap(shares, _half_power).metric(), by_range.value
         chart = Chart(
@@ -76,10 +82,10 @@ class GradientSpectrum(Probe):
         caption = "The share of the gradient's power at each frequency, with 95% intervals."
         return Section(
             finding=f"Half of the gradient's power lies below {half.value_text()} cycles per image: {low:.0%} is at "
-            f"low, {mid:.0%} at middle and {high:.0%} at high frequencies.",
+            f"low, {mid:.0%} at middle and {high:.0%} at high frequencies.{limit if not_finite else ''}",
             method=f"{_METHOD} Low is a radius of up to {side / 6:.3g} cycles per image, and middle up to "
             + f"{side / 3:.3g}."
-            + (f" {is_flat.sum()} images whose gradient is zero or flat are left out." if is_flat.any() else ""),
+            + (f" {flat} images whose gradient is zero or flat are left out." if flat else ""),
             metrics=by_range.metrics(_RANGES) | {"half_power_frequency": half},
             headlines=_HEADLINES,
             tables={

@@ -35,3 +35,19 @@ def test_a_linear_model_has_the_spectrum_of_the_difference_of_its_weights(scale)
 
 def test_a_model_without_a_gradient_has_no_spectrum():
     assert audit_linear(np.zeros((8, 8))).metrics["half_power_frequency"].value is None
+
+
+@pytest.mark.parametrize("affected", [2, 5])
+def test_a_gradient_that_is_nan_is_not_called_flat(affected):
+    class NanWhereBright(nn.Module):
+        def forward(self, images):
+            darkness = (0.5 - images[:, 0, 0, :1]).clamp(min=0) * (images[:, 0, 0, :1] < 0.5)
+            return images[:, 1, 1, :2] + (darkness + 0 * images[:, 0, 0, :1]).sqrt()
+
+    pixels = 0.4 * np.random.default_rng(0).random((5, 8, 8, 3))
+    pixels[:affected, 0, 0] = 1
+    result = audit_pixels(NanWhereBright(), image_dataset(pixels), probes=[GradientSpectrum()])
+    section = result.results.probes["gradient-spectrum"]
+    assert f"NaN or infinite on {affected} of 5 images" in section.finding
+    assert "zero or flat" not in section.finding + section.method
+    assert section.metrics["high"].n == 5 - affected
