@@ -19,11 +19,13 @@ from transformers import Trainer, TrainerCallback
 
 from freqaudit.api import audit
 from freqaudit.audits import single
+from freqaudit.audits.checks.trainer_inputs import difference_from, evaluation_inputs
 from freqaudit.audits.request import Request
-from freqaudit.base.errors import InputError, describe, listing
+from freqaudit.base.errors import InputError, describe, listing, warn
 from freqaudit.cards.local import plan_edit
 from freqaudit.comparison.compare import compare
 from freqaudit.engine.ranks.group import Ranks, joined
+from freqaudit.models.loaders.load import load_model
 from freqaudit.models.weights import weights_hash
 from freqaudit.options import Options
 from freqaudit.registry.selection import discover
@@ -93,8 +95,9 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
         self.report, self._last_audited = None, None
         with self._joined() as place:
             self.folder = place.from_main(self._choose_folder(resumed=state.global_step > 0))
-            for options in [self._options] + [self._final_options] * (self._final_options != self._options):
-                single.check(Request.of(self._in_full(options), model=self._snapshot(place)))
+            self._check(self._options, place)
+            if self._final_options != self._options:
+                self._check(self._final_options, place)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         step, report = state.global_step, None
@@ -119,6 +122,34 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
         with self._sparing_the_training("Plotting the audits"), _undisturbed(self._device):
             if self._trainer.is_world_process_zero() and len(list(steps.glob(f"*/{RESULTS}"))) > 1:
                 compare([steps], out=steps, plugins=self._options.get("plugins", ()))
+
+    def _check(self, options: dict[str, Any], place: Ranks) -> None:
+        request = Request.of(self._in_full(options), model=self._snapshot(place))
+        single.check(request)
+        with place.together():  # A random transform may differ enough on one rank alone.
+            self._check_preprocessing(request, was_chosen="preprocessing" in options or "processor" in options)
+
+    def _check_preprocessing(self, request: Request, *, was_chosen: bool) -> None:
+        """Otherwise one card would give two accuracies: the Trainer's, and the audit's on other inputs."""
+        pairs = evaluation_inputs(self._trainer.eval_dataset, self._trainer.data_collator)
+        if not pairs:
+            warn(
+                "The audit's preprocessing was not checked against the Trainer's, whose eval_dataset does not hold "
+                "both images and their pixel_values. Make sure that the two prepare images alike."
+            )
+            return
+        loaded, _ = load_model(request.for_the_loader(), request.plugins)
+        difference = difference_from(loaded.transform, pairs)
+        if difference is None:
+            return
+        problem = f"The Trainer evaluates on other pixel_values than the audit would use: {difference}."
+        if not was_chosen:
+            raise InputError(
+                f"{problem} Give the Trainer a processing_class that does what the dataset's transform does, since it "
+                "is saved with the model. Or tell the callback which to audit: preprocessing=freqaudit.Preprocessing"
+                "(size, mean, std) for the transform, or processor=trainer.processing_class for the processor."
+            )
+        warn(f"{problem} So their accuracies may differ.")
 
     def _add_section(self) -> None:
         if self.report is None or not self._trainer.is_world_process_zero():

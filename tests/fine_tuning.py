@@ -36,7 +36,7 @@ def _prepared(batch):
     """Its noise comes from all three generators, so that a draw from any of them changes the weights."""
     pixels = PROCESSOR(batch["image"], return_tensors="pt").pixel_values
     noise = random.random() + np.random.rand() + torch.rand(pixels.shape)
-    return {"pixel_values": pixels + 0.02 * noise, "labels": [CLASSES.index(name) for name in batch["label"]]}
+    return {"pixel_values": pixels + 0.001 * noise, "labels": [CLASSES.index(name) for name in batch["label"]]}
 
 
 def make_trainer(folder, model=None, **arguments):
