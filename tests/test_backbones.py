@@ -175,7 +175,7 @@ class TestWhichEmbedding:
         ("change", "cause"),
         [
             (lambda images: images[:, 0, 0] * 0 + 1, "same embedding whatever"),
-            (lambda images: torch.rand(len(images), 8), "another embedding each time"),
+            (lambda images: torch.rand(len(images), 8), "another answer each time"),
             (lambda images: images, "one vector for each image"),
         ],
     )

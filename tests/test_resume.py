@@ -33,11 +33,8 @@ from support import (
 
 import freqaudit
 from freqaudit import AuditError, InputError, Report
-from freqaudit.contract.loader import ModelRequest
 from freqaudit.engine.sweeps import jobs
 from freqaudit.engine.sweeps.store import Store
-from freqaudit.models.loaders.load import load_model
-from freqaudit.models.weights import named_weights_hash, weights_hash
 from freqaudit.report.layout import SUMMARY_FILES
 from freqaudit.testing import WaveDetector, audit_pixels, image_dataset
 
@@ -252,7 +249,7 @@ def test_changed_inputs_never_reuse_rows(change, audit, timm_folder, images_fold
 
 def test_live_modules_without_weights_are_told_apart(out):
     def passes(*arguments):
-        images, options = image_dataset(textures(3)), {"probes": [Logits()], "out": out}
+        images, options = image_dataset(textures(3)), {"probes": [Logits()], "out": out, "overwrite": True}
         return audit_pixels(WaveDetector(*arguments), images, **options).results.run.forward_passes
 
     assert [passes(1, 2, 0.1), passes(1, 2, 0.1), passes(1, 3, 0.1)] == [3, 0, 3]
@@ -345,16 +342,15 @@ class TestTheFolder:
             assert again.results.run.forward_passes == 23
             assert_same_audit(whole, again)
 
-    def test_of_the_last_release_takes_the_same_audit_again(self, audit, out, timm_folder):
-        audit()
-        weights = load_model(ModelRequest(timm_folder))[0].module
-        for file in (out / "results.json", out / "rows" / "_resume" / "claim.json"):
-            file.write_text(file.read_text().replace(weights_hash(weights), named_weights_hash(weights)))
-        claim = json.loads(file.read_text())
-        (out / ".freqaudit-run.json").unlink()
-        claim["files"] = {name: [hashlib.sha256(content).hexdigest()] for name, content in files_in(out).items()}
-        file.write_text(json.dumps(claim))
-        assert audit().results.model.weights_hash == weights_hash(weights)
+    def test_of_the_last_release_takes_the_same_audit_again(self, audit, out):
+        first = audit()
+        results, claim = (json.loads((out / name).read_text()) for name in ("results.json", "rows/_resume/claim.json"))
+        del results["model"]["outputs"], claim["identity"]["outputs"]
+        (out / "results.json").write_text(json.dumps(results))
+        (out / "rows/_resume/claim.json").write_text(json.dumps(claim | {"files": {}}))
+        written = {name: [hashlib.sha256(content).hexdigest()] for name, content in files_in(out).items()}
+        (out / ".freqaudit-run.json").write_text(json.dumps(written))
+        assert audit(limit=7).results.model.outputs == first.results.model.outputs
 
     @pytest.mark.parametrize("name", ["results.json", "section.md", "rows/logits.parquet"])
     @pytest.mark.parametrize("edited", [False, True], ids=["theirs", "edited"])

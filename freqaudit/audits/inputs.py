@@ -23,7 +23,15 @@ from freqaudit.audits.request import Request
 from freqaudit.base.devices import true_fp32
 from freqaudit.base.digests import source_digest
 from freqaudit.base.errors import AuditError, InputError, OtherWeightsError
-from freqaudit.contract.results import LOCAL_PROCESSOR, BackboneRecord, Correction, DatasetRecord, ModelRecord
+from freqaudit.contract.results import (
+    LOCAL_PROCESSOR,
+    Assumption,
+    BackboneRecord,
+    Correction,
+    DatasetRecord,
+    ModelRecord,
+    OutputFingerprint,
+)
 from freqaudit.data.labels.label_map import check_label_map_file
 from freqaudit.data.labels.names import Outputs, plain
 from freqaudit.data.sample import draw_sample
@@ -53,7 +61,10 @@ _OUR_SOURCE = source_digest(__name__, whole_package=True)
 @dataclass(frozen=True)
 class Inputs:
     start_run: Callable[..., StoredRun]
-    """Given a `Store`, and perhaps other rows of the split. A backbone's head is random, which serves for counting."""
+    """Given a `Store`, and perhaps other rows of the split. A backbone's head is random, which serves for counting.
+
+    A store that outlives the audit needs `model_outputs` too, as its folder records them.
+    """
     with_fitted_head: Callable[[StoredRun], StoredRun]
     """The run to measure with."""
     shots: int | None
@@ -62,7 +73,6 @@ class Inputs:
     classes: Classes
     progress: ProgressBar
     model: ModelRecord
-    named_weights: str
     processor: str | None
     """As the record names it."""
     dataset: DatasetRecord
@@ -105,6 +115,8 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
         corrections += ["prompts"] if rewords_names(request, split, classes) else []
     network = Network(loaded, pipeline, ranks.device, request.batch_size, lambda n: progress.advance(n * ranks.count))
     corrections += ["logits"] if network.gives_probabilities else []
+    assumptions: list[Assumption] = ["bounded logits"] if network.may_hide_a_sigmoid else []
+    fingerprint = network.fingerprint if prompts is None else None
     if network.is_backbone and split.classes is not None:
         split.labellings.refuse_a_tie()
     elif classes is None and not network.is_backbone:
@@ -149,6 +161,7 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
         origin=source.origin,
         revision=source.revision,
         weights_hash=weights,
+        outputs=fingerprint,
         library=loaded.library,
         loader=source.loader,
         classes=len(classes.groups),
@@ -158,6 +171,7 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
         template=loaded.template,
         checkpoint=request.checkpoint or (named_checkpoint(os.fspath(request.model)) if source.is_located else None),
         corrections=sorted({*corrections, *loaded.corrections}),
+        assumptions=[*loaded.assumptions, *assumptions],
         backbone=BackboneRecord(width=network.width, head=head) if network.is_backbone else None,
     )
     dataset = dataset_record(data_source, kept, scanned, pixels.shape, classes.matched_by, classes.label_map)
@@ -175,15 +189,18 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
     if for_head:
         classifier = classifier.with_head(torch.randn(network.width, len(classes.names)).to(ranks.device))
 
-    def start_run(store: Store, rows: list[int] | None = None) -> StoredRun:
+    def start_run(
+        store: Store, rows: list[int] | None = None, model_outputs: OutputFingerprint | None = None
+    ) -> StoredRun:
         own = pixels if rows is None else pixels.of(replace(pixels.sample, rows=sorted(rows)))
         jobs, labels = Jobs(store, ranks, progress), classes.labels(own.sample)
-        return StoredRun(RunSample(own, labels, request.seed, key, jobs, selection), copy.copy(classifier))
+        run_key = key_of(key, model_outputs and model_outputs.model_dump_json())
+        return StoredRun(RunSample(own, labels, request.seed, run_key, jobs, selection), copy.copy(classifier))
 
     def with_fitted_head(run: StoredRun) -> StoredRun:
         if for_head is None:
             return run
-        fitted = classifier.with_head(for_head.fitted_head(key, run.sample.jobs, classifier))
+        fitted = classifier.with_head(for_head.fitted_head(run.sample.key, run.sample.jobs, classifier))
         return StoredRun(replace(run.sample, clean={}), fitted)
 
     processor = None if (own := source.processor) is None else str(own) if own.commit else LOCAL_PROCESSOR
@@ -192,7 +209,7 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
     ranks.meet()  # Later, a rank's failure here would be taken for a probe's.
     return Inputs(
         start_run, with_fitted_head, shots.most if shots else None, classifier, pixels, classes, progress, model,
-        named_weights, processor, dataset, remarks, started,
+        processor, dataset, remarks, started,
     )  # fmt: skip
 
 

@@ -19,6 +19,20 @@ _CORRECTIONS = {
     "one logit": "The model gives one logit, which was read as the log-odds of the second of two classes.",
     "prompts": "The prompts were tidied for the model: no filing numbers, and the letter case that it learnt on.",
 }
+_ASSUMPTIONS = {
+    "base preprocessing": (
+        "The model's image size and normalisation are assumed: its config repeats those of the model that it was "
+        "fine-tuned from. If it was trained with others, these numbers are wrong. Pass preprocessing= to state them."
+    ),
+    "stock class": (
+        "The checkpoint was saved from a class whose code it does not hold, and was run as the standard one of "
+        "transformers. If that class computes its outputs differently, these numbers are wrong: audit it from Python."
+    ),
+    "bounded logits": (
+        "The model's outputs lie between 0 and 1, and were taken for logits, since no sigmoid was seen. If they are "
+        "probabilities, the measures of confidence are wrong: audit the model without its last activation."
+    ),
+}
 
 
 class Caution(str):
@@ -38,6 +52,7 @@ def notes(
         found.append(Caution(f"The model was used zero-shot over {among}, with the prompt {model.template!r}."))
     found += _about_shots(split, model, shots) if shots else []
     found += [_CORRECTIONS[correction] for correction in model.corrections]
+    found += [Caution(_ASSUMPTIONS[assumption]) for assumption in model.assumptions]
     if request.dataset is not None and not request.no_labels:
         found += _about_labels(split)
     if any(len(group) > 1 for group in classes.groups):

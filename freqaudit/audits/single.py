@@ -44,7 +44,8 @@ def _audit(request: Request, ranks: Ranks) -> Report:
     with opened_inputs(request, selection, ranks) as inputs:
         probes, passes = _resolve(selection, inputs, failed)
         with lifecycle.holding_output(request, _identity(request, inputs, probes), ranks) as output:
-            run = inputs.start_run(output.store)
+            model_outputs = ranks.from_main(output.folder.model_outputs if output.folder else None)
+            run = inputs.start_run(output.store, model_outputs=model_outputs)
             clean = len(run) + inputs.model.head_images
 
             # The inner agreement tells the main rank of a refusal, and the outer waits while it tidies up.
@@ -140,8 +141,7 @@ def _resolve(selection: Selection, inputs: Inputs, failed: FailedProbes) -> tupl
 
 def _identity(request: Request, inputs: Inputs, probes: dict[str, Probe]) -> Identity:
     settings = {name: (probe.version, probe.model_dump(mode="json")) for name, probe in probes.items()}
-    identity = Identity.of(inputs.model, inputs.dataset, request.seed, request.precision, settings)
-    return identity.also_known_by(inputs.named_weights, inputs.model)
+    return Identity.of(inputs.model, inputs.dataset, request.seed, request.precision, settings)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from freqaudit.contract.location import Location
-from freqaudit.contract.results import Correction
+from freqaudit.contract.results import Assumption, Correction
 
 Transform = Callable[[Image], Tensor]
 Geometry = Callable[[Image], Image]
@@ -36,6 +36,7 @@ class LoadedModel:
     corrections: tuple[Correction, ...] = ()
     embed: Embed | None = None
     """It makes the model a backbone: given the module and its inputs, it returns one embedding for each image."""
+    assumptions: tuple[Assumption, ...] = ()
 
 
 def own_output(module: nn.Module, inputs: Tensor) -> Tensor:
@@ -56,7 +57,7 @@ class ModelRequest:
     backbone: bool = False
     """The user wants the embedding, even if the model has a classifier."""
     weights_only: bool = False
-    """The model is loaded only to hash its weights, so it needs no processor."""
+    """The model is loaded only to be recognised, so it needs no processor."""
 
 
 class ModelLoader:

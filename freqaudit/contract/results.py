@@ -1,5 +1,6 @@
 """The schema of `results.json`. Released formats must stay readable: see docs/results.md."""
 
+import math
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
@@ -14,6 +15,7 @@ from freqaudit.stats import Metric
 Origin = Literal["hub", "local", "memory", "built-in"]
 LabelMatching = Literal["name", "index", "map"]
 Correction = Literal["logits", "input size", "prompts", "one logit"]
+Assumption = Literal["base preprocessing", "stock class", "bounded logits"]
 LOCAL_PROCESSOR, LOCAL_LABELS = "PROCESSOR_FOLDER", "LABELS_FILE"
 
 
@@ -48,12 +50,40 @@ class BackboneRecord(Record):
     """Without one, the probes measured the embedding's shift."""
 
 
+class OutputFingerprint(Record):
+    """A model's outputs for fixed inputs, reduced to a few numbers.
+
+    It tells models apart whose weights can't be read, such as those in an ONNX session. It is no hash, since rounding
+    differs from one device, or number of threads, to another.
+    """
+
+    kind: Literal["logits", "embedding"]
+    input_shape: tuple[int, int, int]
+    values: Annotated[list[float], Field(min_length=8, max_length=8)]
+
+    def contradicts(self, other: Self | None) -> bool:
+        """Return whether the two are clearly of different models. It allows for a model that rounds to 16 bits."""
+        return other is not None and self._is_comparable(other) and not self._is_within(0.02, other)
+
+    def repeats(self, other: Self) -> bool:
+        """Return whether the two are equal but for float32's rounding, so that their rows can be mixed."""
+        return self._is_comparable(other) and self._is_within(1e-4, other)
+
+    def _is_comparable(self, other: Self) -> bool:
+        return (self.kind, self.input_shape) == (other.kind, other.input_shape)
+
+    def _is_within(self, share: float, other: Self) -> bool:
+        return math.dist(self.values, other.values) <= share * math.hypot(*self.values) + 1e-6
+
+
 class ModelRecord(Record):
     id: str
     """The Hub id. Of a folder only the name is kept, since results get published."""
     origin: Origin
     revision: str | None = None
     weights_hash: str
+    outputs: OutputFingerprint | None = None
+    """With `weights_hash`, it identifies the model. A zero-shot model has none, since prompts make its outputs."""
     library: str
     loader: str | None = None
     """The package and version that loaded it, unless it was in memory."""
@@ -68,6 +98,8 @@ class ModelRecord(Record):
     checkpoint: Checkpoint | None = None
     corrections: list[Correction] = []
     """Where the model was not taken at its word, as its notes say."""
+    assumptions: list[Assumption] = []
+    """What the model does not say of itself and can't be measured, as its cautions say."""
     backbone: BackboneRecord | None = None
 
     @property

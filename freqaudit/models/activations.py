@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 Forward = Callable[[], Tensor]
 
@@ -32,6 +33,20 @@ class _LastActivation(TorchFunctionMode):
         return self.after
 
 
+class _LastSigmoidKernel(TorchDispatchMode):
+    """Sees into TorchScript, whose calls never pass through Python's functions."""
+
+    before: Tensor | None = None
+    after: Tensor | None = None
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function not in (torch.ops.aten.sigmoid.default, torch.ops.aten.sigmoid_.default):
+            return function(*args, **(kwargs or {}))
+        self.before = args[0].clone() if function is torch.ops.aten.sigmoid_.default else args[0]
+        self.after = function(*args)
+        return self.after
+
+
 def as_given(forward: Forward) -> Tensor:
     return forward()
 
@@ -43,16 +58,38 @@ def before_activation(forward: Forward) -> Tensor:
     return last.before.reshape(shape)
 
 
+def before_scripted_sigmoid(forward: Forward) -> Tensor:
+    # TorchScript's optimiser would fuse the sigmoid with its neighbours, or cut its input off from the gradient.
+    with torch.jit.optimized_execution(False), _LastSigmoidKernel() as last:
+        shape = forward().shape
+    assert last.before is not None
+    return last.before.reshape(shape)
+
+
 def logarithm(forward: Forward) -> Tensor:
     return forward().float().clamp(min=torch.finfo(torch.float32).tiny).log()
 
 
 def way_to_logits(forward: Forward) -> Callable[[Forward], Tensor]:
-    """One of the three above, judged by one forward pass."""
+    """Return the one of the four functions above that suits the model, judged by its output for one image."""
     with _LastActivation() as last:
         output = forward()
-    if last.after is not None and last.after.flatten().equal(output.flatten()):
+    if _is_the_output(last.after, output):
         return before_activation
-    # Such as an ensemble's mean, or TorchScript, which can't be watched.
-    are_probabilities = output.shape[-1] > 1 and output.min() >= 0 and (output.sum(dim=-1) - 1).abs().max() < _ROUNDING
-    return logarithm if are_probabilities else as_given
+    if not lie_between_0_and_1(output):
+        return as_given
+    with torch.jit.optimized_execution(False), _LastSigmoidKernel() as last_kernel:
+        output = forward()
+    if _is_the_output(last_kernel.after, output):
+        return before_scripted_sigmoid
+    # Such as an ensemble's mean, or a softmax in TorchScript.
+    sums_to_1 = output.shape[-1] > 1 and (output.sum(dim=-1) - 1).abs().max() < _ROUNDING
+    return logarithm if sums_to_1 else as_given
+
+
+def lie_between_0_and_1(outputs: Tensor) -> bool:
+    return bool(outputs.min() >= 0 and outputs.max() <= 1)
+
+
+def _is_the_output(result: Tensor | None, output: Tensor) -> bool:
+    return result is not None and result.flatten().equal(output.flatten())

@@ -11,13 +11,13 @@ from torch.nn.functional import normalize
 from freqaudit.base.errors import InputError, refusing
 from freqaudit.contract.loader import Embed, LoadedModel
 from freqaudit.models import activations
+from freqaudit.models.consistency import consistent_outputs
+from freqaudit.models.fixed_inputs import fingerprint_of, fixed_inputs
 from freqaudit.models.folding import folded
 from freqaudit.models.pipeline import Pipeline
 from freqaudit.options import Precision
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_ROUNDING = 1e-4
-
 
 # A CPU is fastest while a batch's activations stay near its caches; a GPU needs more to keep it busy.
 _PIXELS_A_BATCH = {"cpu": 32 * 224**2, "cuda": 128 * 224**2}
@@ -57,8 +57,6 @@ class Network:
             """Then it is read as the second of two, of which the first is 0."""
             forward = partial(self._output, self.original, self.normalised(noise))
             self._to_logits = activations.as_given if self.is_backbone else activations.way_to_logits(forward)
-            if self.is_backbone and not forward().allclose(forward(), atol=_ROUNDING):
-                raise InputError("The model gives one image another embedding each time. Turn off what is random.")
             self.faster = folded(self.original, partial(self._logits, inputs=self.normalised(noise)))
         self.gives_probabilities = self._to_logits is not activations.as_given
         if len(shape) != 1:
@@ -74,7 +72,17 @@ class Network:
             self.batch_size = min(self.batch_size, 2 ** max(0, int(math.log2(_LOGITS_A_BATCH / count))))
         self.output_names = names or [f"LABEL_{index}" for index in range(count)]
         if len(self.output_names) != count:
-            raise InputError(f"The model has {shape[0]} outputs but {len(self.output_names)} class names.")
+            raise InputError(
+                f"The model has {shape[0]} outputs but {len(self.output_names)} class names. "
+                "Correct its config, or pass class_names= from Python."
+            )
+        inputs = fixed_inputs(len(self._offset), *pipeline.shape).to(device).contiguous(memory_format=self._layout)
+        with refusing("The model fails on a batch of two images", "Try --batch-size 1."), torch.no_grad():
+            answer = partial(self._logits, self.original)
+            outputs = consistent_outputs(answer, inputs, must_take_batches=self.batch_size > 1)
+        self.fingerprint = fingerprint_of(inputs, outputs, is_embedding=self.is_backbone)
+        is_bounded = not self.is_backbone and activations.lie_between_0_and_1(outputs)
+        self.may_hide_a_sigmoid = is_bounded and not self.gives_probabilities
 
     def __call__(self, module: nn.Module, inputs: Tensor, precision: Precision) -> Tensor:
         """`module` is `original` or `faster`."""

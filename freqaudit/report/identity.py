@@ -5,12 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import Field
-
 from freqaudit.base.errors import listing
 from freqaudit.base.records import Record
 from freqaudit.base.redaction import redact
-from freqaudit.contract.results import DatasetRecord, ModelRecord, Results
+from freqaudit.contract.results import DatasetRecord, ModelRecord, OutputFingerprint, Results
 
 
 class Identity(Record):
@@ -22,8 +20,7 @@ class Identity(Record):
     view: str
     """How the model's outputs and the images were read."""
     probes: dict[str, str]
-    former_model: str | None = Field(None, exclude=True)
-    """What a folder from before 0.3 calls the same model."""
+    outputs: OutputFingerprint | None = None
 
     @classmethod
     def of(
@@ -39,6 +36,7 @@ class Identity(Record):
             sampling=_text(seed, dataset.sampled, dataset.labelled, dataset.label_map, dataset.partial),
             view=_text(model.classes, model.template, dataset.shape, precision, *[model.shots_hash] * bool(model.head)),
             probes={name: _text(probe) for name, probe in probes.items()},
+            outputs=model.outputs,
         )
 
     @classmethod
@@ -46,11 +44,8 @@ class Identity(Record):
         probes = {name: (probe.version, probe.settings) for name, probe in results.probes.items() if not probe.error}
         return cls.of(results.model, results.dataset, results.run.seed, results.run.precision, probes)
 
-    def also_known_by(self, former_hash: str, model: ModelRecord) -> Self:
-        return self.model_copy(update={"former_model": _text(former_hash, model.preprocessing)})
-
     def other_subject(self, earlier: Self) -> str | None:
-        if earlier.model not in (self.model, self.former_model):
+        if earlier.model != self.model or (self.outputs and self.outputs.contradicts(earlier.outputs)):
             return "an audit of another model"
         # The same way of sampling gives the same images, unless the data changed under its name.
         resampled = earlier.dataset == self.dataset and earlier.sampling != self.sampling

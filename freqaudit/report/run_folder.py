@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock, Timeout
+from pydantic import ConfigDict
 
 from freqaudit.base.errors import AuditError, FatalError, InputError, refusing
 from freqaudit.base.files import DRAFT_SUFFIX, replace_files
 from freqaudit.base.records import Record
-from freqaudit.contract.results import Results
-from freqaudit.report.guard import DEFAULT_PARENT, Digests, WrittenFiles
+from freqaudit.contract.results import OutputFingerprint, Results
+from freqaudit.report.guard import DEFAULT_PARENT, WrittenFiles
 from freqaudit.report.identity import Identity
 from freqaudit.report.layout import SUMMARY_FILES, read_results, rows_path
 
@@ -31,9 +32,9 @@ log = logging.getLogger(__name__)
 class _Claim(Record):
     """The audit that last worked in a folder, finished or not."""
 
+    model_config = ConfigDict(extra="ignore")
+
     identity: Identity
-    files: Digests = {}
-    """Where 0.2 listed the files that it wrote."""
 
 
 class RunFolder:
@@ -50,12 +51,18 @@ class RunFolder:
         self.path = next(filter(self._take, _numbered(DEFAULT_PARENT / identity.name) if out is True else [out]))
         self.store = self.path / STORE
         self._earlier_claim = _read_claim(self.path)
+        self._identity = _with_earlier_rounding(identity, self._earlier_claim)
         for draft in self.store.glob(f"*{DRAFT_SUFFIX}"):
             draft.unlink(missing_ok=True)
-        self._write_claim(_Claim(identity=identity, files=self._earlier_claim.files if self._earlier_claim else {}))
+        self._write_claim(_Claim(identity=self._identity))
         earlier = _earlier_results(self.path)
         if earlier and not overwrite and (loss := identity.would_not_repeat(Identity.of_results(earlier))):
             log.warning("%s holds %s. They will be replaced when this run ends.", self.path, loss)
+
+    @property
+    def model_outputs(self) -> OutputFingerprint | None:
+        """The model's outputs to the last digit, for the keys of its stored rows."""
+        return self._identity.outputs
 
     def close(self) -> None:
         self._lock.release()
@@ -151,6 +158,14 @@ def refuse_if_in_use(folder: Path) -> None:
             raise _in_use(folder) from None
 
 
+def _with_earlier_rounding(identity: Identity, claim: _Claim | None) -> Identity:
+    """Return the identity with the outputs that the folder knows, if they differ only as devices do."""
+    earlier = claim.identity.outputs if claim else None
+    if earlier and identity.outputs and identity.outputs.repeats(earlier):
+        return identity.model_copy(update={"outputs": earlier})
+    return identity
+
+
 def _in_use(folder: Path) -> InputError:
     return InputError(f"{folder} is in use by another run. Wait for it to end, or choose another --out.")
 
@@ -173,4 +188,4 @@ def _read_claim(folder: Path) -> _Claim | None:
 
 
 def _written_files(folder: Path) -> WrittenFiles:
-    return WrittenFiles(folder, _WRITTEN, claim.files if (claim := _read_claim(folder)) else None)
+    return WrittenFiles(folder, _WRITTEN)

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from freqaudit import stats
-from freqaudit.audits.checks.chance import Ints, sign_of_blindness
-from freqaudit.audits.checks.label_matching import check_class_order, check_synonyms
+from freqaudit.audits.checks.chance import Ints, doubt_of_skill, sign_of_blindness
+from freqaudit.audits.checks.label_matching import check_class_order, check_name_order, check_synonyms
 from freqaudit.audits.inputs import Inputs
 from freqaudit.audits.notes import Caution
 from freqaudit.audits.request import Request
@@ -36,9 +36,9 @@ def measure_baseline(run: StoredRun, inputs: Inputs, request: Request) -> tuple[
     exact = Metric(value=1.0, low=1.0, high=1.0, n=len(run))
     if not run.info.has_classes:
         return Baseline(accuracy=exact, pipeline_agreement=None), _check_embeddings(run, inputs)
-    if not request.half_trained:
-        _check_matching(run, inputs)
     blindness = _sign_of_blindness(run, check_logits=request.check_sample)
+    if not request.half_trained:
+        _check_matching(run, inputs, is_blind=blindness is not None)
     if blindness and not request.allow_chance and inputs.model.head:
         raise InputError(
             f"{blindness} So the backbone's embedding does not tell these classes apart, with up to "
@@ -50,13 +50,17 @@ def measure_baseline(run: StoredRun, inputs: Inputs, request: Request) -> tuple[
             "is wrong, or the model is untrained (pass --allow-chance)."
         )
     notes: list[str] = [Caution(f"{blindness} So small drops are no sign of a robust model.")] if blindness else []
+    if not blindness and run.info.labelled:
+        doubt = doubt_of_skill(run.labels, run.predictions, len(run.model.class_names))
+        notes += [Caution(doubt)] if doubt else []
     if not blindness and _has_one_answer(run):
         answer = run.model.class_names[run.predictions[0]]
         note = f"The model gives every image the class {answer!r}, so the results are about that class alone."
         notes.append(Caution(note))
     if agreement := _pipeline_agreement(run) if inputs.pixels.enlargement else None:
+        pipeline = "the assumed pipeline" if "base preprocessing" in inputs.model.assumptions else "its own pipeline"
         notes.append(
-            f"{_about_enlarging(run)} The clean predictions equal those of its own pipeline on "
+            f"{_about_enlarging(run)} The clean predictions equal those of {pipeline} on "
             f"{agreement.value_text('percent')} of {agreement.n} images."
         )
     accuracy = stats.rate(run.predictions == run.labels).metric(better="higher") if run.info.labelled else exact
@@ -83,7 +87,7 @@ def _about_enlarging(run: Run) -> str:
     )
 
 
-def _check_matching(run: Run, inputs: Inputs) -> None:
+def _check_matching(run: Run, inputs: Inputs, *, is_blind: bool) -> None:
     match, sample = inputs.classes.match, inputs.pixels.sample
     if match is None or sample.split.classes is None:
         return
@@ -93,6 +97,10 @@ def _check_matching(run: Run, inputs: Inputs) -> None:
         check_class_order(*found)
     names = dict(zip(outputs.tolist(), run.model.class_names, strict=True))
     check_synonyms(match.by_synonym, *found, names, partial(_rank_of_label, run))
+    # Prompts and a few-shot head are made from the dataset's names, so those can't be out of order.
+    has_own_names = not (run.model.is_zero_shot or inputs.model.head)
+    if inputs.classes.matched_by == "name" and has_own_names and not is_blind:
+        check_name_order(*found, names)
 
 
 def _rank_of_label(run: Run, positions: list[int]) -> Ints:

@@ -44,6 +44,18 @@ def sign_of_blindness(labels: Ints, predictions: Ints, names: list[str]) -> str 
     return None
 
 
+def doubt_of_skill(labels: Ints, predictions: Ints, classes: int) -> str | None:
+    """Return a caution if accuracy is near chance, on a sample too small for `sign_of_blindness` to be sure."""
+    hits, guess = int((labels == predictions).sum()), 1 / classes
+    is_near_chance = hits / len(labels) < guess + _LEAST_SKILL * (1 - guess)
+    if not is_near_chance or bdtrc(hits - 1, len(labels), guess) <= BY_LUCK:
+        return None
+    return (
+        f"The model gets {hits:,} of {len(labels):,} images right, as guessing could. The labels may not match its "
+        "classes, and the sample is too small to tell. Small drops are no sign of a robust model."
+    )
+
+
 def _hits_when_shuffled(labels: Ints, predictions: Ints) -> Ints:
     rng = generator("shuffles")
     return np.array([np.count_nonzero(labels == rng.permutation(predictions)) for _ in range(_SHUFFLES)])

@@ -64,7 +64,7 @@ def check_class_order(classes: Ints, names: list[str], labels: Ints, predictions
     # Training on folders numbers the classes as their names sort. That order needs no fitting, so it shows
     # with one image a class, and it is known for the classes that the sample lacks.
     as_text = np.argsort(np.argsort(names))
-    held_out = _held_out_assignment(labels, predictions)
+    held_out = _held_out_assignment(labels, predictions, _best_assignment)
     if _beats(as_text[classes], labels, predictions) and not _beats(held_out, as_text[classes], predictions):
         offer = dict(zip(names, as_text.tolist(), strict=True))
     elif _beats(held_out, labels, predictions):
@@ -80,6 +80,46 @@ def check_class_order(classes: Ints, names: list[str], labels: Ints, predictions
     )
 
 
+def check_name_order(classes: Ints, names: list[str], labels: Ints, predictions: Ints, outputs: dict[int, str]) -> None:
+    """Refuse a match by name if some of the model's classes clearly bear each other's names.
+
+    `classes` index the dataset's `names`; `labels` and `predictions` are keys of `outputs`, the model's names.
+    """
+    if not _beats(_held_out_assignment(labels, predictions, _best_exchange), labels, predictions):
+        return
+    exchange = _best_exchange(labels, predictions)
+    pairs = sorted(set(zip(classes.tolist(), labels.tolist(), strict=True)))
+    offer = {names[index]: outputs[exchange[label]] for index, label in pairs if label in exchange}
+    if not offer:
+        return
+    exchanged = np.array([exchange.get(label, label) for label in labels.tolist()])
+    raise InputError(
+        f"The model's class names seem to be in the wrong order: accuracy is {np.mean(labels == predictions):.1%}, but "
+        f"{np.mean(exchanged == predictions):.1%} with the map below. Correct the names in the model's config, or save "
+        "the map as map.json and pass --label-map map.json. If the names are right, map each to itself."
+        f"\n{json.dumps(offer, ensure_ascii=False)}"
+    )
+
+
+def _best_exchange(labels: Ints, predictions: Ints) -> dict[int, int]:
+    """Return the best way for classes to trade outputs in which each of them gains.
+
+    A model that only takes one class for another, as laptops for notebooks, offers no such trade.
+    """
+    votes = Counter(zip(labels.tolist(), predictions.tolist(), strict=True))
+    gains = {pair: count - votes[pair[0], pair[0]] for pair, count in votes.items()}
+    gains = {pair: gain for pair, gain in gains.items() if gain > 0}
+    traders = sorted({label for label, _ in gains} & {output for _, output in gains})
+    place = {trader: index for index, trader in enumerate(traders)}
+    table = np.full((len(traders), len(traders)), -np.inf)
+    np.fill_diagonal(table, 0)
+    for (label, output), gain in gains.items():
+        if label in place and output in place:
+            table[place[label], place[output]] = gain
+    rows, columns = linear_sum_assignment(table, maximize=True)
+    return {traders[row]: traders[column] for row, column in zip(rows, columns, strict=True) if row != column}
+
+
 def _beats(rival: Ints, labels: Ints, predictions: Ints) -> bool:
     ours, theirs = labels == predictions, rival == predictions
     wins, losses = (theirs & ~ours).sum(), (ours & ~theirs).sum()
@@ -88,13 +128,13 @@ def _beats(rival: Ints, labels: Ints, predictions: Ints) -> bool:
     return bool(wins and sees_images and bdtrc(wins - 1, wins + losses, 0.5) < BY_LUCK)
 
 
-def _held_out_assignment(labels: Ints, predictions: Ints) -> Ints:
+def _held_out_assignment(labels: Ints, predictions: Ints, fit: Callable[[Ints, Ints], dict[int, int]]) -> Ints:
     """Each image's label under the assignment that suits the other half of the sample best."""
     first_half = np.zeros(len(labels), dtype=bool)
     first_half[np.argsort(labels, kind="stable")[::2]] = True
     rival = labels.copy()
     for fitted in (first_half, ~first_half):
-        assignment = _best_assignment(labels[fitted], predictions[fitted])
+        assignment = fit(labels[fitted], predictions[fitted])
         rival[~fitted] = [assignment.get(label, label) for label in labels[~fitted].tolist()]
     return rival
 

@@ -1,9 +1,8 @@
 """Picks the loader for a model on the Hub, on disk or in memory."""
 
-import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from freqaudit.contract.location import Location, locate
 from freqaudit.contract.results import Origin
 from freqaudit.models.loaders import timm_loader
 from freqaudit.models.loaders.copying import independent_copy
+from freqaudit.models.loaders.offline import passing_over_uncached_files
 from freqaudit.registry.discovery import Provided, all_plugins, provided
 
 _LOADER_FIRST = re.compile(r"(?P<loader>[a-z0-9-]{2,}):(?!//)(?P<rest>.+)")
@@ -95,37 +95,45 @@ def _load_stored(name: str, request: ModelRequest, plugins: Sequence[Path]) -> t
     if (named := _LOADER_FIRST.fullmatch(name)) and not os.path.exists(name):
         if named["loader"] not in known:
             raise unknown("model loader", named["loader"], known)
-        location, offered, is_located = Location(named["rest"]), [known[named["loader"]]], False
+        location, offered, is_located = Location(named["rest"]), known.get(named["loader"]), False
     else:
         location, is_located = locate(name, "model", model_files(plugins)), True
-        offered = list(itertools.islice((own for own in known.values() if own.item().accepts(location)), 1))
+        offered = _first_to_accept(location, known.values())
     if not offered:
         raise InputError(
             f"{name} is not a model that any of the loaders {listing(known)} knows. Check its config.json."
         )
     shown = location.name if location.commit else str(location)
     source = ModelSource(
-        shown, "hub" if location.commit else "local", location.commit, processor, str(offered[0].plugin), is_located
+        shown, "hub" if location.commit else "local", location.commit, processor, str(offered.plugin), is_located
     )
-    return offered[0].item().load(location, request), source
+    return offered.item().load(location, request), source
+
+
+def _first_to_accept(
+    location: Location, known: Iterable[Provided[type[ModelLoader]]]
+) -> Provided[type[ModelLoader]] | None:
+    for loader in known:
+        with passing_over_uncached_files():
+            if loader.item().accepts(location):
+                return loader
+    return None
 
 
 def _wrap_live(module: nn.Module, request: ModelRequest) -> LoadedModel:
-    if request.processor is not None and hasattr(module, "config"):
+    """`preprocessing` replaces a library's transform, and nothing else that its config says."""
+    config = getattr(module, "config", None)
+    has_processor = request.processor is not None and config is not None
+    is_from_transformers = hasattr(config, "id2label") and hasattr(module, "base_model")
+    if has_processor or (is_from_transformers and request.preprocessing is not None):
         from freqaudit.models.loaders import transformers_loader
 
         return transformers_loader.wrap(module, request.processor, request)
-    if request.preprocessing is not None:
-        loaded = request.preprocessing.applied_to(module)
-        if hasattr(module, "config") and hasattr(module, "base_model"):
-            from freqaudit.models.loaders.transformers_backbone import embed, is_headless
-
-            return replace(loaded, embed=embed if request.backbone or is_headless(module) else None)
-        if hasattr(module, "pretrained_cfg"):
-            return replace(loaded, embed=timm_loader.embedding_of(module, request))
-        return replace(loaded, embed=own_output if _head_was_removed(module) and not request.class_names else None)
     if hasattr(module, "pretrained_cfg"):
         return timm_loader.wrap(module, request)
+    if request.preprocessing is not None:
+        loaded = request.preprocessing.applied_to(module)
+        return replace(loaded, embed=own_output if _head_was_removed(module) and not request.class_names else None)
     raise InputError(
         "A live module does not say how its images are prepared. Pass processor= for a transformers model, "
         "or preprocessing=freqaudit.Preprocessing(size, mean, std)."

@@ -13,6 +13,7 @@ from freqaudit.base.quiet import quiet_libraries
 from freqaudit.contract.loader import LoadedModel, ModelRequest
 from freqaudit.contract.location import Location, locate
 from freqaudit.models.loaders import zero_shot
+from freqaudit.models.loaders.offline import passing_over_uncached_files
 
 _CONFIG = "open_clip_config.json"
 _WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.safetensors", "open_clip_pytorch_model.bin")
@@ -42,7 +43,7 @@ def load(location: Location, request: ModelRequest) -> LoadedModel:
         return replace(loaded, embed=_embed)
     # Without its files, transformers would make a tokenizer that knows no words. Looking for them downloads them.
     needs_files = (location.read_json(_CONFIG) or {})["model_cfg"].get("text_cfg", {}).get("hf_tokenizer_name")
-    if needs_files and not [name for name in _TOKENIZER_FILES if location.file(name)]:
+    if needs_files and not [name for name in _TOKENIZER_FILES if _has_file(location, name)]:
         raise InputError("The model was saved without its tokenizer, which a zero-shot model needs.")
     with quiet_libraries():
         tokenizer = open_clip.get_tokenizer(folder)
@@ -52,9 +53,15 @@ def load(location: Location, request: ModelRequest) -> LoadedModel:
 
 def _folder_with_weights(location: Location) -> Path:
     config = location.file(_CONFIG)
-    if config is None or (location.commit and not any(map(location.file, _WEIGHTS))):
+    if config is None or (location.commit and not any(_has_file(location, name) for name in _WEIGHTS)):
         raise InputError(f"{location} lacks {_CONFIG} or {_WEIGHTS[0]}.")
     return config.parent
+
+
+def _has_file(location: Location, name: str) -> bool:
+    with passing_over_uncached_files():
+        return location.file(name) is not None
+    return False
 
 
 def _embed(module: Any, inputs: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """timm classifiers and backbones."""
 
+import inspect
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,24 +34,60 @@ def load(location: Location, request: ModelRequest) -> LoadedModel:
 def wrap(module: Any, request: ModelRequest, built_size: Any = None) -> LoadedModel:
     """`built_size` is the `img_size` that the module was made with, if that is known."""
     outputs = _count_outputs(module)
+    if request.preprocessing is not None:
+        loaded = request.preprocessing.applied_to(module, "timm")
+    else:
+        loaded = _with_stated_preprocessing(module, built_size)
+        if outputs and _repeats_its_bases_preprocessing(module, outputs):
+            loaded = replace(loaded, assumptions=("base preprocessing",))
+    patch = getattr(getattr(module, "patch_embed", None), "patch_size", None)
+    return replace(
+        loaded,
+        class_names=_class_names(module, outputs),
+        patch_size=patch[0] if isinstance(patch, tuple | list) else patch,
+        embed=embedding_of(module, request),
+    )
+
+
+def _with_stated_preprocessing(module: Any, built_size: Any) -> LoadedModel:
     config = resolve_model_data_config(module)
     _refuse_other_channels(module, config)
     # timm leaves the pretrained size in the config of a model that was made for another.
     stated = tuple(config["input_size"])
-    built_size = getattr(getattr(module, "patch_embed", None), "img_size", None) or built_size or stated[1:]
-    config["input_size"] = (stated[0], *to_2tuple(built_size))
-    patch = getattr(getattr(module, "patch_embed", None), "patch_size", None)
+    config["input_size"] = (stated[0], *to_2tuple(_size_of_patch_grid(module) or built_size or stated[1:]))
     return LoadedModel(
         module,
         "timm",
         timm_transform(config),
         config,
         geometry=timm_geometry(config),
-        class_names=_class_names(module, outputs),
-        patch_size=patch[0] if isinstance(patch, tuple | list) else patch,
         corrections=("input size",) if config["input_size"] != stated else (),
-        embed=embedding_of(module, request),
     )
+
+
+def _size_of_patch_grid(module: Any) -> Any:
+    """Return the image size that the patch embedding was made for, or None if that says nothing of the weights."""
+    patch_embed = getattr(module, "patch_embed", None)
+    size = getattr(patch_embed, "img_size", None)
+    # timm passes the config's size only to a model of fixed size. Any other keeps the default of its class.
+    is_flexible = not (module.pretrained_cfg.get("fixed_input_size") or getattr(patch_embed, "strict_img_size", True))
+    default = inspect.signature(type(module)).parameters.get("img_size")
+    if is_flexible and default is not None and size == to_2tuple(default.default):
+        return None
+    return size
+
+
+def _repeats_its_bases_preprocessing(module: Any, outputs: int) -> bool:
+    """Return whether the model has a new head, but the config of the pretrained one that timm made it from."""
+    config = module.pretrained_cfg
+    name = ".".join(filter(None, [config.get("architecture"), config.get("tag")]))
+    try:
+        base = timm.get_pretrained_cfg(name)
+    except RuntimeError:  # The tag is not one of timm's.
+        return False
+    if base is None or base.num_classes == outputs:
+        return False
+    return all(tuple(config.get(key) or ()) == tuple(getattr(base, key)) for key in ("input_size", "mean", "std"))
 
 
 def embedding_of(module: Any, request: ModelRequest) -> Embed | None:

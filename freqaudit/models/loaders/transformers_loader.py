@@ -13,7 +13,7 @@ from PIL.Image import Image
 from freqaudit.base.errors import InputError, listing, refusing
 from freqaudit.contract.loader import LoadedModel, ModelRequest
 from freqaudit.contract.location import Location
-from freqaudit.models.loaders import transformers_backbone, zero_shot
+from freqaudit.models.loaders import transformers_backbone, transformers_checks, zero_shot
 
 _PROCESSOR_SETTINGS = ("do_", "image_", "size", "crop_", "resample", "rescale_", "include_top")
 _KINDS = {
@@ -32,7 +32,10 @@ def load(location: Location, request: ModelRequest) -> LoadedModel:
     if module is None:
         module, untrained = load_module(location, config, request)
         refuse_untrained(module.config, untrained)
-    return wrap(module, request.processor or location, request, location)
+    loaded = wrap(module, request.processor or location, request, location)
+    if transformers_checks.is_from_unknown_class(config):
+        return replace(loaded, assumptions=("stock class",))
+    return loaded
 
 
 def _load_backbone(location: Location, config: Any, request: ModelRequest) -> Any | None:
@@ -42,6 +45,8 @@ def _load_backbone(location: Location, config: Any, request: ModelRequest) -> An
     module, untrained, spare = _from_pretrained(kind, location, config, request)
     if any(name.startswith("classifier.") for name in spare):
         return None
+    if not request.weights_only:
+        transformers_checks.refuse_unused_weights(module, config, spare)
     if lacking := transformers_backbone.drop_unused_weights(module, untrained):
         raise InputError(f"The checkpoint is a {_saved_as(config)}, but lacks {listing(sorted(lacking), 3)}.")
     return module
@@ -65,7 +70,10 @@ def load_config(location: Location, request: ModelRequest) -> Any:
 def load_module(location: Location, config: Any, request: ModelRequest, **options: Any) -> tuple[Any, set[str]]:
     """The module, and those of its weights that transformers, which only warns of it, filled at random."""
     kind = "AutoModelForZeroShotImageClassification" if _is_zero_shot(config) else "AutoModelForImageClassification"
-    return _from_pretrained(getattr(transformers, kind), location, config, request, **options)[:2]
+    module, untrained, spare = _from_pretrained(getattr(transformers, kind), location, config, request, **options)
+    if not request.weights_only:
+        transformers_checks.refuse_unused_weights(module, config, spare)
+    return module, untrained
 
 
 def _from_pretrained(
@@ -97,25 +105,33 @@ def wrap(module: Any, processor: Any, request: ModelRequest, location: Location 
     config = module.config
     if not (request.backbone or request.weights_only):
         _refuse_other_heads(config)
+    patch = getattr(getattr(config, "vision_config", config), "patch_size", None)
+    loaded = _with_preprocessing(module, processor, request)
+    loaded = replace(loaded, patch_size=patch if isinstance(patch, int) else None)
+    if request.backbone or transformers_backbone.is_headless(module):
+        return replace(loaded, embed=transformers_backbone.embed)
+    if request.weights_only:
+        return loaded
+    if not hasattr(module, "get_text_features"):
+        is_named = request.class_names is not None
+        return loaded if is_named else replace(loaded, class_names=transformers_checks.class_names(config))
+    template = request.template or zero_shot.DEFAULT_TEMPLATE
+    tokenizer = _tokenizer([processor, location], request)
+    return replace(loaded, template=template, zero_shot=partial(zero_shot.with_classes, tokenizer))
+
+
+def _with_preprocessing(module: Any, processor: Any, request: ModelRequest) -> LoadedModel:
+    if request.preprocessing is not None:
+        return request.preprocessing.applied_to(module, "transformers")
     images = transformers.ViTImageProcessor() if request.weights_only else _image_processor(processor, request)
     settings = json.loads(images.to_json_string())
-    vision = getattr(config, "vision_config", config)
-    patch = getattr(vision, "patch_size", None)
-    loaded = LoadedModel(
+    vision = getattr(module.config, "vision_config", module.config)
+    return LoadedModel(
         module,
         "transformers",
         partial(_process, images, "L" if getattr(vision, "num_channels", 3) == 1 else "RGB"),
         {key: value for key, value in settings.items() if key.startswith((*_PROCESSOR_SETTINGS, "data_config"))},
-        class_names=[str(config.id2label[index]) for index in sorted(config.id2label, key=int)],
-        patch_size=patch if isinstance(patch, int) else None,
     )
-    if request.backbone or transformers_backbone.is_headless(module):
-        return replace(loaded, embed=transformers_backbone.embed)
-    if request.weights_only or not hasattr(module, "get_text_features"):
-        return loaded
-    template = request.template or zero_shot.DEFAULT_TEMPLATE
-    tokenizer = _tokenizer([processor, location], request)
-    return replace(loaded, template=template, zero_shot=partial(zero_shot.with_classes, tokenizer))
 
 
 def _pinned(location: Location, request: ModelRequest) -> dict[str, Any]:

@@ -1,0 +1,70 @@
+"""Holds what a transformers checkpoint says of itself against what was loaded from it."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import transformers
+
+from freqaudit.base.errors import InputError, listing
+
+# Stock classes have saved these without using them, or as tables that they now work out.
+_HARMLESS_TO_DROP = re.compile(
+    r"(^|\.)pooler\.|(mask_token|num_batches_tracked|position_ids|_index|_idxs|attn_mask|coords_table)$"
+)
+_PLACEHOLDER = re.compile(r"LABEL_\d+")
+
+
+def is_from_unknown_class(config: Any) -> bool:
+    """Return whether a class saved the checkpoint that neither transformers nor the checkpoint has the code of."""
+    has_code = bool(getattr(config, "auto_map", None))
+    return not has_code and not all(hasattr(transformers, name) for name in config.architectures or [])
+
+
+def refuse_unused_weights(module: Any, config: Any, unused: Collection[str]) -> None:
+    """transformers loads a subclass's checkpoint as the stock class, and only warns of the layers that it drops."""
+    loaded_as = type(module).__name__
+    saved_as = (config.architectures or [loaded_as])[0]
+    # Such as the decoder of a model for pre-training, which its encoder does without.
+    is_from_another_stock_class = saved_as != loaded_as and hasattr(transformers, saved_as)
+    if is_from_another_stock_class or getattr(config, "auto_map", None):
+        return
+    left_over = sorted(name for name in unused if not _HARMLESS_TO_DROP.search(name))
+    if left_over:
+        raise InputError(
+            f"The checkpoint was saved from a {listing([saved_as])}, and has weights that the {loaded_as} of "
+            f"transformers would leave out: {listing(left_over, 4)}. Load it with its own class in Python, and pass "
+            "the module to freqaudit.audit."
+        )
+
+
+def class_names(config: Any) -> list[str] | None:
+    """Return the names of the outputs, on which id2label and label2id must agree. None if neither names them."""
+    names = [str(config.id2label[index]) for index in sorted(config.id2label, key=int)]
+    indices = _usable_label2id(config, len(names))
+    if _are_placeholders(names):
+        return sorted(indices, key=indices.__getitem__) if len(set(indices.values())) == len(names) else None
+    # A label2id with other names is left over from the base model, and says nothing of this one.
+    if indices.keys() == set(names):
+        disputed = [name for name, index in indices.items() if names[index] != name]
+        if disputed:
+            name = disputed[0]
+            raise InputError(
+                f"The model's id2label and label2id disagree on {listing(disputed, 4)}: {listing([name])} is output "
+                f"{names.index(name)} in the first, and {indices[name]} in the second. Correct the one that training "
+                "did not use, or pass class_names= from Python."
+            )
+    return names
+
+
+def _usable_label2id(config: Any, outputs: int) -> dict[str, int]:
+    """Return label2id, or nothing if it does not map real names to this model's outputs."""
+    stated = {str(name): str(index) for name, index in (config.label2id or {}).items()}
+    fits = len(stated) <= outputs and all(index.isdecimal() and int(index) < outputs for index in stated.values())
+    if not fits or _are_placeholders(stated):
+        return {}
+    return {name: int(index) for name, index in stated.items()}
+
+
+def _are_placeholders(names: Collection[str]) -> bool:
+    return all(_PLACEHOLDER.fullmatch(name) for name in names)
