@@ -381,7 +381,9 @@ class TestLikeAnyAudit:
         metric = "shift_blur_1" if no_labels else "accuracy_blur_1"
         assert comparison.difference("headless", "cropping-resnet", "image-quality", metric).paired
         runs = (tmp_path / "headless", tmp_path / "headless")
-        assert invoke("compare", *runs, "--fail-if-worse", "--out", tmp_path / "gate").exit_code == 0
+        assert invoke("compare", *runs, "--fail-if-worse", "--out", tmp_path / "gate").exit_code == (
+            2 if no_labels else 0
+        )
 
     def test_it_can_be_planned(self, no_labels, headless_folder, images_folder):
         options = {"no_labels": no_labels, "probes": ["image-quality", "shortcuts"]}

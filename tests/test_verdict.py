@@ -70,7 +70,7 @@ def test_the_gate(models, tmp_path, monkeypatch, options, status, words):
 
 def test_the_gate_does_not_pass_what_it_could_not_check(finished_run, timm_folder, images_folder):
     fewer = freqaudit.audit(timm_folder, images_folder, probes=["image-quality"])
-    with pytest.raises(InputError, match="can't be compared on 'shortcuts'"):
+    with pytest.raises(InputError, match="shortcuts is left out: it has no result for"):
         freqaudit.compare([finished_run, fewer]).regressions()
     assert freqaudit.compare([finished_run, fewer]).regressions(["accuracy", "image-quality"]) == []
 

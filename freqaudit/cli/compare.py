@@ -9,7 +9,10 @@ from freqaudit.base.errors import InputError
 from freqaudit.cli.exit_status import reporting_errors
 from freqaudit.cli.options import Debug, option, with_options
 
-_FAIL = "For CI: exit with 1 if the second of two runs is clearly worse than the first, or has a new shortcut."
+_FAIL = (
+    "For CI: exit with 1 if the second of two runs is clearly worse than the first, or has a new shortcut, and with 2 "
+    "if that can't be checked."
+)
 _MEASURE = "Check only this: accuracy, a probe, or a pattern such as 'image-quality.accuracy_jpeg_*'. Repeatable."
 _MARGIN = "Fail only if it is clearly worse by more than this many percentage points. By default, 0."
 
@@ -33,13 +36,14 @@ def compare(
     with reporting_errors(debug=debug):
         if not fail_if_worse and (measure or margin is not None):
             raise InputError("--measure and --margin are for --fail-if-worse. Add that, or leave them out.")
-        from freqaudit.cli.terminal import print_comparison, print_regressions
+        from freqaudit.cli.terminal import print_comparison, print_gate
         from freqaudit.comparison import compare
+        from freqaudit.comparison.gate import run_gate
 
         comparison = compare.compare(run_dirs, out=out or True, overwrite=overwrite, plugins=options["plugins"] or ())
         print_comparison(comparison)
         if not fail_if_worse:
             return
-        found = comparison.regressions(measure or (), margin or 0)
-        print_regressions(comparison, found)
-    raise typer.Exit(1 if found else 0)
+        result = run_gate(comparison, measure or (), margin or 0)
+        print_gate(comparison, result)
+    raise typer.Exit(1 if result.regressions else 0)

@@ -13,6 +13,7 @@ from freqaudit.cli.text import plain_console
 from freqaudit.comparison import tables
 from freqaudit.comparison.comparison import Comparison
 from freqaudit.comparison.folder import CSV, MARKDOWN
+from freqaudit.comparison.gate import GateResult
 from freqaudit.contract.results import ProbeRecord
 from freqaudit.report import summary
 from freqaudit.report.layout import PAGE, SECTION
@@ -106,14 +107,17 @@ def print_comparison(comparison: Comparison) -> None:
     console.print(f"{MARKDOWN}, {CSV} and {PAGE} are in {comparison.folder}", soft_wrap=True)
 
 
-def print_regressions(comparison: Comparison, found: list[str]) -> None:
+def print_gate(comparison: Comparison, result: GateResult) -> None:
     console, (old, new) = plain_console(), comparison.reports
-    if not found:
+    if result.regressions:
+        console.print(f"\nFailed: {new} is worse than {old}.", style="bold")
+    else:
         console.print(f"\nPassed: this sample does not show {new} to be worse than {old}.", style="bold")
-        return
-    console.print(f"\nFailed: {new} is worse than {old}.", style="bold")
-    for regression in found:
+    for regression in result.regressions:
         console.print(f"- {regression}", soft_wrap=True)
+    console.print(f"Checked: {', '.join(result.checked)}.", soft_wrap=True)
+    for reason in result.not_checked:
+        console.print(f"Not checked: {reason}", soft_wrap=True)
 
 
 def _finding(name: str, probe: ProbeRecord) -> str:

@@ -31,10 +31,10 @@ def with_reference(report: Report, other: Report, installed: Mapping[str, type[P
         gap = both.difference(_OURS, _THEIRS, row.probe, row.name, stats.simultaneous(len(rows)))
         differences[row.probe][row.name] = gap.metric
     lacking = [name for name, probe in results.probes.items() if probe.headlines and name not in both.probes]
-    notes = [f"The reference has no comparable result for {', '.join(lacking)}."] * bool(lacking)
+    notes = [f"The reference has no comparable result for {', '.join(lacking)}."] if lacking else []
     notes += [note[0].upper() + note[1:] for note in caveats({run.results.model.id: run.results for run in runs})]
     reference = Reference(results=_for_publication(other.results, both.probes), differences=differences, notes=notes)
-    reasons = [note for note in both.notes if note.partition(" ")[0] in lacking]
+    reasons = [both.left_out[name] for name in lacking]
     return results.model_copy(update={"beside": reference}), reasons
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from freqaudit.base.errors import InputError, listing
 from freqaudit.contract.results import ProbeRecord, Results
-from freqaudit.report.summary import ABOUT_SHIFT, setting_text, settings_text
+from freqaudit.report.summary import setting_text, settings_text
 
 _RESIZING = re.compile("size|crop|interpolation|resample")
 _PERCENTAGE = re.compile(r"\d+\.\d%")
@@ -23,6 +23,10 @@ _WORTH_A_NOTE: dict[str, Callable[[Results], Any]] = {
     "ran in different precisions": lambda results: results.run.precision,
 }
 _TOGETHER = "Audit the models in one command: freqaudit run A B."
+_ABOUT_SHIFTS = (
+    "These are backbones, without labels. “Shift” is how far a change moves an embedding: 100% is as far as different "
+    "images are apart."
+)
 
 
 def refuse_other_samples(runs: Mapping[str, Results]) -> None:
@@ -38,21 +42,23 @@ def _kind(results: Results) -> str:
     return results.experiment.name if results.experiment else "an audit"
 
 
-def comparable_probes(runs: Mapping[str, Results]) -> tuple[list[str], list[str]]:
-    """The probes that gave every model the same test, and why each of the others is left out."""
+def comparable_probes(runs: Mapping[str, Results]) -> tuple[list[str], dict[str, str]]:
+    """Return the probes that gave every model the same test, and a sentence on why each other one is left out."""
     names = dict.fromkeys(name for results in runs.values() for name in results.probes)
     obstacles = {name: _obstacle(name, runs) for name in names}
-    left_out = [f"{name} is left out: {obstacle}." for name, obstacle in obstacles.items() if obstacle]
+    left_out = {name: f"{name} is left out: {obstacle}." for name, obstacle in obstacles.items() if obstacle}
     if len(left_out) == len(names):
-        raise InputError(f"These runs can't be compared on any probe. {' '.join(left_out)}")
-    return [name for name in names if not obstacles[name]], left_out
+        raise InputError(f"These runs can't be compared on any probe. {' '.join(left_out.values())}")
+    return [name for name in names if name not in left_out], left_out
 
 
 def _obstacle(name: str, runs: Mapping[str, Results]) -> str | None:
-    if lacking := [
-        model for model, results in runs.items() if name not in results.probes or results.probes[name].error
-    ]:
+    lacking = [model for model, results in runs.items() if name not in results.probes]
+    if lacking:
         return f"it has no result for {listing(lacking)}"
+    failed = [model for model, results in runs.items() if results.probes[name].error]
+    if failed:
+        return f"it failed for {listing(failed)}"
     if any(results.probes[name].needs_classes for results in runs.values()):
         return "it needs classes"
     terms = {model: _terms(results.probes[name]) for model, results in runs.items()}
@@ -89,7 +95,7 @@ def caveats(runs: Mapping[str, Results]) -> Iterator[str]:
     if next(iter(runs.values())).experiment:
         yield from _how_trained(runs)
     if not next(iter(runs.values())).model.has_classes:
-        yield ABOUT_SHIFT.replace("This is a backbone", "These are backbones").replace(" its ", " an ")
+        yield _ABOUT_SHIFTS
     yield from _notes(runs)
     if next(iter(runs.values())).dataset.origin == "built-in":
         yield "This is a demonstration on a few unlabelled photographs, with lighter settings."

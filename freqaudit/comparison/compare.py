@@ -27,13 +27,14 @@ def compare(
     Files are written only with `out`: a folder, or True for the default one. Raises `InputError` if the runs
     can't be compared.
     """
-    runs = [each for run in runs for each in ([run] if isinstance(run, Report) else _runs_in(Path(run)))]
-    check_count(len(runs), are_checkpoints=True)
+    found = [each for run in runs for each in ([run] if isinstance(run, Report) else _runs_in(Path(run)))]
+    check_count(len(found), are_checkpoints=True)
     chosen = None if out is None or out is True else Path(out).expanduser()
     if chosen:
         check_folder(chosen, overwrite=overwrite)
-    reports = [run if isinstance(run, Report) else Report.load(run) for run in runs]
+    reports = [run if isinstance(run, Report) else Report.load(run) for run in found]
     comparison = Comparison.of(reports, probe_classes(plugins))
+    comparison = replace(comparison, is_in_named_order=len(found) == len(runs))
     if out is None:
         return comparison
     folder = chosen or default_folder(comparison)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from freqaudit.comparison import folder as files
-from freqaudit.comparison.regressions import regressions
+from freqaudit.comparison.gate import run_gate
 from freqaudit.comparison.side_by_side import SideBySide
 from freqaudit.comparison.verdict import verdict
 from freqaudit.report.notebook import for_notebook
@@ -22,9 +22,10 @@ class Comparison(SideBySide):
     def regressions(self, measures: Sequence[str] = (), margin: float = 0) -> list[str]:
         """Where the second of two models is clearly worse than the first, by more than `margin` points.
 
-        `measures` are names or patterns, such as "accuracy" or "image-quality.accuracy_jpeg_*".
+        `measures` are names or patterns, such as "accuracy" or "image-quality.accuracy_jpeg_*". Raises `InputError`
+        if nothing is worse, but something that was asked for was not measured in both.
         """
-        return regressions(self, [measures] if isinstance(measures, str) else measures, margin)
+        return run_gate(self, [measures] if isinstance(measures, str) else measures, margin).regressions
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Self:
         """Write the folder that `out` would have, with each run that has none yet. Returns the comparison with it."""

@@ -25,12 +25,16 @@ class SideBySide:
     """By a short name for each model. The first is the one that the others are set against."""
     probes: list[str]
     """Those that gave every model the same test."""
+    left_out: dict[str, str]
+    """For each other probe, a sentence that says why."""
     notes: list[str]
     _measured: dict[tuple[str, str], Measured]
     _installed: Mapping[str, type[Probe]]
     folder: Path | None = None
     trajectory: Trajectory | None = None
     """If the runs are checkpoints."""
+    is_in_named_order: bool = True
+    """False if the runs were found in a folder, and so stand in the order of their names."""
 
     @classmethod
     def of(cls, reports: Sequence[Report], installed: Mapping[str, type[Probe]]) -> Self:
@@ -43,7 +47,8 @@ class SideBySide:
         named = {name: summarized_again(report, probes, installed) for name, report in named.items()}
         parts = [BASELINE, *probes] if reports[0].results.dataset.labelled else probes
         found = {(name, part): measured(report, part) for name, report in named.items() for part in parts}
-        return cls(named, probes, [*left_out, *caveats(runs)], found, installed, trajectory=trajectory)
+        notes = [*left_out.values(), *caveats(runs)]
+        return cls(named, probes, left_out, notes, found, installed, trajectory=trajectory)
 
     def __repr__(self) -> str:
         return f"<Comparison of {', '.join(self.reports)}>"
@@ -77,14 +82,18 @@ class SideBySide:
         """With those of each band or level."""
         return self._measured[model, probe].metrics
 
+    def can_warn(self, probe: str) -> bool:
+        """Return whether the probe looks for something to warn of, so that its silence says something."""
+        kind = self._installed.get(probe, Probe)
+        if kind.new_warnings is not Probe.new_warnings:
+            return True
+        return any(report.results.probes[probe].warnings for report in self.reports.values())
+
     def new_warnings(self, old: str, new: str, probe: str) -> list[str]:
-        """Those of `new` that `old` does not share, as the probe sees it."""
-        earlier, later = (self.reports[name].results.probes.get(probe) for name in (old, new))
-        if later is None or earlier is None or probe not in self.probes:
-            known = earlier.warnings if earlier else {}
-            return [text for subject, text in (later.warnings if later else {}).items() if subject not in known]
-        own = configured(probe, later, self._installed) or Probe()
-        return [later.warnings[subject] for subject in own.new_warnings(earlier, later)]
+        """Return the warnings of `new` that `old` does not share, as the probe sees it."""
+        earlier, later = (self.reports[name].results.probes[probe] for name in (old, new))
+        judge = configured(probe, later, self._installed) or Probe()
+        return [later.warnings[subject] for subject in judge.new_warnings(earlier, later)]
 
     def headlines(self) -> list[Measure]:
         """Those of any model, by probe."""

@@ -5,6 +5,7 @@ from math import comb
 
 from freqaudit import stats
 from freqaudit.comparison.side_by_side import SideBySide
+from freqaudit.report import summary
 from freqaudit.report.summary import Measure
 
 
@@ -26,7 +27,13 @@ class Verdict:
         return "\n".join(lines + [f"{ruling.opening} {ruling.measures}" for ruling in self.rulings])
 
 
-def judged_measures(comparison: SideBySide, models: list[str]) -> list[Measure]:
+_WITHOUT_LABELS = Ruling(
+    "Without labels, no model can be called better.",
+    "Each is only set against its own answers on unchanged images, and an untrained one can score best.",
+)
+
+
+def _judged_measures(comparison: SideBySide, models: list[str]) -> list[Measure]:
     """The headlines that say which way is better, and that all of these models have."""
 
     def is_defined(row: Measure) -> bool:
@@ -37,14 +44,11 @@ def judged_measures(comparison: SideBySide, models: list[str]) -> list[Measure]:
 
 
 def verdict(comparison: SideBySide) -> Verdict:
-    models, about = list(comparison.reports), ""
-    if comparison.trajectory:
-        trainings = list(comparison.trajectory.trainings.values())
-        models = [runs[-1] for runs in trainings] if trainings[1:] else [trainings[0][0], trainings[0][-1]]
-        about = (
-            f"This is about {'the last checkpoint of each training' if trainings[1:] else 'the first and the last'}. "
-        )
-    measures = judged_measures(comparison, models)
+    models, about_checkpoints = _judged_models(comparison)
+    warnings = [(model, text) for model in models for text in summary.warnings(comparison.reports[model].results)]
+    if not comparison.first.results.dataset.labelled:
+        return Verdict(warnings, [_WITHOUT_LABELS], "To rank them, audit them on a labelled dataset.")
+    measures = _judged_measures(comparison, models)
     level = stats.simultaneous(max(1, len(measures)) * comb(len(models), 2))
     by_leaders: dict[tuple[str, ...], list[str]] = {}
     for row in measures:
@@ -54,9 +58,18 @@ def verdict(comparison: SideBySide) -> Verdict:
         Ruling(_opening(leaders, len(models)), f"{'; '.join(by_leaders[leaders])}.")
         for leaders in sorted(by_leaders, key=len)
     ]
-    about += "These statements hold together with 95% confidence, so the tables may show a few more differences."
-    probes = ((model, probe) for model in models for probe in comparison.reports[model].results.probes.values())
-    return Verdict([(model, text) for model, probe in probes for text in probe.warnings.values()], rulings, about)
+    about = "These statements hold together with 95% confidence, so the tables may show a few more differences."
+    return Verdict(warnings, rulings, " ".join([*about_checkpoints, about]))
+
+
+def _judged_models(comparison: SideBySide) -> tuple[list[str], list[str]]:
+    """Return the runs that the verdict is about and, if they are only some checkpoints, a sentence that says which."""
+    if comparison.trajectory is None:
+        return list(comparison.reports), []
+    trainings = list(comparison.trajectory.trainings.values())
+    if len(trainings) > 1:
+        return [runs[-1] for runs in trainings], ["This is about the last checkpoint of each training."]
+    return [trainings[0][0], trainings[0][-1]], ["This is about the first and the last."]
 
 
 def _leaders(comparison: SideBySide, models: list[str], row: Measure, level: float) -> tuple[tuple[str, ...], str]:

@@ -110,7 +110,11 @@ class Probe(Measurement):
         return iter(())
 
     def new_warnings(self, earlier: Section, later: Section) -> list[str]:
-        """The keys of those of a later model's warnings that should fail `compare --fail-if-worse`."""
+        """The keys of those of a later model's warnings that should fail `compare --fail-if-worse`.
+
+        A probe that defines this counts as checked even if it warned of neither model, unless its metrics are all
+        undefined.
+        """
         return [subject for subject in later.warnings if subject not in earlier.warnings]
 
 

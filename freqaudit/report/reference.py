@@ -28,22 +28,38 @@ def cells(reference: Reference, row: Measure) -> tuple[str, str]:
         return "n/a", "n/a"
     theirs, gap = found
     unit: Unit = "points" if row.unit == "percent" else row.unit
-    text = f"{'+' * ((gap.value or 0) > 0)}{gap.value_text(unit)} ({gap.interval_text(unit)})"
-    return theirs.value_text(row.unit), ": ".join(filter(None, [_word(row, gap), text]))
+    sign = "+" if (gap.value or 0) > 0 else ""
+    text = f"{sign}{gap.value_text(unit)} ({gap.interval_text(unit)})"
+    word = _word(reference, row, gap)
+    return theirs.value_text(row.unit), f"{word}: {text}" if word else text
 
 
-def _word(row: Measure, gap: Metric) -> str | None:
-    """Only where the interval leaves out zero."""
-    if not (row.judged and row.metric.better):
+def _ranks_models(reference: Reference, row: Measure) -> bool:
+    """Without labels no measure does, since an untrained model can agree with itself best."""
+    return reference.results.dataset.labelled and row.judged and row.metric.better is not None
+
+
+def _word(reference: Reference, row: Measure, gap: Metric) -> str | None:
+    """Return a word for the difference, if its interval leaves out zero."""
+    if not _ranks_models(reference, row):
         return gap.side(0, "lower", "higher")
     return gap.side(0, "worse", "better") if row.metric.better == "higher" else gap.side(0, "better", "worse")
 
 
 def sentence(results: Results) -> str:
     assert results.beside is not None
-    judged = [row for row in measures(results) if row.judged and row.metric.better]
-    words = [_word(row, found[1]) for row in judged if (found := metrics_of(results.beside, row))]
+    return f"The reference is {name_of(results)}, on the same images. {_verdict(results, results.beside)}"
+
+
+def _verdict(results: Results, reference: Reference) -> str:
+    if not results.dataset.labelled:
+        return "Without labels, neither can be called better."
+    words = []
+    for row in measures(results):
+        found = metrics_of(reference, row)
+        if found and _ranks_models(reference, row):
+            words.append(_word(reference, row, gap=found[1]))
     counts = [f"{word} on {words.count(word)}" for word in ("better", "worse") if word in words]
-    verdict = f"This model is clearly {' and '.join(counts)} of {len(words)} measures."
-    verdict = verdict if counts else "Neither is clearly better on any measure."
-    return f"The reference is {name_of(results)}, on the same images. {verdict}"
+    if not counts:
+        return "Neither is clearly better on any measure."
+    return f"This model is clearly {' and '.join(counts)} of {len(words)} measures."
