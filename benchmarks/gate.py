@@ -1,9 +1,12 @@
 """How often `compare --fail-if-worse` fails a model that is just as good, and one that is worse, in simulation.
 
+Also how often a verdict names a winner among models that are all equally good.
+
 Usage: python benchmarks/gate.py [REPEATS]
 """
 
 import sys
+from math import comb
 
 import numpy as np
 import pandas as pd
@@ -44,7 +47,31 @@ def share_failed(like, images, repeats, *, worse_by=0, own_luck=0.3, measures=()
     return failed / repeats
 
 
+def share_with_a_false_winner(models, repeats, images=1000, measures=9):
+    """With the verdict's own test and level. Only large leads are tried, which saves most of the draws."""
+    rng, winners = np.random.default_rng(0), 0
+    level = stats.simultaneous(measures * comb(models, 2))
+    for _ in range(repeats):
+        is_easy = rng.random((images, 1)) < 0.7
+        right = is_easy ^ (rng.random((measures, images, models)) < 0.15)
+        winners += any(_has_a_winner(outcomes, level) for outcomes in right)
+    return winners / repeats
+
+
+def _has_a_winner(right, level):
+    """`right` is by image and model."""
+    best = right.mean(axis=0).argmax()
+    leads = right[:, [best]].astype(float) - right
+    standard_errors = leads.std(axis=0) / len(right) ** 0.5
+    for other in np.flatnonzero(leads.mean(axis=0) > 2.5 * standard_errors):  # A smaller lead is never clear.
+        rates = stats.rate(right[:, [best, other]])
+        if stats.paired_difference(rates.metric(0), rates.metric(1), level).above(0):
+            return True
+    return False
+
+
 if __name__ == "__main__":
+    repeats = int(sys.argv[1]) if sys.argv[1:] else 1000
     blank = image_dataset(np.zeros((1, 32, 32, 3)), [0])
     like = audit_pixels(WaveDetector(1, 1, 1), blank, probes=["image-quality"]).results
     cases = {
@@ -55,7 +82,7 @@ if __name__ == "__main__":
         "5 points worse under JPEG, 1,000 images": {"images": 1000, "worse_by": 0.05},
     }
     for name, case in cases.items():
-        print(
-            f"{name:45}{share_failed(like, repeats=int(sys.argv[1]) if sys.argv[1:] else 1000, **case):7.1%}",
-            flush=True,
-        )
+        print(f"{name:45}{share_failed(like, repeats=repeats, **case):7.1%}", flush=True)
+    for models in (2, 8, 13, 24):
+        name = f"a false winner among {models} models"
+        print(f"{name:45}{share_with_a_false_winner(models, repeats):7.1%}", flush=True)

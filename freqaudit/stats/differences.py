@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from freqaudit.stats.estimates import LEVEL, Estimate, Floats, Metric
-from freqaudit.stats.intervals import draw_limits
+from freqaudit.stats.intervals import far_limits
 
 
 def difference(first: Estimate, second: Estimate) -> Estimate:
@@ -65,5 +65,5 @@ def _across_levels(a: Any, b: Any, b_is_fixed: bool, n: int, level: float) -> tu
 def _paired_limits(value: Floats | float, ours: Floats, theirs: Floats, n: int, level: float) -> tuple[Floats, Floats]:
     """Over every combination of their cases."""
     with np.errstate(invalid="ignore"):
-        limits = np.array([draw_limits(value, case - theirs, n, level) for case in ours])
+        limits = np.array([far_limits(value, case - theirs, n, level) for case in ours])
     return limits[:, 0].min(axis=0), limits[:, 1].max(axis=0)

@@ -12,6 +12,7 @@ from freqaudit.base.digests import generator
 from freqaudit.stats.estimates import LEVEL, Estimate, Floats
 
 _DRAWS = 4000
+_FEWEST_DRAWS_IN_A_TAIL = 10
 _MOST_UNITS = 5000
 _WEIGHTS_AT_ONCE = 2_000_000
 
@@ -114,10 +115,33 @@ def _draws(data: NDArray[Any], seed: int, extremes: Sequence[ArrayLike]) -> Floa
 
 
 def draw_limits(value: Floats | float, draws: Floats, n: int, level: float) -> tuple[Floats, Floats]:
-    tails = [(1 - level) / 2, (1 + level) / 2]
-    lows, highs = np.quantile(draws, tails, axis=1)
+    """Return the limits that hold the middle `level` of the draws, which are by case and then by draw."""
+    lows, highs = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1)
+    return _spanning_the_cases(value, lows, highs, n, level)
+
+
+def far_limits(value: Floats | float, draws: Floats, n: int, level: float) -> tuple[Floats, Floats]:
+    """Return `draw_limits`, made safe for the very high levels that many comparisons need.
+
+    No quantile lies beyond the last draw, so 4,000 draws hold no tail of 1e-5. Where a tail has few draws, the limits
+    also reach those of a normal curve: mean ± z × standard deviation.
+    """
+    low, high = draw_limits(value, draws, n, level)
+    tail = (1 - level) / 2
+    if tail * _DRAWS >= _FEWEST_DRAWS_IN_A_TAIL:
+        return low, high
+    mean, reach = draws.mean(axis=1), ndtri(1 - tail) * draws.std(axis=1)
+    normal_low, normal_high = _spanning_the_cases(value, mean - reach, mean + reach, n, level)
+    return np.fmin(low, normal_low), np.fmax(high, normal_high)
+
+
+def _spanning_the_cases(
+    value: Floats | float, lows: Floats, highs: Floats, n: int, level: float
+) -> tuple[Floats, Floats]:
+    """Return the widest of the cases' limits, around `value`."""
     # Bootstrap quantiles are too narrow in small samples; this brings a mean's up to Student's.
-    widen = stdtrit(n - 1, tails[1]) / ndtri(tails[1]) * np.sqrt((n + 1) / (n - 1))
+    upper = (1 + level) / 2
+    widen = stdtrit(n - 1, upper) / ndtri(upper) * np.sqrt((n + 1) / (n - 1))
     below, above = np.maximum(value - lows.min(axis=0), 0), np.maximum(highs.max(axis=0) - value, 0)
     return value - widen * below, value + widen * above
 
