@@ -29,6 +29,7 @@ from freqaudit.engine.sweeps.store import Store
 from freqaudit.models.weights import weights_hash
 from freqaudit.registry.selection import Selection
 from freqaudit.report.guard import DEFAULT_PARENT
+from freqaudit.report.identity import Identity
 
 _TRIAL_IMAGES, _FEWEST_IMAGES = 128, 10
 _STEPS = [1.08**step for step in range(200)]
@@ -59,6 +60,16 @@ class _Costs:
 
     sizes: list[_Size]
     seconds: list[float]
+    inputs_key: str
+    default_folder: str
+
+
+class _Choice(Record):
+    """The size that `--time` chose, and what for. Each list has an entry for each model."""
+
+    size: _Size
+    inputs_keys: list[str]
+    default_folders: list[str]
 
 
 def sized(requests: Sequence[Request], ranks: Ranks) -> list[Request]:
@@ -107,27 +118,49 @@ def _on_trial(request: Request, ranks: Ranks) -> Iterator[tuple[Inputs, Store]]:
 
 
 def _precise_enough(request: Request, ranks: Ranks) -> _Size:
+    """Return a size at which enough images are left for `--within`, once copies and unreadable files are skipped."""
     with _on_trial(request, ranks) as (inputs, store):
-        probes = _probes_at(request, run := inputs.start_run(store), _Size(images=_TRIAL_IMAGES))
+        run = inputs.start_run(store)
+        probes = _probes_at(request, run, _Size(images=_TRIAL_IMAGES))
         reach = 100 * plan.reach(max([1, *plan.rival_levels(probes, run).values()]))
         available = len(drawn_rows(inputs.pixels.sample.split, "all", request.seed))
     assert request.within is not None
-    if (needed := math.ceil((reach / request.within) ** 2)) > available:
-        possible = math.ceil(10 * reach / available**0.5) / 10
-        raise InputError(
+    needed = math.ceil((reach / request.within) ** 2)
+
+    def too_few(count: int, what: str) -> InputError:
+        possible = math.ceil(10 * reach / count**0.5) / 10
+        return InputError(
             f"The split has too few images for --within {request.within:g}: that may take {needed:,}, and it has "
-            f"{available:,}. With --limit all, they will be within {possible:g} points."
+            f"{count:,} {what}. With --limit all, that many will be within {possible:g} points."
         )
-    return _Size(images=max(needed, min(_FEWEST_IMAGES, available)))
+
+    if needed > available:
+        raise too_few(available, "in all")
+    limit, allowance = max(needed, min(_FEWEST_IMAGES, available)), 2
+    while True:
+        kept = _images_kept(request, ranks, limit)
+        if kept >= needed:
+            return _Size(images=limit)
+        if limit == available:
+            raise too_few(kept, "that are readable and not copies")
+        # Copies grow commoner as a sample grows. The allowance for that doubles, so that there are few rounds.
+        limit = min(available, limit + math.ceil(allowance * (needed - kept) * limit / kept))
+        allowance *= 2
+
+
+def _images_kept(request: Request, ranks: Ranks, limit: int) -> int:
+    """Return how many images an audit would measure under this limit."""
+    with opened_inputs(request.changed(limit=limit, progress=False), request.selection(), ranks) as inputs:
+        return inputs.dataset.images
 
 
 def _fitting(requests: Sequence[Request], ranks: Ranks) -> _Size:
     """A machine's speed varies, so the choice is remembered. Otherwise the same command could not resume."""
-    first, memo = requests[0], _memo(requests)
+    first, memo = requests[0], _memo(requests, ranks)
     assert first.time is not None
-    if first.out is not None and (DEFAULT_PARENT if first.out is True else first.out).exists():
-        with suppress(OSError, ValueError):
-            return _Size.model_validate_json(memo.read_bytes())
+    remembered = _size_to_resume(memo, requests, ranks)
+    if remembered is not None:
+        return remembered
     costs = [_costs(request, ranks, first.time / len(requests)) for request in requests]
     spent = time.time() - (first.since or 0)
     totals = [spent + sum(own) for own in zip(*(each.seconds for each in costs), strict=False)]
@@ -138,10 +171,41 @@ def _fitting(requests: Sequence[Request], ranks: Ranks) -> _Size:
         )
     if count == len(totals):
         warn("Nothing that these probes can do with the split takes that long, so the audit will end sooner.")
-    size = costs[0].sizes[count - 1]
-    with suppress(FatalError):
-        replace_files({memo: size.model_dump_json().encode()} if first.out and not first.dry_run else {}, memo.parent)
-    return size
+    choice = _Choice(
+        size=costs[0].sizes[count - 1],
+        inputs_keys=[each.inputs_key for each in costs],
+        default_folders=[each.default_folder for each in costs],
+    )
+    if first.out and not first.dry_run:
+        with suppress(FatalError):
+            replace_files({memo: choice.model_dump_json().encode()}, memo.parent)
+    return choice.size
+
+
+def _size_to_resume(memo: Path, requests: Sequence[Request], ranks: Ranks) -> _Size | None:
+    """Return the remembered size, if its audit's folder is still there and its models and data are unchanged."""
+    try:
+        choice = _Choice.model_validate_json(memo.read_bytes())
+    except (OSError, ValueError):
+        return None
+    out = requests[0].out
+    if out is True:
+        has_folder = any(folder for name in choice.default_folders for folder in DEFAULT_PARENT.glob(f"{name}*"))
+    else:
+        has_folder = out is not None and out.exists()
+    if not has_folder:
+        return None
+    for request, inputs_key in zip(requests, choice.inputs_keys, strict=True):
+        with _on_trial(request, ranks) as (inputs, _):
+            if _inputs_key(inputs) != inputs_key:
+                return None
+    return choice.size
+
+
+def _inputs_key(inputs: Inputs) -> str:
+    """Return a key that changes when the model or the data changes under the same name."""
+    data = inputs.dataset
+    return key_of(inputs.model.weights_hash, data.revision, data.fingerprint, data.available, data.content_hash)
 
 
 def _costs(request: Request, ranks: Ranks, budget: float) -> _Costs:
@@ -169,12 +233,19 @@ def _costs(request: Request, ranks: Ranks, budget: float) -> _Costs:
             seconds.append(loading + sum(speeds.seconds(size.images, passes).values()))
             if seconds[-1] > _OVERSHOOT * (request.time or 0):
                 break
-    return _Costs(sizes, seconds)
+        default_folder = Identity.of(inputs.model, inputs.dataset, request.seed, request.precision, {}).name
+        return _Costs(sizes, seconds, _inputs_key(inputs), default_folder)
 
 
-def _memo(requests: Sequence[Request]) -> Path:
+def _memo(requests: Sequence[Request], ranks: Ranks) -> Path:
+    """Return the file that remembers the choice for this command, on this kind and number of devices."""
     first = requests[0]
-    models = [weights_hash(own.model) if isinstance(own.model, nn.Module) else os.fspath(own.model) for own in requests]
+    models = [
+        weights_hash(request.model) if isinstance(request.model, nn.Module) else os.fspath(request.model)
+        for request in requests
+    ]
+    dataset = getattr(first.dataset, "_fingerprint", str(first.dataset))
     options = {name: value for name, value in first if name not in _MACHINES_OPTIONS}
-    key = key_of(os.getcwd(), models, getattr(first.dataset, "_fingerprint", str(first.dataset)), options)
+    devices = lifecycle.processes_for(first) if ranks.device.type == "cuda" else 1  # CPU ranks share the same cores.
+    key = key_of(os.getcwd(), models, dataset, options, ranks.device_name, devices)
     return Path(constants.HF_ASSETS_CACHE, "freqaudit", "sizes", f"{key}.json")
