@@ -8,6 +8,11 @@ from freqaudit.base.limits import MOST_PUBLISHED_BYTES
 from freqaudit.base.redaction import redact
 from freqaudit.contract.results import Results
 
+_FORMAT = "published-1"  # It has other keys than a run's results.json, whose formats are numbers.
+_ABOUT = (
+    "A summary of a freqaudit run, for publication. It has every metric, but nothing about single images, so it can't "
+    "be opened as a run. `freqaudit verify` repeats the audit from the model's card."
+)
 _NAMES_IMAGES = {"id", "partner_id"}
 _ROOM_FOR_THE_LIST = 2000
 
@@ -40,7 +45,7 @@ def published_results(results: Results) -> bytes:
             del owner[key]
             size -= sizes[path]
             left_out.append(path)
-    return _encoded(record | {"left_out": left_out}) + b"\n"
+    return _encoded({"about": _ABOUT} | record | {"format": _FORMAT, "left_out": left_out}) + b"\n"
 
 
 def _encoded(value: Any) -> bytes:

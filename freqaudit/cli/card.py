@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from freqaudit.cards.edit import Edit
     from freqaudit.contract.results import Results
 
+_OUR_PACKAGE = "freqaudit"
+
 
 @with_options("processor", "trust_remote_code", "plugins")
 def card(
@@ -43,13 +45,13 @@ def card(
             raise InputError("--repo names the repository for --push. Add --push.")
         if (into and push) or (dry_run and not (into or push)):
             raise InputError("Choose one of --into and --push.")
-        from freqaudit.report.layout import load_results
-        from freqaudit.report.report import Report
+        from freqaudit.report.report import Report, results_of_a_run
 
-        results = _with_reference(run_dir, beside, options["plugins"] or []) if beside else load_results(run_dir)
+        plugins = options["plugins"] or []
+        results = _with_reference(run_dir, beside, plugins) if beside else results_of_a_run(run_dir)
         is_audited = partial(_is_audited, results, as_keywords(options, debug=debug))
         if into:
-            _edit_file(results, into, is_audited, overwrite=overwrite, dry_run=dry_run)
+            _edit_file(results, into, plugins, is_audited, overwrite=overwrite, dry_run=dry_run)
         elif push:
             _push(results, repo, is_audited, overwrite=overwrite, dry_run=dry_run)
         else:
@@ -75,16 +77,22 @@ def _is_audited(results: "Results", options: dict[str, Any], model: str) -> bool
 
 
 def _edit_file(
-    results: "Results", target: Path, is_audited: Callable[[str], bool], *, overwrite: bool, dry_run: bool
+    results: "Results",
+    target: Path,
+    plugins: list[str],
+    is_audited: Callable[[str], bool],
+    *,
+    overwrite: bool,
+    dry_run: bool,
 ) -> None:
-    from freqaudit.cards.local import has_weights_beside, plan_edit
+    from freqaudit.cards.local import plan_edit
 
     plan = plan_edit(target, results, overwrite=overwrite)
     folder = plan.file.parent
     if not plan.writes:
         typer.echo(f"{plan.file} has this section already. Nothing changed.")
         return
-    if has_weights_beside(plan.file) and not results.experiment:
+    if not results.experiment and _has_a_model_beside(plan.file, results, plugins):
         _refuse_other_weights(folder, is_audited)
     deletions = [os.path.relpath(path, folder) for path in plan.deletions]
     if dry_run:
@@ -96,12 +104,32 @@ def _edit_file(
     typer.echo(f"The section is in {plan.file}, and its figures are in {folder / plan.edit.folder}.")
 
 
-def _refuse_other_weights(folder: Path, is_audited: Callable[[str], bool]) -> None:
-    from freqaudit.models.loaders.load import has_a_loader
+def _has_a_model_beside(card: Path, results: "Results", plugins: list[str]) -> bool:
+    """Return whether a loader knows the model in the card's folder. If it has weights that none knows, say so."""
+    from freqaudit.cards.local import has_weights_beside
 
-    if not has_a_loader(folder):
-        typer.echo("The weights beside the card were not checked: no loader knows their kind.", err=True)
-    elif not is_audited(os.path.abspath(folder)):
+    has_usual_weights = has_weights_beside(card)
+    loading_package = (results.model.loader or _OUR_PACKAGE).partition(" ")[0]
+    if not has_usual_weights and not plugins and loading_package == _OUR_PACKAGE:
+        return False  # Without importing torch.
+    from freqaudit.contract.location import Location
+    from freqaudit.models.loaders.load import loaders
+
+    known = loaders([Path(plugin) for plugin in plugins]).values()
+    packages = {loader.plugin.package for loader in known if loader.item().accepts(Location(str(card.parent)))}
+    if not has_usual_weights:  # Only a plugin's loader can know other files. Ours would accept a config alone.
+        packages.discard(_OUR_PACKAGE)
+    if not packages and (has_usual_weights or loading_package != _OUR_PACKAGE):
+        typer.echo(
+            "No weights beside the card were checked: no loader knows a model there. If a plugin's file has that "
+            "loader, name it with --plugin.",
+            err=True,
+        )
+    return bool(packages)
+
+
+def _refuse_other_weights(folder: Path, is_audited: Callable[[str], bool]) -> None:
+    if not is_audited(os.path.abspath(folder)):
         raise InputError(
             f"The model in {os.path.abspath(folder)} has other weights than this run audited, so its card would be "
             "wrong. Audit that model, or name the right card with --into."

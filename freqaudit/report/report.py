@@ -1,5 +1,6 @@
 """A finished audit, and its folder."""
 
+import json
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Self
 
 import pandas as pd
 
-from freqaudit.base.errors import AuditError, refusing
+from freqaudit.base.errors import AuditError, InputError, refusing
 from freqaudit.base.redaction import redact
 from freqaudit.contract.results import Results
 from freqaudit.contract.section import Section
@@ -53,13 +54,35 @@ class Report:
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         path = Path(folder)
-        results = load_results(path)
+        results = results_of_a_run(path)
         with refusing(f"The rows in {path} can't be read"):
             failures = {name: AuditError(probe.error) for name, probe in results.probes.items() if probe.error}
             rows = {name: pd.read_parquet(path / rows_path(name)) for name in results.probes if name not in failures}
             # It holds dataset images, so people leave it out of what they share.
             examples = read_examples(path / EXAMPLES) if (path / EXAMPLES).exists() else []
         return cls(results, rows, path, failures, examples)
+
+
+def results_of_a_run(folder: Path) -> Results:
+    """Return the results in a run's folder. The summary that `card --push` uploads is refused as what it is."""
+    try:
+        return load_results(folder)
+    except InputError as error:
+        if not _is_a_published_summary(folder / RESULTS):
+            raise
+        raise InputError(
+            f"{folder / RESULTS} is the summary that `freqaudit card --push` uploads, and not a run: it has nothing "
+            "about single images. Read its metrics as JSON, or get a whole run with `freqaudit verify MODEL --out DIR`."
+        ) from error
+
+
+def _is_a_published_summary(file: Path) -> bool:
+    """Return whether it has the key `left_out`. Its format does not tell, since up to 0.3 that was a run's."""
+    try:
+        record = json.loads(file.read_bytes())
+    except (OSError, ValueError):
+        return False
+    return isinstance(record, dict) and "left_out" in record
 
 
 def probe_files(name: str, section: Section, rows: pd.DataFrame) -> dict[str, bytes]:
