@@ -16,6 +16,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from freqaudit.contract.section import Chart, Figure, Grid, Panel, Series, SpectrumMap, Table
+from freqaudit.report.figure_text import drawable
 from freqaudit.stats import Unit
 
 _CARD_INCHES, _PANEL_INCHES, _HEIGHT = 8, 4.2, 3.2
@@ -52,6 +53,7 @@ _STYLE = {
 
 def render_png(figure: Figure, tables: dict[str, Table], columns: int | None = None, *, key: bool = False) -> bytes:
     """Its panels in a grid. They are the same pictures that the page shows one by one, so each is drawn once."""
+    figure, tables = drawable(figure, tables)
     if len(figure.panels) == 1:
         return _png(_drawn(_Panel(figure.panels[0], tables, _CARD_INCHES, key)))
     pictures = [_drawn(_Panel(panel, tables, _PANEL_INCHES, key)) for panel in figure.panels]

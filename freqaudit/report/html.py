@@ -14,6 +14,7 @@ from freqaudit.contract.results import Results
 from freqaudit.contract.section import Figure, Table
 from freqaudit.report import summary
 from freqaudit.report.examples import FEWEST_IN_A_CLASS, Example, flipped_classes, flipped_images
+from freqaudit.report.figure_text import caption_with_key, drawable
 from freqaudit.report.figures import render_panel
 
 
@@ -45,6 +46,7 @@ def render_html(template: str, **values: Any) -> str:
     )
     environment.filters |= {"embedded": embedded, "settings": summary.settings_text, "shell": shlex.join}
     environment.globals |= {"summary": summary, "panels": _panels, "fewest_in_a_class": FEWEST_IN_A_CLASS}
+    environment.globals |= {"caption_with_key": caption_with_key}
     return environment.get_template(f"{template}.html.jinja").render(values)
 
 
@@ -77,7 +79,9 @@ def _grouped(examples: list[Example], probe: str, kind: str) -> list[list[Exampl
 
 def _panels(figure: Figure, tables: dict[str, Table], *, key: bool = False) -> list[tuple[str, bytes]]:
     """Each is a picture of its own, so that they can stack on a phone."""
-    return [(panel.title or "", render_panel(panel, tables, key=key)) for panel in figure.panels]
+    drawn, drawn_tables = drawable(figure, tables)
+    pictures = [render_panel(panel, drawn_tables, key=key) for panel in drawn.panels]
+    return [(panel.title or "", picture) for panel, picture in zip(figure.panels, pictures, strict=True)]
 
 
 class _Address(str):

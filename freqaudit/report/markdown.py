@@ -11,6 +11,7 @@ from freqaudit.base.redaction import redact
 from freqaudit.contract.results import Results
 from freqaudit.contract.section import Figure
 from freqaudit.report import reference, summary
+from freqaudit.report.figure_text import caption_with_key
 from freqaudit.report.front import Parts, front
 from freqaudit.report.recipe import END_MARKER, Recipe
 
@@ -60,7 +61,7 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
         finalize=lambda value: value if isinstance(value, _Markdown) else escape(str(value)),
     )
-    environment.globals |= {"reference": reference}
+    environment.globals |= {"reference": reference, "caption_with_key": caption_with_key}
     environment.filters |= {"markdown": _Markdown, "shell": _shell_block, "settings": summary.settings_text}
     return environment
 
