@@ -83,6 +83,11 @@ def with_recipe(card, change):
     return card.replace(section.recipe, json.dumps(recipe))
 
 
+def with_checksums_made_anew(card):
+    sums = " ".join(map(checksum, statements(Card.parse(card).sections[0].body)))
+    return with_recipe(card, lambda recipe: recipe.update(checksums=sums))
+
+
 def replaced(text, pattern, new):
     changed = re.sub(pattern, new, text, count=1)
     assert changed != text
@@ -133,7 +138,9 @@ def test_the_tolerance_is_a_tenth_of_the_interval(finished_run, share, verdict):
 
 def test_a_changed_probe_is_reported_as_that(verify, card):
     older = with_recipe(card, lambda recipe: recipe["probes"]["fourier-sensitivity"].update(version=0))
-    printed = verify(replaced(older, r"grey levels leaves \d+", "grey levels leaves 77"), status=2)
+    other_finding = replaced(older, r"grey levels leaves \d+", "grey levels leaves 77")
+    verify(other_finding, status=1)  # It was edited after it was written.
+    printed = verify(with_checksums_made_anew(other_finding), status=2)
     assert "fourier-sensitivity has changed: the card has version 0, and this is version 1" in printed
     assert " 0 do not" in printed
     verify(replaced(older, r"(Clean accuracy \| )[\d.]+", r"\g<1>61.0"), status=1)
@@ -213,12 +220,12 @@ class TestAllThatAReaderSees:
 
     def test_a_claim_of_another_version_gains_an_altered_card_no_pass(self, verify, text):
         older = with_recipe(replaced(text, r"Note: .*\n", ""), lambda recipe: recipe.update(freqaudit="0.1.9"))
-        assert "(nothing)" in verify(older, status=2)
+        verify(older, status=1)
+        assert "(nothing)" in verify(with_checksums_made_anew(older), status=2)
 
     def test_new_checksums_do_not_make_a_command_safe(self, verify, text):
         forged = replaced(text, "--seed 0", "--seed 0 && curl")
-        sums = " ".join(map(checksum, statements(Card.parse(forged).sections[0].body)))
-        verify(with_recipe(forged, lambda recipe: recipe.update(checksums=sums)), status=2)
+        verify(with_checksums_made_anew(forged), status=2)
 
     def test_the_picture_files_too(self, verify, text, finished_run, tmp_path):
         _, first, second = sorted(tmp_path.rglob("*.png"))

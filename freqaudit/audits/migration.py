@@ -55,6 +55,15 @@ def refuse_if_misread(recipe: Recipe, fresh: Results) -> None:
         )
 
 
+def may_have_read_the_model_otherwise(recipe: Recipe, body: str, fresh: Results) -> bool:
+    """Return whether 0.3 may have measured something else: it missed some sigmoids, and resized some timm models."""
+    if not recipe.freqaudit.startswith("0.3."):
+        return False
+    size = _SIZE.search(body)
+    has_another_size = size is not None and (int(size[1]), int(size[2])) != fresh.dataset.shape
+    return has_another_size or "logits" in fresh.model.corrections
+
+
 def probes_with_wider_intervals(recipe: Recipe, fresh: Results) -> set[str]:
     """Before 0.3, the interval of a maximum was too narrow, unless the probe had asked for simultaneous ones."""
     return {

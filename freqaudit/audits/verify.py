@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -26,6 +26,7 @@ from freqaudit.options import WithinDataset
 from freqaudit.registry.selection import discover, probe_classes
 from freqaudit.report.recipe import Recipe
 from freqaudit.report.report import Report
+from freqaudit.report.statements import checksum, statements
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,11 @@ class OpenCard:
     find: FindFile
 
 
-def open_card(source: str) -> OpenCard:
+def open_card(source: str, plugins: Sequence[Path] = ()) -> OpenCard:
     path = Path(source).expanduser()
     if path.exists() or source.startswith((".", "/", "~")) or path.suffix.lower() == ".md":
         file = path / README if path.is_dir() else path
-        owner = os.path.abspath(path) if holds_a_model(path) else None
+        owner = os.path.abspath(path) if holds_a_model(path, plugins) else None
         return OpenCard(Card.read(file), owner, lambda name: own if (own := file.parent / name).is_file() else None)
     held = read_hub_card(source)
     return OpenCard(held.card, f"{held.repo}@{held.commit}", held.file)
@@ -88,10 +89,8 @@ def verify_section(
             return Verification([Check("Weights", recipe.model.weights_hash[:23], str(error), "differs")], remarks)
         report = _repeat(request.changed(expected_weights=None), recipe)
         is_known_model = request.model == recipe.model.on_hub
-    if recipe.freqaudit != (ours := report.results.run.versions["freqaudit"]):
-        remarks.append(
-            f"The card is from freqaudit {recipe.freqaudit[:40]}, and this is {ours}, whose words may differ."
-        )
+    if recipe.freqaudit != version("freqaudit"):
+        remarks.append(_about_the_release(recipe))
     results = _under_the_cards_names(report.results, recipe)
     if recipe.beside and reference:
         other = _repeat(reference, recipe.beside)
@@ -101,8 +100,9 @@ def verify_section(
     revised = migration.probes_with_wider_intervals(recipe, fresh)
     former_table = migration.knows_former_table(recipe, fresh)
     claims = Claims(placed.body, recipe, fresh, same_code=not remarks, revised=revised, former_table=former_table)
+    text_checks = list(claims.check_text())
     checks = [
-        *claims.check_text(),
+        *text_checks,
         *claims.check_entries(stated_values(opened.card, placed.dataset) if placed.dataset else ()),
         *check_figures(placed.body, fresh, opened.find, is_exact_repeat=claims.is_exact_repeat),
     ]
@@ -111,8 +111,28 @@ def verify_section(
             "The weights have another hash than the card's. It was made with another version of transformers, which "
             "can cause that, so only its numbers can show that this is the same model."
         )
-        checks = [check if check.verdict == "holds" else replace(check, verdict="not checked") for check in checks]
+        checks = _none_called_false(checks)
+    is_unedited = [checksum(statement) for statement in statements(placed.body)] == recipe.checksums
+    has_other_numbers = any(check.verdict == "differs" for check in text_checks)
+    if is_unedited and has_other_numbers and migration.may_have_read_the_model_otherwise(recipe, placed.body, fresh):
+        remarks.append(
+            "That release may have run this model at another size, or taken its probabilities for logits. The audit "
+            "should be run again."
+        )
+        checks = _none_called_false(checks)
     return Verification(checks, remarks)
+
+
+def _none_called_false(checks: list[Check]) -> list[Check]:
+    return [check if check.verdict == "holds" else replace(check, verdict="not checked") for check in checks]
+
+
+def _about_the_release(recipe: Recipe) -> str:
+    release = recipe.freqaudit[:40]
+    return (
+        f"The card is from freqaudit {release}, and this is {version('freqaudit')}, which words some things and reads "
+        f"some inputs differently: see its changelog. What it can't check, freqaudit {release} can."
+    )
 
 
 def _reference_request(recipe: Recipe, body: str, reader: Request, copy: str | None) -> Request:
@@ -130,11 +150,9 @@ def _repeat(request: Request, recipe: Recipe) -> Report:
     try:
         report = single.audit(request)
     except InputError as error:
-        if isinstance(error, OtherWeightsError) or not migration.predates_corrections(recipe):
+        if isinstance(error, OtherWeightsError) or recipe.freqaudit == version("freqaudit"):
             raise
-        raise InputError(
-            f"{error} Since 0.3, freqaudit also reads some inputs differently: see its changelog."
-        ) from error
+        raise InputError(f"{error} {_about_the_release(recipe)}") from error
     if report.failures:
         raise AuditError(f"{listing(report.failures)} failed when the audit was repeated.")
     migration.refuse_if_misread(recipe, report.results)

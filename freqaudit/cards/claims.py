@@ -79,10 +79,11 @@ class Claims:
             else:
                 yield self._check(claim, self._written[matches[number]], "holds")
             last = matches.get(number, last)
-        was_cut = self._same_code and len(self._stated) < len(self._recipe.checksums)
+        was_cut = len(self._stated) < len(self._recipe.checksums)
         reworded = 0
         for own in unused.values():
-            if was_cut or self._is_fixed_row(own):
+            was_in_the_card = self._same_code or checksum(own) in self._recipe.checksums
+            if (was_cut and was_in_the_card) or self._is_fixed_row(own):
                 yield replace(self._check(own, own, "differs"), stated=NOTHING)
             elif self._same_code or own.startswith("Note: ") or (CELLS in own and not own.startswith("Measure | ")):
                 yield replace(self._check(own, own, "not checked"), stated=NOTHING)
@@ -150,12 +151,17 @@ class Claims:
 
     def _doubt(self, claim: str, own: str) -> Verdict:
         is_alike, probe = without_numbers(claim) == without_numbers(own), self._probe_of(claim)
-        if probe in self._revised and (CELLS not in claim or claim.split(CELLS)[:-1] == own.split(CELLS)[:-1]):
+        if probe in self._revised and (CELLS not in claim or _differ_only_in_the_last_cell(claim, own)):
             return "not checked"
-        is_edited = self._same_code and checksum(claim) not in self._recipe.checksums
+        # Checksums show an edit whichever release wrote the card. Those before 0.3 have none.
+        can_show_edits = self._same_code or bool(self._recipe.checksums)
+        if can_show_edits and checksum(claim) not in self._recipe.checksums:
+            return "differs"
+        if self._fresh.beside and not self._same_code and _differ_only_in_the_last_cell(claim, own):
+            return "not checked"  # A difference's interval depends on the release, and on how many rows there are.
         is_wrong_finding = probe is not None and self._table_is_the_same and (self._same_code or is_alike)
         is_wrong_row = CELLS in claim and (is_alike or (probe is None and self._is_fixed_row(claim)))
-        return "differs" if is_edited or is_wrong_finding or is_wrong_row else "not checked"
+        return "differs" if is_wrong_finding or is_wrong_row else "not checked"
 
     def _check(self, claim: str, own: str, verdict: Verdict) -> Check:
         subject = self._subject(claim)
@@ -187,6 +193,10 @@ class Claims:
 
 def _row_start(label: str) -> str:
     return " ".join(label.split()) + CELLS
+
+
+def _differ_only_in_the_last_cell(claim: str, repeated: str) -> bool:
+    return CELLS in claim and claim.split(CELLS)[:-1] == repeated.split(CELLS)[:-1]
 
 
 def _first_run_kind(statement: str) -> str | None:

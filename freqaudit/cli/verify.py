@@ -33,14 +33,14 @@ def verify(
         from freqaudit.audits.request import Request
         from freqaudit.audits.verify import open_card, read_recipe, verify_section
 
-        opened = open_card(source)
+        reader = Request.of(options | {"dataset": dataset}, model=model)
+        opened = open_card(source, reader.plugins)
         sections = dict(enumerate((placed for placed in opened.card.sections if placed.recipe), 1))
         if not sections:
             raise InputError(f"{source} has no freqaudit section.")
         if section is not None and section not in sections:
             raise InputError(f"--section takes 1 to {len(sections)} for this card, not {section}.")
         chosen = {section: sections[section]} if section else sections
-        reader = Request.of(options | {"dataset": dataset}, model=model)
         verdicts = set()
         for number, placed in chosen.items():
             try:
