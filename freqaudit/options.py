@@ -122,6 +122,9 @@ class Options(BaseModel):
     labels: Annotated[Any, Recorded(str | None), Option(
         "Labels", "A table that gives each image file its label.", "FILE")] = None
     label_column: Annotated[str | None, RECORDED, Option("Labels", "The column of labels.", "NAME")] = None
+    label_folders: Annotated[int | None, RECORDED, Option(
+        "Labels", "The level of the folders that are the classes, from 1.", "LEVEL",
+        takes="a level of folders, from 1")] = Field(None, ge=1)
     label_map: Annotated[Any, REPEATED, Option(
         "Labels", "JSON, YAML or CSV: the model's classes for each of the dataset's.", "FILE")] = None
     no_labels: Annotated[bool, RECORDED, Option("Labels", "Measure agreement with the clean predictions.")] = False
@@ -230,6 +233,9 @@ class Options(BaseModel):
             raise InputError("The options for splits, columns, labels and pixels need a --dataset.")
         if self.no_labels and (labels := [name for name in given if name.startswith("label")]):
             raise InputError(f"{flag(labels[0])} and --no-labels contradict each other. Leave one out.")
+        if self.label_folders and (self.labels is not None or self.label_column is not None):
+            other = "--labels" if self.labels is not None else "--label-column"
+            raise InputError(f"--label-folders and {other} both say where the labels are. Leave one out.")
         if self.within and (self.time or "limit" in self.model_fields_set):
             other = "--time" if self.time else "--limit"
             raise InputError(f"--within and {other} both set the sample's size. Leave one out.")

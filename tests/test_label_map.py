@@ -28,7 +28,7 @@ def matched(tmp_path, name, text, classes=tuple(EXPECTED)):
     table = image_dataset(textures(len(classes), (8, 8)), range(len(classes)))
     split, _ = open_dataset(Options(dataset=table.cast_column("label", datasets.ClassLabel(names=list(classes)))))
     check_label_map_file(file)
-    label_map = read_label_map(file, split, lambda text: names_a_class(text, IMAGENET))
+    label_map = read_label_map(file, split.labelling, lambda text: names_a_class(text, IMAGENET))
     outputs = match_labels(split.class_names, split.used_classes, IMAGENET, label_map).outputs
     return {classes[index]: group for index, group in outputs.items()}
 

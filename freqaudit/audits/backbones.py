@@ -19,7 +19,7 @@ _EMBEDDING_WIDTHS = (192, 384, 512, 576, 640, 768, 960, 1024, 1152, 1280, 1536, 
 def shots_for(request: Request, split: Split, *, is_backbone: bool) -> Shots | None:
     """With --shots a classifier leaves out the same images, so that it can be compared with a backbone."""
     if request.shots and split.classes is None:
-        cause = "Leave out --no-labels." if request.no_labels else split.labellings.absence
+        cause = "Leave out --no-labels." if request.no_labels else split.candidates.absence
         raise InputError(f"--shots needs labels. {cause}")
     if split.classes is None or not (is_backbone or request.shots):
         return None

@@ -45,7 +45,15 @@ def match_classes(request: Request, split: Split, model: Outputs) -> Classes:
     label_map, match = _label_map(request, split, model), None
     if split.labelling and split.classes is not None:
         in_order = split.labelling.numbered or split.labelling.in_folders
-        match = match_labels(split.class_names, split.used_classes, model, label_map, in_order=in_order)
+        try:
+            match = match_labels(split.class_names, split.used_classes, model, label_map, in_order=in_order)
+        except InputError as error:
+            if label_map or request.labels or request.label_column or request.label_folders:
+                raise
+            raise InputError(
+                f"{error} The labels were taken from {split.labelling.source}; --labels or --label-column can name "
+                "others."
+            ) from error
     return _settle(request, split, model.readable, match, label_map)
 
 
@@ -54,7 +62,7 @@ def prompt_classes(request: Request, split: Split) -> tuple[list[str], Classes]:
     if (chosen := request.class_names) is not None:
         return list(chosen), match_classes(request, split, Outputs(list(chosen)))
     label_map = _label_map(request, split, None)
-    names, by_class = prompted_classes(split, label_map)
+    names, by_class = prompted_classes(split.class_names, label_map)
     match = None if split.classes is None else match_prompts(names, by_class, split.used_classes)
     return names, _settle(request, split, names, match, label_map)
 
@@ -86,10 +94,10 @@ def rewords_names(request: Request, split: Split, classes: Classes) -> bool:
 def _label_map(request: Request, split: Split, model: Outputs | None) -> LabelMap:
     if request.label_map is None:
         return {}
-    if split.classes is None:
-        raise InputError(f"--label-map needs labels. {split.labellings.absence}")
+    if split.labelling is None:
+        raise InputError(f"--label-map needs labels. {split.candidates.absence}")
     is_model_class = partial(names_a_class, model=model) if model else lambda text: False
-    return read_label_map(request.label_map, split, is_model_class)
+    return read_label_map(request.label_map, split.labelling, is_model_class)
 
 
 def _settle(request: Request, split: Split, names: list[str], match: LabelMatch | None, label_map: LabelMap) -> Classes:

@@ -15,7 +15,6 @@ import torch
 from freqaudit.audits.backbones import head_images, refuse_a_likely_embedding, shots_for
 from freqaudit.audits.checkpoints import named_checkpoint
 from freqaudit.audits.classes import Classes, backbone_classes, match_classes, prompt_classes, rewords_names
-from freqaudit.audits.label_choice import with_chosen_labels
 from freqaudit.audits.lifecycle import recorded_versions
 from freqaudit.audits.migration import has_weights
 from freqaudit.audits.notes import notes, understood
@@ -108,7 +107,7 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
         split, data_source = open_once(request, ranks, partial(_open_split, request))
     classes, prompts, corrections = None, None, list[Correction]()
     if loaded.zero_shot:
-        split = with_chosen_labels(request, split, Outputs(request.class_names) if request.class_names else None)
+        split = split.with_chosen_labels(Outputs(request.class_names) if request.class_names else None, request)
         names, classes = prompt_classes(request, split)
         loaded, tokens = loaded.zero_shot(loaded, [*names, *selection.prompts], ranks.device)
         prompts = tokens[: len(names)]  # So that adding a probe keeps the others' stored rows.
@@ -117,9 +116,9 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
     corrections += ["logits"] if network.gives_probabilities else []
     assumptions: list[Assumption] = ["bounded logits"] if network.may_hide_a_sigmoid else []
     fingerprint = network.fingerprint if prompts is None else None
-    if network.is_backbone and split.classes is not None:
-        split.labellings.refuse_a_tie()
-    elif classes is None and not network.is_backbone:
+    if classes is None and network.is_backbone:
+        split = split.with_chosen_labels(None, request)
+    elif classes is None:
         refuse_a_likely_embedding(loaded, network.width, split)
         split, outputs = _labels_and_outputs(request, split, network)
         corrections += ["one logit"] if network.has_one_logit else []
@@ -215,7 +214,7 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
 
 def _labels_and_outputs(request: Request, split: Split, network: Network) -> tuple[Split, Outputs]:
     names = network.output_names
-    split = with_chosen_labels(request, split, Outputs(names))
+    split = split.with_chosen_labels(Outputs(names), request)
     if not network.has_one_logit:
         return split, Outputs(names)
     if len(split.class_names) != 2 and request.label_map is None and len(request.class_names or ()) != 2:

@@ -1,17 +1,22 @@
-"""The assumptions and caveats that a reader of the numbers should see."""
+"""The assumptions and caveats that a reader of the numbers should see.
+
+Notes are published, so they name classes, but no file, folder, column or table. Only `understood` may name those.
+"""
 
 from freqaudit.audits.classes import Classes
 from freqaudit.audits.request import Request
 from freqaudit.base.errors import listing
 from freqaudit.contract.results import DatasetRecord, ModelRecord
+from freqaudit.data.labels.choice import unread_text
 from freqaudit.data.labels.names import plain
+from freqaudit.data.repeats import count_copies_in
 from freqaudit.data.sample import Sample, usable_rows
 from freqaudit.data.shots import Shots
 from freqaudit.data.split import Split
-from freqaudit.data.split_names import TRAINING, split_word
+from freqaudit.data.split_names import ALL_IMAGES, use_of
 from freqaudit.engine.images.scan import Scan
 
-_SYNONYMS_SHOWN = _TABLES_SHOWN = 5
+_SYNONYMS_SHOWN = 5
 _MANY_SKIPPED = 0.05
 _CORRECTIONS = {
     "logits": "The model gives probabilities, so the probes used the logits behind them.",
@@ -53,21 +58,27 @@ def notes(
     found += _about_shots(split, model, shots) if shots else []
     found += [_CORRECTIONS[correction] for correction in model.corrections]
     found += [Caution(_ASSUMPTIONS[assumption]) for assumption in model.assumptions]
-    if request.dataset is not None and not request.no_labels:
-        found += _about_labels(split)
+    if split.labelling is None and request.dataset is not None and not request.no_labels:
+        found.append(split.candidates.absence)
+    elif split.labelling and split.labelling.note and not request.no_labels:
+        found.append(split.labelling.note)
     if any(len(group) > 1 for group in classes.groups):
         found.append("A label map joins some of the model's classes, and a prediction of any of them counts as right.")
     if unmatched := sorted({*classes.left_out} - {*(shots.too_small if shots else ())}):
         left_out = listing(split.class_names[index] for index in unmatched)
         cause = "The label map leaves out" if classes.label_map else "Left out, since the model has no such class:"
         found.append(Caution(f"{cause} {left_out}."))
-    if split_word(split.name or _source(split).partition(" of ")[2]) in TRAINING:
-        found.append(Caution("These images come from a training split, so the model may have seen them."))
+    found += _about_training(split, scanned.sample)
     if split.partial:
         coverage = _coverage(scanned.sample)
         found.append(Caution(f"{split.partial}. The sample may not stand for the whole split{coverage}."))
-    if split.groups:
-        found.append(f"The sample has at most one image for each value of {request.group_column!r}.")
+    if request.group_column:
+        found.append("The sample has at most one image for each value of the column that groups them.")
+    elif split.groups:
+        found.append(
+            f"By their names, the {len(split.groups):,} files are variants of {len(set(split.groups)):,} photographs. "
+            "The sample has at most one variant of each."
+        )
     if len({image.digest for image in scanned.seen}) < len(scanned.seen) and not request.check_sample:
         found.append(Caution("Copies of an image were kept, so the intervals are too narrow."))
     if request.precision != "fp32":
@@ -78,25 +89,57 @@ def notes(
 
 
 def understood(split: Split, dataset: DatasetRecord, classes: Classes, model: ModelRecord) -> list[str]:
-    """Three lines for the terminal, so that a misreading shows before the expensive work."""
+    """Return a few lines for the terminal, so that a misreading shows before the expensive work."""
     config = f", config {dataset.config}" if dataset.config not in (None, "default") else ""
+    others = f"; not audited: {listing(split.other_splits)}" if split.other_splits else ""
     skipped = f"; {dataset.skipped:,} skipped" if dataset.skipped else ""
     height, width = dataset.shape
-    if classes.match is None:
-        labels = (
-            f"none. {'' if split.ignores_labels or dataset.origin == 'built-in' else ' '.join(_about_labels(split))}"
-        )
-        labels += " This is a backbone, so the shift of its embedding is measured." * (model.backbone is not None)
+    lines = [
+        f"Split:   {dataset.split or 'all'} of {dataset.id}{config}{others}",
+        f"Images:  {dataset.images:,} of {dataset.available:,}, probed at {height}×{width} pixels{skipped}",
+        f"Classes: {' '.join(_classes_text(split, dataset, classes, model).split())}",
+    ]
+    unread = [item for item in split.candidates.unread if item.is_rival]
+    if unread and not split.ignores_labels:
+        lines.append(f"Not read: {unread_text(unread)}")
+    return lines
+
+
+def _classes_text(split: Split, dataset: DatasetRecord, classes: Classes, model: ModelRecord) -> str:
+    if classes.match is None or split.labelling is None:
+        sentences = ["none."]
+        if not split.ignores_labels and dataset.origin != "built-in":
+            sentences.append(split.candidates.absence)
+        if model.backbone is not None:
+            sentences.append("This is a backbone, so the shift of its embedding is measured.")
+        return " ".join(sentences)
+    if model.head:
+        use = f"for a head made from {model.head.images:,} other images"
+    elif model.template:
+        use = "used as prompts"
     else:
         ways = {"name": "by name", "index": "by number or order", "map": "by the label map"}
-        matched = "used as prompts" if model.template else f"matched to the model's {ways[str(classes.matched_by)]}"
-        matched = f"for a head made from {model.head.images:,} other images" if model.head else matched
-        names = [split.class_names[index] for index in split.used_classes]
-        labels = f"{len(names):,} from {_source(split)} ({listing(names, 2)}), {matched}"
+        use = f"matched to the model's {ways[str(classes.matched_by)]}"
+    names = [split.class_names[index] for index in split.used_classes]
+    return f"{len(names):,} from {split.labelling.source} ({listing(names, 2)}), {use}"
+
+
+def _about_training(split: Split, sample: Sample) -> list[str]:
+    if use_of(split.name) == "train":
+        return [Caution("These images come from a training split, so the model may have seen them.")]
+    if split.name == ALL_IMAGES:
+        return [Caution("These images come from all of the dataset's splits, so the model may have seen some.")]
+    if not split.training_files:
+        return []
+    files = [stored["path"] for stored in sample.stored(range(len(sample)))]
+    copies = count_copies_in(files, split.training_files)
+    if not copies:
+        return []
     return [
-        f"Split:   {dataset.split or 'all'} of {dataset.id}{config}",
-        f"Images:  {dataset.images:,} of {dataset.available:,}, probed at {height}×{width} pixels{skipped}",
-        f"Classes: {' '.join(labels.split())}",
+        Caution(
+            f"{copies:,} of these {len(sample):,} images are also in the training split, byte for byte, so the model "
+            "may have seen them."
+        )
     ]
 
 
@@ -115,23 +158,6 @@ def _about_shots(split: Split, model: ModelRecord, shots: Shots) -> list[str]:
         names = listing((split.class_names[index].partition(",")[0] for index in shots.too_small), 2)
         found.append(Caution(f"Left out, since a head needs a second image of a class: {names}."))
     return found
-
-
-def _source(split: Split) -> str:
-    return split.labelling.source if split.labelling else ""
-
-
-def _about_labels(split: Split) -> list[str]:
-    """Where they are from, if that is not plain; or why there are none. And the tables that might have given them."""
-    labellings, own = split.labellings, split.labelling
-    found = [labellings.absence] if own is None else [] if own.is_usual else [f"The labels are from {own.source}."]
-    unused = list(labellings.unused.items()) if own is None or split_word(split.name) in TRAINING else []
-    reasons = [f"{name} ({why})" for name, why in unused[:_TABLES_SHOWN]]
-    if own and own.in_folders:
-        reasons += [
-            f"{other.source} (the folders came first)" for other in labellings.options if " of " in other.source
-        ][:1]
-    return found + ([f"Seen and not used: {'; '.join(reasons)}."] if reasons else [])
 
 
 def _synonyms(split: Split, classes: Classes) -> list[str]:

@@ -17,9 +17,11 @@ IMAGE_SUFFIXES = {
     ".ppm", ".tga", ".tif", ".tiff", ".webp",
 }  # fmt: skip
 _TABLE_SUFFIXES = {".arrow", ".parquet"}
-_LABEL_SUFFIXES = {".csv", ".json", ".jsonl", ".parquet", ".tsv", ".txt", ".xls", ".xlsx"}
-_DOCUMENT_SUFFIXES = {".cache", ".db", ".html", ".ini", ".ipynb", ".log", ".md", ".py", ".sh", ".xml", ".yaml", ".yml"}
-_DOCUMENT_NAMES = {"citation", "copying", "licence", "license", "notice", "readme"}
+LABEL_SUFFIXES = {".csv", ".json", ".jsonl", ".ods", ".parquet", ".tsv", ".txt", ".xls", ".xlsx"}
+NAMED_FOR_LABELS = re.compile(r"label|annot|truth|metadata", re.IGNORECASE)
+_ANNOTATION_SUFFIXES = {".cls", ".mat", ".xml"}
+_DOCUMENT_SUFFIXES = {".cache", ".db", ".html", ".ini", ".ipynb", ".log", ".md", ".py", ".sh", ".yaml", ".yml"}
+_DOCUMENT_NAMES = {"citation", "copying", "credits", "licence", "license", "notice", "readme"}
 ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 _MOST_ILLUSTRATIONS = 20  # Beside an archive, so few images are the card's pictures, not the data.
 _TABLES_TO_LOOK_INTO = 8
@@ -61,12 +63,25 @@ class Contents:
     """Parquet and Arrow files, which may hold images."""
     label_tables: list[str]
     """Of a kind that may hold labels."""
+    annotations: list[str]
+    """Of a kind that may hold labels, and that is not read."""
     others: list[str]
     """Might have been meant as images, such as DICOM files or videos, so they are counted."""
 
 
 def folder_of(file: str) -> str:
     return file.rpartition("/")[0]
+
+
+def stem_of(file: str) -> str:
+    """Return a file's name without its folder and its suffix, which for an archive may be such as `.tar.gz`."""
+    name = file.rpartition("/")[2]
+    suffix = next((suffix for suffix in ARCHIVE_SUFFIXES if name.lower().endswith(suffix)), None)
+    return name[: -len(suffix)] if suffix else os.path.splitext(name)[0]
+
+
+def is_image_name(file: str) -> bool:
+    return file[file.rfind(".") :].lower() in IMAGE_SUFFIXES and not _SYSTEM_FILE.search(f"/{file}")
 
 
 def local_folder(root: Path) -> Folder:
@@ -89,16 +104,29 @@ def _raise(error: OSError) -> None:
 
 
 def contents_of(folder: Folder) -> Contents:
-    found = Contents([], [], [], [])
+    found = Contents([], [], [], [], [])
     for file in sorted(_without_clutter(folder.files)):
-        if (suffix := file[file.rfind(".") :].lower()) in IMAGE_SUFFIXES:
+        suffix = file[file.rfind(".") :].lower()
+        if suffix in IMAGE_SUFFIXES:
             found.images.append(file)
-        elif suffix in _TABLE_SUFFIXES | _LABEL_SUFFIXES:
-            found.tables.extend([file] * (suffix in _TABLE_SUFFIXES))
-            found.label_tables.extend([file] * (suffix in _LABEL_SUFFIXES))
-        elif suffix not in _DOCUMENT_SUFFIXES and Path(file).stem.lower() not in _DOCUMENT_NAMES:
-            is_image = not folder.open_remote and _opens_as_an_image(folder.root / file)
-            (found.images if is_image else found.others).append(file)
+            continue
+        name = file.rpartition("/")[2].lower()
+        if name.partition(".")[0] in _DOCUMENT_NAMES:
+            continue
+        if suffix in _TABLE_SUFFIXES:
+            found.tables.append(file)
+        if suffix in LABEL_SUFFIXES:
+            found.label_tables.append(file)
+        elif suffix in _ANNOTATION_SUFFIXES:
+            found.annotations.append(file)
+        elif suffix in _DOCUMENT_SUFFIXES or suffix in _TABLE_SUFFIXES:
+            continue
+        elif not folder.open_remote and _opens_as_an_image(folder.root / file):
+            found.images.append(file)
+        elif NAMED_FOR_LABELS.search(name) and not name.endswith((*ARCHIVE_SUFFIXES, ".npz")):
+            found.annotations.append(file)
+        else:
+            found.others.append(file)
     return found
 
 
@@ -128,11 +156,17 @@ def is_folder_of_images(folder: Folder, contents: Contents) -> bool:
         file.lower().endswith((*ARCHIVE_SUFFIXES, ".npz")) for file in contents.others
     ):
         return False
-    return count > 0 and not tables_hold(count, folder, contents)
+    return count > 0 and not tables_hold(count, folder, contents.tables)
 
 
-def tables_hold(images: int, folder: Folder, contents: Contents) -> bool:
-    totals = accumulate(_images_in_table(folder, file) for file in contents.tables[:_TABLES_TO_LOOK_INTO])
+def has_spreadsheets(contents: Contents) -> bool:
+    """Return whether it has a table of a kind that holds nothing but rows, unlike a `.json` or a `.txt`."""
+    return any(not file.lower().endswith((".json", ".txt")) for file in contents.label_tables)
+
+
+def tables_hold(images: int, folder: Folder, tables: list[str]) -> bool:
+    """Return whether the first few of these Parquet or Arrow files hold so many images."""
+    totals = accumulate(_images_in_table(folder, file) for file in tables[:_TABLES_TO_LOOK_INTO])
     return any(total >= images for total in totals)
 
 

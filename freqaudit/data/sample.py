@@ -14,7 +14,7 @@ from PIL.Image import Image
 
 from freqaudit.base.digests import digest
 from freqaudit.data.decode import Conversion, UnreadableImage, decode, open_stored
-from freqaudit.data.labelling import UNLABELLED
+from freqaudit.data.labels.labelling import UNLABELLED
 from freqaudit.data.split import Split
 
 _FILES_IN_A_FINGERPRINT = 64

@@ -1,8 +1,7 @@
 """One split of a dataset: its images, and the classes that it gives them."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -11,38 +10,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqaudit.base.errors import InputError, listing
+from freqaudit.base.public_names import require_name
 from freqaudit.contract.results import Origin
-from freqaudit.data.labelling import (
-    LABEL_HEADING,
-    UNLABELLED,
-    Labelling,
-    Labellings,
-    column_named,
-    labelling_of,
-    one_value_each,
-    value_text,
-)
+from freqaudit.data.labels.choice import choose_labels
+from freqaudit.data.labels.labelling import UNLABELLED, Candidates, Labelling, value_text
+from freqaudit.data.labels.names import Outputs
+from freqaudit.data.labels.of_packed_rows import candidates_in_dataset
+from freqaudit.data.repeats import original_photographs, refuse_hidden_training_folder
 from freqaudit.options import Options
 
 
 @dataclass(frozen=True)
 class SplitTable:
-    """A split as its source gives it. Without `paths`, an image's id is its row number."""
+    """A split as its source gives it."""
 
     table: datasets.Dataset
-    paths: list[str] | None = None
+    ids: list[int] | list[str] | None = None
+    """By default, an image's id is its row number."""
     strays: int = 0
-    """Images that have no class, or that the metadata does not list."""
+    """Images that have no class, or that belong to no split."""
     not_images: int = 0
     """Other files that lie among the images."""
     partial: str | None = None
     """Why these are not all of the split's rows."""
     fetch: Callable[[list[str]], object] = list
-    """Downloads the images at some of `paths`, where they are not at hand."""
-    labellings: Labellings | None = None
-    """By default, they are looked for among the columns."""
+    """Downloads the images with some of `ids`, where they are not at hand."""
+    candidates: Candidates | None = None
+    """For the labels. By default, they are looked for among the columns."""
     class_names: list[str] | None = None
     """For a column of labels that are only numbers."""
+    training_files: list[str] = field(default_factory=list)
+    """The paths of the training split's images, if they lie on this disk."""
 
 
 @dataclass(frozen=True)
@@ -81,16 +79,18 @@ class Split:
     images: datasets.Dataset
     """One column, `image`, not yet decoded."""
     ids: list[int] | list[str]
-    labellings: Labellings
+    candidates: Candidates
     labelling: Labelling | None
-    """The one in use. With --no-labels it gives only the names, which a zero-shot model can use."""
+    """The first candidate, until `with_chosen_labels`. With --no-labels, only its names are used, for prompts."""
     ignores_labels: bool
     strays: int
     not_images: int
     partial: str | None
     fetch: Callable[[list[str]], object]
+    training_files: list[str]
     groups: list[str] | None
-    """For each row, the patient, video or scene that it is from."""
+    """For each row, the patient, video, scene or original photograph that it is from."""
+    other_splits: tuple[str, ...] = ()
     set_aside: frozenset[int] = frozenset()
     """Rows that no sample may hold, since a backbone's head is made from them or from others of their group."""
 
@@ -111,6 +111,27 @@ class Split:
     def used_classes(self) -> list[int]:
         return [] if self.classes is None else sorted(set(self.classes.tolist()) - {UNLABELLED})
 
+    @property
+    def has_labels(self) -> bool:
+        return self.classes is not None and bool((self.classes != UNLABELLED).any())
+
+    def with_chosen_labels(self, model: Outputs | None, request: Options) -> "Split":
+        """Return the split with the labels that are meant. `model` is None if it has no class names of its own."""
+        try:
+            labelling = choose_labels(self.candidates, model, has_label_map=request.label_map is not None)
+        except InputError as error:
+            if self.ignores_labels:
+                labelling = None
+            elif self.other_splits and request.split is None:
+                others = f"This is the split {self.name!r}. --split can name another: {listing(self.other_splits)}."
+                raise InputError(f"{error}\n{others}") from error
+            else:
+                raise
+        if labelling is not None and self.name is None:
+            refuse_hidden_training_folder(self.ids, labelling)
+        groups = self.groups or original_photographs(self.images, labelling)
+        return replace(self, labelling=labelling, groups=groups)
+
     def without_classes(self, classes: list[int]) -> "Split":
         return self.without_rows(np.isin(np.asarray(self.classes), classes))
 
@@ -120,89 +141,61 @@ class Split:
         classes[rows] = UNLABELLED
         return replace(self, labelling=replace(self.labelling, classes=classes))
 
-    @property
-    def has_labels(self) -> bool:
-        return self.classes is not None and bool((self.classes != UNLABELLED).any())
-
 
 def read_split(name: str | None, rows: SplitTable, request: Options) -> Split:
     table = rows.table.with_format(None)
     if len(table) == 0:
         raise InputError("The dataset has no images.")
-    features = table.features
-    pictures = [column for column, feature in features.items() if _holds_images(feature)]
-    if request.image_column is None and len(pictures) > 1:
-        raise InputError(f"The images could be in {listing(pictures)}. Choose with --image-column.")
-    image_column = column_named(request.image_column, features) if request.image_column else next(iter(pictures), "")
-    if image_column not in pictures:
-        raise InputError(f"The dataset has no column of images. Its columns are {listing(features)}.")
+    pictures = [column for column, feature in table.features.items() if _holds_images(feature)]
+    image_column = _image_column(table, pictures, request)
     images = table.select_columns([image_column]).cast_column(image_column, datasets.Image(decode=False))
     if image_column != "image":
         images = images.rename_column(image_column, "image")
-    group_column = request.group_column and column_named(request.group_column, features)
-    labellings = Labellings()
-    with suppress(*[InputError] * request.no_labels):
-        labellings = rows.labellings or _in_columns(table, {*pictures, group_column}, rows.class_names, request)
+    candidates, groups, taken = rows.candidates, None, list(pictures)
+    if request.group_column:
+        # A folder's table has only that column, under whatever heading it had.
+        is_packed = candidates is None
+        column = require_name("column", request.group_column, table.features) if is_packed else table.column_names[-1]
+        groups = _read_groups(table, column)
+        taken.append(column)
+    if candidates is None:
+        candidates = candidates_in_dataset(table, taken, rows.class_names, request)
     return Split(
-        name,
-        images,
-        rows.paths or list(range(len(table))),
-        labellings,
-        None if request.no_labels and labellings.tied > 1 else next(iter(labellings.options), None),
-        request.no_labels,
-        rows.strays,
-        rows.not_images,
-        rows.partial,
-        rows.fetch,
-        _read_groups(table, group_column) if group_column else None,
+        name=name,
+        images=images,
+        ids=rows.ids or list(range(len(table))),
+        candidates=candidates,
+        labelling=next(iter(candidates.labellings), None),
+        ignores_labels=request.no_labels,
+        strays=rows.strays,
+        not_images=rows.not_images,
+        partial=rows.partial,
+        fetch=rows.fetch,
+        training_files=rows.training_files,
+        groups=groups,
     )
+
+
+def _image_column(table: datasets.Dataset, pictures: list[str], request: Options) -> str:
+    if request.image_column is not None:
+        column = require_name("column", request.image_column, table.features)
+    elif len(pictures) > 1:
+        raise InputError(f"The images could be in {listing(pictures)}. Choose with --image-column.")
+    else:
+        column = next(iter(pictures), "")
+    if column not in pictures:
+        raise InputError(f"The dataset has no column of images. Its columns are {listing(table.features)}.")
+    return column
 
 
 def _read_groups(table: datasets.Dataset, column: str) -> list[str]:
     if not isinstance(table.features[column], datasets.ClassLabel | datasets.Value):
         raise InputError(f"--group-column needs one name or number for each image, which {column!r} does not hold.")
     names = [value_text(value) for value in table.select_columns([column]).to_dict()[column]]
-    if missing := names.count(None):
-        raise InputError(f"{missing:,} images have no value in the column {column!r}. Give each its group.")
+    if None in names:
+        raise InputError(f"{names.count(None):,} images have no value in the column {column!r}. Give each its group.")
     return list(map(str, names))
 
 
 def _holds_images(feature: Any) -> bool:
     return isinstance(feature, datasets.Image) or (isinstance(feature, dict) and set(feature) == {"bytes", "path"})
-
-
-def _in_columns(table: datasets.Dataset, taken: set[Any], names: list[str] | None, request: Options) -> Labellings:
-    if request.labels is not None:
-        raise InputError("--labels is for image files. This dataset has columns: name one with --label-column.")
-    features = {column: feature for column, feature in table.features.items() if column not in taken}
-    columns = [
-        name for name, own in features.items() if isinstance(own, datasets.ClassLabel) or LABEL_HEADING.fullmatch(name)
-    ]
-    if request.label_column is not None:
-        columns = [column_named(request.label_column, table.features)]
-    if not columns:
-        others = f"Name one of {listing(features)} with --label-column." if features else "It has only images."
-        return Labellings(absence=f"No column of labels was found in the dataset. {others}")
-    options, errors = [], []
-    for column in columns:
-        try:
-            options.append(_in_column(table, column, names, is_usual=len(columns) == 1))
-        except InputError as error:
-            errors.append(error)
-    if not options:
-        raise errors[0]
-    return Labellings(options, tied=len(options))
-
-
-def _in_column(table: datasets.Dataset, column: str, names: list[str] | None, *, is_usual: bool) -> Labelling:
-    feature, values = table.features[column], table.select_columns([column]).to_dict()[column]
-    if not isinstance(feature, datasets.ClassLabel | datasets.Value):
-        feature, values = getattr(feature, "feature", None), one_value_each(values, column)
-    source, are_numbers = f"the column {listing([column])}", "int" in getattr(feature, "dtype", "")
-    names = list(feature.names) if isinstance(feature, datasets.ClassLabel) else names if are_numbers else None
-    if names is None:
-        return labelling_of(values, source, is_usual=is_usual)
-    indices = np.array([UNLABELLED if v is None else max(v, UNLABELLED) for v in values], dtype=np.int64)
-    if indices.max() >= len(names):
-        raise InputError(f"The column {column!r} has a class {indices.max()}, but only {len(names)} names.")
-    return Labelling(source, names, indices, numbered=True, is_usual=is_usual)

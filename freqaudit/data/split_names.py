@@ -7,6 +7,8 @@ from collections.abc import Collection
 HELD_OUT = ("validation", "valid", "val", "dev", "test", "testing", "eval")
 TRAINING = ("train", "training")
 SPLIT_WORDS = (*HELD_OUT, *TRAINING)
+ALL_IMAGES = "all"
+"""What --split takes to audit every image, where a table divides them."""
 
 
 def _words(name: str) -> list[str]:
@@ -22,6 +24,12 @@ def use_of(name: str | None) -> str | None:
     """`train`, `validation` or `test`, as the `datasets` library names them."""
     word = split_word(name)
     return word and ("train" if word in TRAINING else "test" if word in ("test", "testing", "eval") else "validation")
+
+
+def use_of_table(path: str) -> str | None:
+    """Return the use of the one split that a table is named for. `train_test_split.csv` is named for none."""
+    uses = {use_of(word) for word in _words(path.rpartition("/")[2]) if word in SPLIT_WORDS}
+    return uses.pop() if len(uses) == 1 else None
 
 
 def names_of_splits(folders: Collection[str]) -> set[str]:

@@ -23,8 +23,8 @@ from freqaudit.report.identity import Identity
 from freqaudit.report.report import Report, probe_files
 
 _OPTIONS = (
-    "config", "split", "limit", "image_column", "label_column", "pixel_range", "background", "resolution", "seed",
-    "device", "processes", "out", "overwrite", "progress",
+    "config", "split", "limit", "image_column", "labels", "label_column", "label_folders", "pixel_range",
+    "background", "resolution", "seed", "device", "processes", "out", "overwrite", "progress",
 )  # fmt: skip
 
 

@@ -75,10 +75,12 @@ def read_training_data(request: TrainingRequest, ranks: Ranks, progress: Progres
 def _open_splits(request: TrainingRequest, scratch: Path) -> tuple[Split, Split, DataSource]:
     validation, source = open_dataset(request, scratch)
     training = open_training_split(source, request, request.train_split, validation)
+    is_shared = training is validation
+    validation = validation.with_chosen_labels(None, request)
+    training = validation if is_shared else training.with_chosen_labels(None, request)
     for split in (validation, training):
-        split.labellings.refuse_a_tie()
         if not split.has_labels:
-            raise InputError(f"Training needs labels, and {_name(split)} has none. {split.labellings.absence}")
+            raise InputError(f"Training needs labels, and {_name(split)} has none. {split.candidates.absence}")
     return validation, training, replace(source, splits={})
 
 

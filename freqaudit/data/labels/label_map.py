@@ -14,9 +14,9 @@ import yaml
 from freqaudit.base import limits
 from freqaudit.base.errors import InputError, listing, refusing, unknown
 from freqaudit.data.labels import imagenet
+from freqaudit.data.labels.labelling import Labelling
 from freqaudit.data.labels.names import plain
-from freqaudit.data.split import Split
-from freqaudit.data.tables import read_rows, read_text
+from freqaudit.data.labels.text_rows import Row, read_rows, read_text
 
 LabelMap = dict[int, list[str]]
 
@@ -41,8 +41,8 @@ def check_label_map_file(source: Any) -> None:
         raise InputError(f"The label map has {size:,} bytes, and the limit is {limits.MOST_LABEL_MAP_BYTES:,}.")
 
 
-def read_label_map(source: Any, split: Split, is_model_class: Callable[[str], bool]) -> LabelMap:
-    classes = _DatasetClasses(split)
+def read_label_map(source: Any, labelling: Labelling, is_model_class: Callable[[str], bool]) -> LabelMap:
+    classes = _DatasetClasses(labelling)
     label_map: LabelMap = defaultdict(list)
     entries = 0
     with refusing(f"The label map {source if isinstance(source, str | os.PathLike) else 'given'} can't be read"):
@@ -50,22 +50,22 @@ def read_label_map(source: Any, split: Split, is_model_class: Callable[[str], bo
             if (entries := entries + len(targets)) > limits.MOST_LABEL_MAP_ENTRIES:
                 raise InputError(f"The label map has more entries than the limit, {limits.MOST_LABEL_MAP_ENTRIES:,}.")
             if not (found := classes.find(key)):
-                raise InputError(f"In the label map: {unknown('dataset class', key, split.class_names)}")
+                raise InputError(f"In the label map: {unknown('dataset class', key, labelling.names)}")
             if not any(targets):
                 raise InputError(f"The label map gives {key!r} no class. Write none to leave its images out.")
             for index in found:
                 label_map[index] += filter(None, targets)
     if not label_map:
-        raise InputError(f"The label map names none of the dataset's classes, {listing(split.class_names)}. {_SHAPE}")
+        raise InputError(f"The label map names none of the dataset's classes, {listing(labelling.names)}. {_SHAPE}")
     return dict(label_map)
 
 
 class _DatasetClasses:
-    def __init__(self, split: Split) -> None:
-        self.names = split.class_names
+    def __init__(self, labelling: Labelling) -> None:
+        self.names = labelling.names
         self._exact: dict[str, list[int]] = defaultdict(list)
         self._alike: dict[str, list[int]] = defaultdict(list)
-        numbered = split.numbered and not any(map(str.isdecimal, self.names))
+        numbered = labelling.numbered and not any(map(str.isdecimal, self.names))
         for index, name in enumerate(self.names):
             self._exact[name].append(index)
             for spelling in {_loosely(name), imagenet.wnid_in(name), str(index) if numbered else None} - {None}:
@@ -121,7 +121,7 @@ def _from_mapping(entries: Any) -> Iterator[tuple[str, list[str]]]:
 
 
 def _from_rows(
-    rows: list[tuple[int, list[str]]], classes: _DatasetClasses, is_model_class: Callable[[str], bool]
+    rows: list[Row], classes: _DatasetClasses, is_model_class: Callable[[str], bool]
 ) -> Iterator[tuple[str, list[str]]]:
     """A row is a dataset class and its model classes. Titles and a header may come first."""
 
@@ -130,7 +130,7 @@ def _from_rows(
         is_misspelt = targets and get_close_matches(plain(key), [*map(plain, classes.names)], cutoff=0.8)
         return bool(is_misspelt or any(map(classes.find, cells)) or any(map(is_model_class, targets)))
 
-    table = [cells for _, cells in rows if not cells[0].startswith("#") or classes.find(cells[0])]
+    table = [row.cells for row in rows if not row.cells[0].startswith("#") or classes.find(row.cells[0])]
     start = next((index for index, cells in enumerate(table[:_MOST_TITLE_ROWS]) if is_data(cells)), len(table))
     header = table[start - 1] if start and len(list(filter(None, table[start - 1]))) > 1 else []
     body = [cells for cells in table[start:] if not start or cells != table[start - 1]]

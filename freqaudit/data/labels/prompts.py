@@ -8,14 +8,13 @@ from freqaudit.data.labels import imagenet
 from freqaudit.data.labels.label_map import LabelMap
 from freqaudit.data.labels.matching import LabelMatch, is_left_out
 from freqaudit.data.labels.names import plain, without_filing
-from freqaudit.data.split import Split
 
 
-def prompted_classes(split: Split, label_map: LabelMap) -> tuple[list[str], dict[int, list[str]]]:
+def prompted_classes(class_names: list[str], label_map: LabelMap) -> tuple[list[str], dict[int, list[str]]]:
     """The names to prompt with, and those of each of the dataset's classes. The label map may reword a class."""
-    if not split.class_names:
+    if not class_names:
         return imagenet.lemmas_1k(), {}
-    unmapped = [name for index, name in enumerate(split.class_names) if index not in label_map]
+    unmapped = [name for index, name in enumerate(class_names) if index not in label_map]
     if unmapped and all(map(str.isdecimal, unmapped)):
         raise InputError(
             f"A zero-shot model needs the classes in words, but the dataset's are {listing(unmapped, 3)}. "
@@ -23,7 +22,7 @@ def prompted_classes(split: Split, label_map: LabelMap) -> tuple[list[str], dict
         )
     first_spelling: dict[str, str] = {}
     by_class = {}
-    for index, name in enumerate(without_filing(split.class_names)):
+    for index, name in enumerate(without_filing(class_names)):
         wordings = label_map.get(index) or [_in_words(name)]
         wordings = [] if index in label_map and is_left_out(wordings) else wordings
         by_class[index] = [first_spelling.setdefault(plain(wording), wording) for wording in wordings]

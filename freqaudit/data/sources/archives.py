@@ -6,34 +6,50 @@ import re
 import shutil
 import tarfile
 import zipfile
+from collections.abc import Iterable
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO
 
 from freqaudit.base import limits
+from freqaudit.base.digests import digest
 from freqaudit.base.errors import InputError, listing, refusing
-from freqaudit.data.listing import IMAGE_SUFFIXES
+from freqaudit.data.listing import IMAGE_SUFFIXES, is_image_name
 from freqaudit.data.sources.copies import cache_for, made_once
 from freqaudit.data.sources.tar_links import TarLinks
 from freqaudit.data.sources.tars import DAMAGE, whole_tar
 
-__all__ = ["cache_for", "is_webdataset", "unpacked"]
-
 _MEMBERS_TO_JUDGE_BY = 60
+_MEMBERS_TO_LOOK_FOR_IMAGES_IN = 100_000
 _LEAVES_ITS_FOLDER = re.compile(r"^/|(^|/)\.\.(/|$)|^[A-Za-z]:")
 _ZIP_UTF8_FLAG = 0x800
 
 
-def unpacked(archives: list[str]) -> Path:
-    """Return one private folder with the files of them all. It appears only once it is whole."""
+def unpacked(archives: list[str], subfolders: list[str]) -> Path:
+    """Return one private folder with the files of them all, each archive's in its subfolder. It appears only whole."""
     if sum(map(os.path.getsize, archives)) > limits.MOST_UNPACKED_BYTES:  # Known without reading them.
         raise _too_large(Path(archives[0]))
-    return made_once(cache_for(archives) / "unpacked", partial(_unpack, archives))
+    folder = cache_for(archives) / f"unpacked-{digest(*subfolders):032x}"
+    return made_once(folder, partial(_unpack, archives, subfolders))
 
 
-def is_webdataset(file: IO[bytes]) -> bool:
-    """Return whether the tar's images lie at its top, or each beside a file of the same stem with its label."""
+def first_images_in(file: IO[bytes], name: str) -> list[str]:
+    """Return the paths of an archive's first few images, without unpacking it."""
+
+    def first(paths: Iterable[str]) -> list[str]:
+        tidy = (posixpath.normpath(_with_slashes(path)) for path in islice(paths, _MEMBERS_TO_LOOK_FOR_IMAGES_IN))
+        return list(islice(filter(is_image_name, tidy), _MEMBERS_TO_JUDGE_BY))
+
+    if name.lower().endswith(".zip"):
+        with zipfile.ZipFile(file) as zipped:
+            return first(map(_name_in_zip, zipped.infolist()))
+    with tarfile.open(fileobj=file) as tar:
+        return first(member.name for member in tar)
+
+
+def is_webdataset(file: IO[bytes], *, may_be_bare: bool) -> bool:
+    """Return whether each image lies beside a file of its stem or, if it `may_be_bare`, alone at the tar's top."""
     try:
         with tarfile.open(fileobj=file) as archive:
             files = (posixpath.normpath(member.name) for member in archive if member.isfile())
@@ -50,7 +66,7 @@ def is_webdataset(file: IO[bytes]) -> bool:
     is_bare = not others and not any(folder for folder, _ in images)
     most_have_a_label = 2 * len(set(images) & set(others)) > len(images)
     many_share_a_stem = len(set(images)) < len(images) / 1.5
-    return is_bare or most_have_a_label or many_share_a_stem
+    return (is_bare and may_be_bare) or most_have_a_label or many_share_a_stem
 
 
 class _Destination:
@@ -91,9 +107,10 @@ class _Destination:
             shutil.copyfileobj(content, target)
 
 
-def _unpack(archives: list[str], folder: Path) -> None:
+def _unpack(archives: list[str], subfolders: list[str], folder: Path) -> None:
     destination = _Destination(folder)
-    for archive in map(Path, archives):
+    for archive, subfolder in zip(map(Path, archives), subfolders, strict=True):
+        destination.folder = folder / subfolder
         with refusing(f"{archive.name} can't be unpacked"):
             if archive.name.lower().endswith(".zip"):
                 _unpack_zip(archive, destination)

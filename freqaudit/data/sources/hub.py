@@ -20,8 +20,8 @@ from freqaudit.base.digests import digest
 from freqaudit.base.errors import FatalError, InputError, listing, refusing, unknown
 from freqaudit.base.files import replace_files
 from freqaudit.base.records import Record
-from freqaudit.data.listing import Folder, contents_of, is_folder_of_images
-from freqaudit.data.sources.folders import folder_splits
+from freqaudit.data.listing import Folder, contents_of, has_spreadsheets, is_folder_of_images
+from freqaudit.data.sources.image_files import image_file_splits
 from freqaudit.data.sources.packed import Layout, config_with_classes, declares_configs, script_refusal
 from freqaudit.data.sources.stream import Streaming
 from freqaudit.data.split import DataSource, Splits, StoredSplit, splits_in_memory
@@ -98,13 +98,13 @@ def _ask_the_hub(repo_id: str, revision: str | None, config: str | None) -> _Rep
     if layout is None and not has_configs:
         if is_folder_of_images(folder, contents := contents_of(folder)):
             return repository
-        layout = Layout.by_names(folder, contents, config, repository.url)
+        layout = Layout.by_names(folder, contents, config, repository.url, has_tables=has_spreadsheets(contents))
     if layout is None:
         config = config or (config_with_classes(folder.fetched("README.md")) if has_configs else None)
         builder = datasets.load_dataset_builder(repository.id, config, revision=repository.commit)
         if not builder.config.data_files:  # On a failure it falls back on its latest cached revision, unasked.
             raise ConnectionError("the dataset's files could not be listed")
-        layout = Layout.of(builder, is_declared=has_configs)
+        layout = Layout.of(builder, folder, repository.url, is_declared=has_configs)
     return repository.model_copy(update={"layout": layout})
 
 
@@ -134,7 +134,7 @@ def _converted_layout(repository: _Repository, config: str | None) -> Layout | N
 def _source(repository: _Repository, streaming: Streaming) -> DataSource:
     if (layout := repository.layout) is None:
         return DataSource(
-            repository.id, "hub", folder_splits(repository.folder(), streaming.request), repository.commit
+            repository.id, "hub", image_file_splits(repository.folder(), streaming.request), repository.commit
         )
     splits: Splits = layout.splits(repository.folder(), streaming, repository.download)
     for name, files in layout.files.items():

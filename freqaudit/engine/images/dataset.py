@@ -53,6 +53,6 @@ def dataset_record(
         resolution=min(shape),
         shape=shape,
         copies=scanned.copies,
-        labels_file=split.labellings.file,
+        labels_file=split.candidates.named_table,
         fingerprint=fingerprint(split) if source.origin in ("local", "memory") else None,
     )

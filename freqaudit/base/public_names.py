@@ -1,0 +1,53 @@
+"""Stand-ins for the names of a user's splits, columns and tables, which may be private and must not be published.
+
+A stand-in is accepted wherever the name is, so a published command still runs on an exact copy of the dataset.
+"""
+
+import re
+from collections.abc import Collection
+
+from freqaudit.base.digests import digest
+from freqaudit.base.errors import unknown
+
+# A name made of these alone says nothing about its owner.
+_ORDINARY_WORDS = frozenset({
+    "all", "annotations", "category", "class", "classes", "cls", "coarse", "csv", "data", "default", "dev", "eval",
+    "evaluation", "file", "fine", "ground", "group", "hot", "id", "image", "images", "img", "json", "jsonl", "label",
+    "labels", "metadata", "name", "one", "parquet", "patient", "scene", "set", "subject", "target", "test", "testing",
+    "train", "training", "truth", "tsv", "txt", "val", "valid", "validation", "video",
+})  # fmt: skip
+_STAND_IN = re.compile(r"(?P<word>[a-z]+)\+[0-9a-f]{6}")
+_COLUMN_NUMBER = re.compile(r"[0-9]{1,2}")
+
+
+def public_name(name: str) -> str:
+    """Return the name itself if it is ordinary, and otherwise a stand-in such as `test+3fa2c1` for `clinic_b_test`.
+
+    Six digits tell a dataset's names apart, and are too few to recover a name from.
+    """
+    words = re.split(r"[_ ./-]|(?<=[a-z])(?=[A-Z])", name)
+    ordinary = [word.lower() for word in words if word.lower() in _ORDINARY_WORDS]
+    stand_in = _STAND_IN.fullmatch(name)
+    is_stand_in = stand_in is not None and stand_in["word"] in _ORDINARY_WORDS
+    if len(ordinary) == len(words) or is_stand_in or _COLUMN_NUMBER.fullmatch(name):
+        return name
+    hint = ordinary[0] if ordinary else "name"
+    return f"{hint}+{digest(name) % 16**6:06x}"
+
+
+def find_name(given: str, names: Collection[str]) -> str | None:
+    """Return the one of `names` that `given` means: itself, the same in another letter case, or what it stands for."""
+    if given in names:
+        return given
+    alike = [name for name in names if name.casefold() == given.casefold()]
+    if not alike and _STAND_IN.fullmatch(given):
+        alike = [name for name in names if public_name(name) == given]
+    return alike[0] if len(alike) == 1 else None
+
+
+def require_name(kind: str, given: str, names: Collection[str]) -> str:
+    """Return what `find_name` does, or refuse with the choices. `kind` is a word such as "column"."""
+    found = find_name(given, names)
+    if found is None:
+        raise unknown(kind, given, names)
+    return found

@@ -1,1 +1,0 @@
-"""Tables of labels that lie beside image files."""

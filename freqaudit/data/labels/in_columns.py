@@ -1,0 +1,231 @@
+"""Lists the columns that could hold the labels, in a table beside the images or in a dataset that has columns."""
+
+import re
+import shlex
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from freqaudit.base.errors import listing, unknown
+from freqaudit.base.public_names import find_name
+from freqaudit.data.labels.labelling import UNLABELLED, Candidates, Labelling, Standing, Unread, value_text
+
+ONE_HOT = "one-hot"
+"""What --label-column takes for a set of columns of 0 and 1, each headed by a class."""
+
+# These patterns are for a heading's words, in lower case with spaces between them.
+_LABELS = re.compile(
+    r"(.* )?labels?( (name|id))?|cls|(true )?class( (name|id))?|target|category|(ground )?truth|gt|y true"
+)
+_PREDICTIONS = re.compile(
+    r"(.* )?(pred(s|ict\w*|label|class)?|y ?hat|top ?1|guess\w*|inferred|pseudo|model|outputs?|argmax)( .*)?"
+)
+_CONFIDENCE = re.compile(r"(.* )?(conf|confidence|probs?|proba|probability|logits?|softmax)( .*)?")
+_NEVER_CLASSES = re.compile(
+    r"(.* )?(width|height|size|date|time|url|caption|text|index|key|path|file|filename|[xy] ?(min|max)?)"
+    r"|file name|(image )?id|unnamed.*"
+)
+_ABOUT_THE_IMAGE = re.compile(
+    r"(.* )?(source|site|camera|scanner|device|hospital|author|licen[cs]e|fold|age|sex|gender)"
+    r"|(patient|subject|user|group|video|scene|lesion|study)( ?id)?|is .*"
+)
+_FLAGS = {None: False, "0": False, "1": True, "false": False, "true": True}
+_NO_CLASS = ("unlabeled", "unlabelled")  # Roboflow's one-hot column for images without one.
+_LEAST_WITH_ONE_CLASS = 0.9
+_ROWS_TO_JUDGE_BY = 1000
+_FEWEST_TO_TELL_IDS = 20
+_MOST_WORDS = 12
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns of a table or of a dataset, without those that hold its images, its splits or its groups."""
+
+    cells: pd.DataFrame
+    table: str | None = None
+    """The table's name, or None if these are the dataset's own columns."""
+    table_option: str = ""
+    """What the user types to choose the table."""
+    class_names: Mapping[str, list[str]] | None = None
+    """For each column whose numbers the dataset names, those names."""
+
+    def labellings(self) -> Candidates:
+        """Return every column that could hold the labels, and why the others that might were passed over."""
+        one_hot = self._one_hot_headings()
+        others = [heading for heading in self.cells if heading not in one_hot]
+        predictions = [heading for heading in others if self._holds_predictions(heading)]
+        others = [heading for heading in others if heading not in predictions]
+        headed = [heading for heading in others if is_label_heading(heading) or heading in (self.class_names or {})]
+        others = [heading for heading in others if heading not in headed and may_hold_classes(heading)]
+        possible = [heading for heading in others if self._looks_like_classes(heading)]
+
+        unheaded = [self.labelling(heading) for heading in possible]
+        if one_hot:
+            unheaded.append(self.labelling(ONE_HOT))
+        if headed:
+            standing = Standing.UNLIKELY
+        elif self.table and len(unheaded) == 1:
+            standing = Standing.OBVIOUS
+        else:
+            standing = Standing.POSSIBLE
+        labellings = [self.labelling(heading) for heading in headed]
+        labellings += [replace(labelling, standing=standing) for labelling in unheaded]
+
+        unread = [Unread(self._source(heading), "by its heading, it holds predictions") for heading in predictions]
+        passed_over = [heading for heading in others if heading not in possible]
+        unread += [Unread(self._source(heading), "it does not look like classes") for heading in passed_over]
+        if labellings and not predictions and self._has_confidences():
+            why = f"it gives a confidence, as predictions do; if they are true labels, pass {labellings[0].option}"
+            return Candidates([], [Unread(self.table or "the dataset", why, is_rival=True)])
+        return Candidates(labellings, unread)
+
+    def labelling(self, heading: str) -> Labelling:
+        """Return the labels in one column, or with ONE_HOT in the one-hot columns."""
+        if heading == ONE_HOT and heading not in self.cells:
+            return self._one_hot_labelling()
+        source, option = self._source(heading), self._option(heading)
+        values = _single_values(self.cells[heading])
+        if values is None:
+            return self._flawed(
+                source,
+                option,
+                f"There is not one class for each image in {source}. Choose another with --label-column, or pass "
+                "--no-labels.",
+            )
+        names = (self.class_names or {}).get(heading)
+        if names is None:
+            return Labelling.of(values, source, option)
+        classes = np.maximum(pd.to_numeric(values).fillna(UNLABELLED).to_numpy(np.int64), UNLABELLED)
+        if classes.max() >= len(names):
+            flaw = f"There is a class {classes.max()} in {source}, but it has only {len(names)} names."
+            return self._flawed(source, option, flaw)
+        return Labelling(names, classes, source, option, numbered=True)
+
+    def _source(self, heading: str) -> str:
+        column = f"the column {listing([heading])}"
+        return f"{column} of {self.table}" if self.table else column
+
+    def _option(self, heading: str) -> str:
+        return f"{self.table_option} --label-column {shlex.quote(heading)}".strip()
+
+    def _flawed(self, source: str, option: str, flaw: str) -> Labelling:
+        return Labelling([], np.full(len(self.cells), UNLABELLED), source, option, flaw=flaw)
+
+    def _some_texts(self, heading: str) -> list[str | None] | None:
+        """Return a spread of the column's cells, or None if they are not single values."""
+        values = _single_values(spread(self.cells[heading]))
+        return None if values is None else [value_text(value) for value in values]
+
+    def _looks_like_classes(self, heading: str) -> bool:
+        """Return False for what describes an image's origin, and for scores, captions and ids."""
+        words = _words(heading)
+        texts = [text for text in self._some_texts(heading) or [] if text is not None]
+        if not texts or _ABOUT_THE_IMAGE.fullmatch(words) or _CONFIDENCE.fullmatch(words):
+            return False
+        if any(re.fullmatch(r"-?\d*\.\d+(e.*)?", text) for text in texts):
+            return False
+        if len(set(texts)) == len(texts):
+            is_a_count = (
+                all(map(str.isdecimal, texts)) and len(texts) > 3 and len(set(np.diff([*map(int, texts)]))) == 1
+            )
+            if is_a_count or len(texts) >= _FEWEST_TO_TELL_IDS:
+                return False
+        return bool(np.median([text.count(" ") for text in texts]) < _MOST_WORDS)
+
+    def _holds_predictions(self, heading: str) -> bool:
+        # Kaggle's ImageNet has its true labels under the heading that a submission must use.
+        is_the_solution = heading == "PredictionString" and "solution" in (self.table or "")
+        return bool(_PREDICTIONS.fullmatch(_words(heading))) and not is_the_solution
+
+    def _has_confidences(self) -> bool:
+        """Return whether a table looks like a model's output, such as a pipeline's `label` and `score`."""
+        headings = {_words(heading) for heading in self.cells}
+        is_output = headings == {"label", "score"} or any(map(_CONFIDENCE.fullmatch, headings))
+        return is_output and self.table is not None
+
+    def _one_hot_headings(self) -> list[str]:
+        """Return the columns of 0 and 1 that could each stand for a class, if there are several."""
+        headings = []
+        for heading in self.cells:
+            is_class_name = not (heading.isdecimal() and self.cells.attrs.get("has_header") is False)
+            if is_class_name and not is_label_heading(heading) and heading not in (self.class_names or {}):
+                texts = self._some_texts(heading) or [None]
+                is_flag = [text is None or text.lower() in _FLAGS for text in texts]
+                if any(texts) and np.mean(is_flag) > 0.8:
+                    headings.append(heading)
+        return headings if len(headings) > 1 else []
+
+    def _one_hot_labelling(self) -> Labelling:
+        source = f"the columns of 0 and 1 in {self.table or 'the dataset'}"
+        option = self._option(ONE_HOT)
+        ones = {}
+        for heading in self._one_hot_headings():
+            flags = as_flags(self.cells[heading])
+            if flags is None:
+                return self._flawed(source, option, f"There is something other than 0 or 1 in {self._source(heading)}.")
+            ones[heading] = flags
+        if not ones:
+            raise unknown("column", ONE_HOT, self.cells)
+        table = pd.DataFrame(ones)
+        has_one = (table.sum(axis=1) == 1).to_numpy()
+        if has_one.mean() < _LEAST_WITH_ONE_CLASS:
+            return self._flawed(
+                source,
+                option,
+                f"{(~has_one).sum():,} images have several classes or none in {source}, and each must have one. For "
+                f"a model of two classes, name one column, such as {self._option(table.columns[0])}. Or pass "
+                "--no-labels.",
+            )
+        headings = list(table.columns)
+        labelling = Labelling(headings, np.where(has_one, table.to_numpy().argmax(axis=1), UNLABELLED), source, option)
+        return labelling.renamed(headings, [heading for heading in headings if heading.casefold() not in _NO_CLASS])
+
+
+def is_label_heading(heading: str) -> bool:
+    return bool(_LABELS.fullmatch(_words(heading)))
+
+
+def may_hold_classes(heading: str) -> bool:
+    """Return False for a column whose heading rules that out, such as `width` or `caption`."""
+    return not _NEVER_CLASSES.fullmatch(_words(heading))
+
+
+def find_column(given: str, headings: Collection[str], numbers: Mapping[str, str]) -> str | None:
+    """Return the column that `given` means. `numbers` has the heading of each by its number, counted from 1."""
+    by_number = numbers.get(given)
+    return find_name(given, headings) or (by_number if by_number in headings else None)
+
+
+def as_flags(cells: pd.Series) -> np.ndarray | None:
+    """Return each cell as True or False, or None if some cell is neither."""
+    codes, distinct = pd.factorize(cells)
+    texts = [value_text(value) for value in distinct]
+    flags = [_FLAGS.get(text and text.lower()) for text in texts]
+    return None if None in flags else np.array([*flags, False], dtype=bool)[codes]
+
+
+def spread(cells: pd.Series) -> pd.Series:
+    """Return enough of the cells, from all over the column, to tell what it holds."""
+    if len(cells) <= _ROWS_TO_JUDGE_BY:
+        return cells
+    return cells.sample(_ROWS_TO_JUDGE_BY, random_state=0)
+
+
+def _words(heading: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", heading)
+    return spaced.casefold().strip()
+
+
+def _single_values(cells: pd.Series) -> pd.Series | None:
+    """Return one value for each row, or None if a row has more. Labels of shape (N, 1) are lists of one."""
+    if cells.dtype != object or pd.api.types.infer_dtype(cells) in ("string", "integer", "empty"):
+        return cells
+    values = []
+    for cell in cells:
+        items = list(cell) if isinstance(cell, list | np.ndarray) else [cell]
+        if len(items) > 1 or any(isinstance(item, list | dict | np.ndarray) for item in items):
+            return None
+        values.append(items[0] if items else None)
+    return pd.Series(values, dtype=object)

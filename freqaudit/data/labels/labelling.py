@@ -1,0 +1,119 @@
+"""The places where a split's labels could be, each read into a class for every image."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+UNLABELLED = -1
+_WNID_WITH_BOXES = re.compile(r"(n\d{8})(\s+\d+){4}(\s+\1(\s+\d+){4})*")
+
+
+class Standing(Enum):
+    """How plainly a place holds the labels, if the user has not named it."""
+
+    OBVIOUS = auto()
+    """Such as class folders, or a column headed `label`. It is taken if it has no rival."""
+    POSSIBLE = auto()
+    """Such as one of several columns with other headings. It is a rival, and is taken only for its class names."""
+    UNLIKELY = auto()
+    """Such as another column beside `label`. It counts only if it has the model's class names."""
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """One way to label a split's images."""
+
+    names: list[str]
+    classes: NDArray[np.int64]
+    """For each row an index into `names`, or UNLABELLED."""
+    source: str
+    """In words, such as "the column 'breed' of labels.csv". It holds private names, so it is for the terminal."""
+    option: str
+    """What the user types to choose it."""
+    standing: Standing = Standing.OBVIOUS
+    note: str | None = None
+    """What a section says of the source. It is a fixed sentence, without a name."""
+    numbered: bool = False
+    """Whether the dataset itself gives `names` their order."""
+    in_folders: bool = False
+    names_in_all_splits: list[str] = field(default_factory=list)
+    """Of folders. A model without class names also has an output for each class that this split lacks."""
+    has_blank_cells: bool = False
+    flaw: str | None = None
+    """Why it can't be used. It is then refused if it is chosen."""
+
+    @classmethod
+    def of(cls, values: Sequence[Any] | pd.Series, source: str, option: str, **about: Any) -> Self:
+        """Return the labelling that gives each row the class that its value names."""
+        codes, distinct = pd.factorize(pd.Series(values, dtype=object))
+        texts = [value_text(value) for value in distinct]
+        has_blank_cells = None in texts or bool((codes < 0).any())
+        if set(texts) - {None} != {"-1", "1"}:  # Beside 1 alone, -1 is the other class of two, and no withheld label.
+            texts = [None if text == "-1" else text for text in texts]
+        names = sorted({text for text in texts if text is not None})
+        return cls(names, _indices(texts, names)[codes], source, option, has_blank_cells=has_blank_cells, **about)
+
+    @property
+    def labelled(self) -> NDArray[np.bool_]:
+        return self.classes != UNLABELLED
+
+    def of_rows(self, rows: NDArray[np.int64]) -> Self:
+        """Return it for these of its rows. A row of -1 is one that it does not have, and gets no label."""
+        return replace(self, classes=np.append(self.classes, UNLABELLED)[rows])
+
+    def renamed(self, new_names: Sequence[str | None], order: list[str]) -> Self:
+        """Return it with a new name for each class, or None to leave it unlabelled. `order` lists the new names."""
+        return replace(self, names=order, classes=_indices(new_names, order)[self.classes])
+
+
+@dataclass(frozen=True)
+class Unread:
+    """Something that might hold labels, and gave none."""
+
+    what: str
+    why: str
+    is_rival: bool = False
+    """Whether it is so likely to hold them that other labels are taken only for the model's class names."""
+
+    def __str__(self) -> str:
+        return f"{self.what} ({self.why})"
+
+
+@dataclass(frozen=True)
+class Candidates:
+    labellings: list[Labelling] = field(default_factory=list)
+    unread: list[Unread] = field(default_factory=list)
+    absence: str = "No column of labels was found in the dataset. It has only images."
+    """What a run without labels says of them. It is a fixed sentence, without a name."""
+    named_table: str | None = None
+    """The table that --labels named, if it is one of the dataset's."""
+
+    @property
+    def may_label(self) -> bool:
+        """Return whether the split has labels, or would have once the user has answered a refusal."""
+        has_labels = any(labelling.flaw or labelling.labelled.any() for labelling in self.labellings)
+        return has_labels or any(unread.is_rival for unread in self.unread)
+
+
+def value_text(value: Any) -> str | None:
+    """Return a cell as the name of a class, or None if it is blank."""
+    if pd.isna(value):
+        return None
+    # A column of whole numbers becomes floats when pandas saves it with gaps.
+    text = re.sub(r"^(-?\d+)\.0$", r"\1", str(value).strip())
+    with_boxes = _WNID_WITH_BOXES.fullmatch(text)
+    if with_boxes:
+        return with_boxes[1]
+    return text or None
+
+
+def _indices(texts: Sequence[str | None], names: list[str]) -> NDArray[np.int64]:
+    """Return each text's place in `names`. One more UNLABELLED at the end lets the index -1 stay unlabelled."""
+    places: dict[str | None, int] = {name: place for place, name in enumerate(names)}
+    return np.array([places.get(text, UNLABELLED) for text in (*texts, None)], dtype=np.int64)
