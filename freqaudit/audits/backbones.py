@@ -30,7 +30,7 @@ def head_images(
     request: Request, shots: Shots, classes: Classes, pixels: Pixels, scanned: Scan
 ) -> tuple[HeadImages, FewShotRecord]:
     """`scanned` holds them, and `pixels` are the sample's."""
-    if request.expected_shots not in (None, scanned.content_hash):
+    if request.expected_shots and not scanned.is_one_of(request.expected_shots):
         raise InputError("The images for the backbone's head are not those that the audit used. Name an exact copy.")
     own = pixels.of(scanned.sample)
     found = classes.labels(own.sample)
@@ -40,7 +40,10 @@ def head_images(
             f"The backbone's head has no image of {listing(lacking)}: those set aside for it can't be read, or are "
             "copies of sampled ones. Remove them, or raise --shots."
         )
-    return HeadImages(own, found), FewShotRecord(shots=shots.most, images=len(found), content_hash=scanned.content_hash)
+    record = FewShotRecord(
+        shots=shots.most, images=len(found), content_hash=scanned.content_hash, stored_hash=scanned.stored_hash
+    )
+    return HeadImages(own, found), record
 
 
 def refuse_a_likely_embedding(loaded: LoadedModel, width: int, split: Split) -> None:

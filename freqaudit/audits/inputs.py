@@ -135,10 +135,12 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
     started = time.perf_counter()
     with progress.showing("reading images", len(sample)):
         scanned = scan(sample, request, ranks, keep, progress)
-    if request.expected_content not in (None, scanned.content_hash):
+    if request.expected_content and not scanned.is_one_of(request.expected_content):
+        # A card from before 0.4 has only the hash of the pixels.
+        or_decoder = "" if request.expected_content[1:] else " If it is one, try the audit's version of Pillow."
         raise InputError(
             f"The sample of {data_source.id} is not the one that was audited: its ids, pixels or labels differ. "
-            "Name an exact copy of the dataset."
+            f"Name an exact copy of the dataset.{or_decoder}"
         )
     sizes = [image.size for image in scanned.seen]
     if request.resolution is None and request.check_sample:

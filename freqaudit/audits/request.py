@@ -16,9 +16,10 @@ class Request(Options):
     half_trained: bool = False
     """An early checkpoint may take one class for another, as if the labels were in the wrong order."""
     expected_weights: str | None = None
-    expected_content: str | None = None
-    expected_shots: str | None = None
-    """Hashes that the model, the sample and a head's images must have, when an audit is repeated."""
+    """The hash that the model must have, when an audit is repeated."""
+    expected_content: tuple[str, ...] = ()
+    expected_shots: tuple[str, ...] = ()
+    """The same for the sample and for a head's images: of their pixels and of their files. One of them must fit."""
 
     def for_the_loader(self, *, weights_only: bool = False) -> ModelRequest:
         own = {field.name: getattr(self, field.name) for field in fields(ModelRequest) if field.name != "weights_only"}

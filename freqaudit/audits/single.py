@@ -1,6 +1,7 @@
 """One audit from start to end."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -177,7 +178,16 @@ def _probe_record(probe: Probe, summary: _Summary | None, failed: FailedProbes, 
         settings=probe.model_dump(mode="json"),
         shared_settings=summary.shared_settings if summary else {},
         needs_classes=summary is not None and summary.needs_classes,
+        path_settings=[name for name, value in probe.model_dump().items() if _names_a_local_path(value)],
     )
+
+
+def _names_a_local_path(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_names_a_local_path, value))
+    if isinstance(value, str):
+        return os.sep in value and os.path.exists(os.path.expanduser(value))
+    return isinstance(value, os.PathLike)
 
 
 def _run_record(request: Request, inputs: Inputs, selection: Selection, ranks: Ranks) -> RunRecord:

@@ -24,6 +24,7 @@ from freqaudit.contract.results import LOCAL_LABELS, LOCAL_PROCESSOR, Results
 from freqaudit.models.loaders.load import holds_a_model
 from freqaudit.options import WithinDataset
 from freqaudit.registry.selection import discover, probe_classes
+from freqaudit.report.public import public_package, public_results
 from freqaudit.report.recipe import Recipe
 from freqaudit.report.report import Report
 from freqaudit.report.statements import checksum, statements
@@ -91,12 +92,18 @@ def verify_section(
         is_known_model = request.model == recipe.model.on_hub
     if recipe.freqaudit != version("freqaudit"):
         remarks.append(_about_the_release(recipe))
+    has_other_pixels = _has_other_pixels(report.results, recipe)
+    if has_other_pixels:
+        remarks.append(
+            "The image files are those that were audited, but they decode to slightly different pixels here, as with "
+            "another build of libjpeg. So a number that differs is not shown to be false."
+        )
     results = _under_the_cards_names(report.results, recipe)
     if recipe.beside and reference:
         other = _repeat(reference, recipe.beside)
         other = replace(other, results=_under_the_cards_names(other.results, recipe.beside))
         results, _ = with_reference(replace(report, results=results), other, probe_classes(reader.plugins))
-    fresh = migration.with_former_table(recipe, results)
+    fresh = migration.with_former_table(recipe, public_results(results))
     revised = migration.probes_with_wider_intervals(recipe, fresh)
     former_table = migration.knows_former_table(recipe, fresh)
     claims = Claims(placed.body, recipe, fresh, same_code=not remarks, revised=revised, former_table=former_table)
@@ -120,7 +127,16 @@ def verify_section(
             "should be run again."
         )
         checks = _none_called_false(checks)
+    if is_unedited and has_other_pixels:
+        checks = _none_called_false(checks)
     return Verification(checks, remarks)
+
+
+def _has_other_pixels(results: Results, recipe: Recipe) -> bool:
+    return (results.dataset.content_hash, results.model.shots_hash) != (
+        recipe.dataset.content_hash,
+        recipe.model.shots_hash,
+    )
 
 
 def _none_called_false(checks: list[Check]) -> list[Check]:
@@ -168,7 +184,7 @@ def _is_from_another_transformers(body: str) -> bool:
 def _under_the_cards_names(results: Results, recipe: Recipe) -> Results:
     """A local copy has a name of its own, and its hash has shown that it is the same."""
     model = recipe.model.model_dump(include={"id", "origin", "revision", "weights_hash"})
-    dataset = recipe.dataset.model_dump(include={"id", "origin", "revision", "config", "split"})
+    dataset = recipe.dataset.model_dump(include={"id", "origin", "revision", "config", "split", "content_hash"})
     command = [*results.run.command[:2], recipe.model.on_hub or "MODEL_FOLDER", *results.run.command[3:]]
     inputs = {"--dataset": recipe.dataset.on_hub or "DATASET_FOLDER", "--processor": recipe.options.processor}
     inputs["--labels"] = recipe.options.labels
@@ -198,7 +214,8 @@ def _usable_probes(recipe: Recipe, body: str, reader: Request) -> tuple[dict[str
                 f"numbers were not checked, which does not make them false.{source}"
             )
         else:
-            if stated.package != (ours := str(installed[name].plugin)):
+            ours = str(installed[name].plugin)
+            if public_package(stated.package) != public_package(ours):
                 remarks.append(f"{name} is from {ours} here, whose words may differ.{source}")
             own = reader.settings.get(name, {})
             _refuse_free_text(installed[name].item, {k: v for k, v in stated.settings.items() if k not in own})
@@ -247,9 +264,13 @@ def _request(recipe: Recipe, settings: dict[str, dict[str, Any]], owner: str | N
     found |= {"label_map": data.label_map, "template": recipe.model.template, "processor": processor}
     found |= {"probes": list(settings), "settings": settings, "seed": recipe.seed, "precision": recipe.precision}
     own = reader.model_dump(include={"trust_remote_code", "device", "processes", "batch_size", "out", "plugins"})
-    hashes = {"expected_weights": recipe.model.weights_hash, "expected_content": data.content_hash}
-    hashes |= {"expected_shots": recipe.model.shots_hash} if recipe.model.shots_hash else {}
-    return Request.of(dict(options) | found | own, model=model, **hashes)
+    return Request.of(
+        dict(options) | found | own,
+        model=model,
+        expected_weights=recipe.model.weights_hash,
+        expected_content=tuple(filter(None, [data.content_hash, data.stored_hash])),
+        expected_shots=tuple(filter(None, [recipe.model.shots_hash, recipe.model.shots_stored_hash])),
+    )
 
 
 def _from_hub(pinned: str | None, kind: str) -> str:

@@ -4,7 +4,7 @@ A stand-in is accepted wherever the name is, so a published command still runs o
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from freqaudit.base.digests import digest
 from freqaudit.base.errors import unknown
@@ -27,12 +27,16 @@ def public_name(name: str) -> str:
     """
     words = re.split(r"[_ ./-]|(?<=[a-z])(?=[A-Z])", name)
     ordinary = [word.lower() for word in words if word.lower() in _ORDINARY_WORDS]
-    stand_in = _STAND_IN.fullmatch(name)
-    is_stand_in = stand_in is not None and stand_in["word"] in _ORDINARY_WORDS
-    if len(ordinary) == len(words) or is_stand_in or _COLUMN_NUMBER.fullmatch(name):
+    if len(ordinary) == len(words) or stand_ins([name]) or _COLUMN_NUMBER.fullmatch(name):
         return name
     hint = ordinary[0] if ordinary else "name"
-    return f"{hint}+{digest(name) % 16**6:06x}"
+    return f"{hint}+{digest(name.casefold()) % 16**6:06x}"
+
+
+def stand_ins(words: Iterable[str]) -> list[str]:
+    """Return those of the words that `public_name` could have made."""
+    matches = filter(None, map(_STAND_IN.fullmatch, words))
+    return [match[0] for match in matches if match["word"] in _ORDINARY_WORDS]
 
 
 def find_name(given: str, names: Collection[str]) -> str | None:

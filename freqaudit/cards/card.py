@@ -12,7 +12,9 @@ from markdown_it import MarkdownIt
 
 from freqaudit.base.errors import InputError, refusing
 from freqaudit.base.limits import MOST_CARD_BYTES
+from freqaudit.base.public_names import public_name
 from freqaudit.contract.results import Results
+from freqaudit.report.public import public_dataset
 
 README = "README.md"
 BOM = "\ufeff"
@@ -31,8 +33,15 @@ class DatasetKey(NamedTuple):
 
     @classmethod
     def of(cls, results: Results) -> Self:
-        dataset = results.dataset
+        dataset = public_dataset(results.dataset)
         return cls(dataset.id, _named(dataset.config), dataset.split, dataset.fingerprint_for_cards)
+
+    def has_the_names_of(self, other: Self) -> bool:
+        """Return whether the id, config and split are the same. Up to 0.3, a section had no stand-ins for them."""
+        return self.id == other.id and all(
+            public_name(str(ours)) == public_name(str(theirs))
+            for ours, theirs in ((self.config, other.config), (self.split, other.split))
+        )
 
 
 def _named(config: str | None) -> str | None:
@@ -63,12 +72,11 @@ class Placed:
     def is_on_the_data_of(self, results: Results) -> bool:
         """An experiment's section stands beside the audit of the same dataset."""
         ours, theirs = self.dataset, DatasetKey.of(results)
-        if not ours or ours[:3] != theirs[:3]:
+        if not ours or not ours.has_the_names_of(theirs):
             return False
         is_same_kind = self.stated("experiment") == (results.experiment and results.experiment.name)
-        return is_same_kind and (
-            ours == theirs or self.stated("dataset", "content_hash") == results.dataset.content_hash
-        )
+        has_the_same_sample = self.stated("dataset", "content_hash") == results.dataset.content_hash
+        return is_same_kind and (ours.fingerprint == theirs.fingerprint or has_the_same_sample)
 
 
 @dataclass(frozen=True)

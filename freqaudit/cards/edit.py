@@ -88,7 +88,7 @@ def _refuse_to_lose_edits(placed: Placed) -> None:
 def _remarks(before: Card, after: Card, replaced: Placed | None, results: Results) -> list[str]:
     key = DatasetKey.of(results)
     if not (replaced and replaced.dataset):
-        kept = [placed for placed in before.sections if placed.dataset and placed.dataset[:3] == key[:3]]
+        kept = [placed for placed in before.sections if placed.dataset and placed.dataset.has_the_names_of(key)]
         return [
             f"The section on line {placed.line} stays: its dataset is also called {key.id!r}, but has other images."
             for placed in kept

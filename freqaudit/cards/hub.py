@@ -15,6 +15,7 @@ from freqaudit.cards.published import published_results
 from freqaudit.contract.results import Results
 from freqaudit.report.layout import RESULTS
 from freqaudit.report.markdown import escape
+from freqaudit.report.public import public_results
 from freqaudit.report.summary import sample_text, training_text
 
 _ATTEMPTS = 3
@@ -100,9 +101,9 @@ def open_pull_request(
     raise AuditError(f"{repo} kept changing, so no pull request was opened. Try again.")
 
 
-def _commit(planned: PullRequest, results: Results) -> str | None:
-    additions = [CommitOperationAdd(path, content) for path, content in planned.uploads.items()]
-    deletions = [CommitOperationDelete(path) for path in planned.deletions]
+def commit_text(results: Results, remarks: list[str]) -> tuple[str, str]:
+    """Return a pull request's title and its description."""
+    results = public_results(results)
     description = (
         "This adds a section on the image frequencies that the model depends on, with its figures, its results and "
         "entries in `model-index`. The rest of the card is unchanged. `freqaudit verify` repeats the audit."
@@ -113,13 +114,21 @@ def _commit(planned: PullRequest, results: Results) -> str | None:
         description = (
             f"This adds a section with its figures and results. {training_text(results)} No weights were audited."
         )
+    title = f"Add {subject} on {' '.join(sample_text(results).split())}"[:200]
+    return title, " ".join([description, *map(escape, remarks)])
+
+
+def _commit(planned: PullRequest, results: Results) -> str | None:
+    additions = [CommitOperationAdd(path, content) for path, content in planned.uploads.items()]
+    deletions = [CommitOperationDelete(path) for path in planned.deletions]
+    title, description = commit_text(results, planned.edit.remarks)
     return (
         HfApi()
         .create_commit(
             planned.held.repo,
             [*additions, *deletions],
-            commit_message=f"Add {subject} on {' '.join(sample_text(results).split())}"[:200],
-            commit_description=" ".join([description, *map(escape, planned.edit.remarks)]),
+            commit_message=title,
+            commit_description=description,
             create_pr=True,
             parent_commit=planned.held.commit,
         )

@@ -7,6 +7,7 @@ from typing import Any
 from freqaudit.base.limits import MOST_PUBLISHED_BYTES
 from freqaudit.base.redaction import redact
 from freqaudit.contract.results import Results
+from freqaudit.report.public import public_results
 
 _FORMAT = "published-1"  # It has other keys than a run's results.json, whose formats are numbers.
 _ABOUT = (
@@ -19,7 +20,7 @@ _ROOM_FOR_THE_LIST = 2000
 
 def published_results(results: Results) -> bytes:
     """Every metric stays. `left_out` names what does not: tables of single images, then the largest parts."""
-    record = results.model_dump(mode="json")
+    record = public_results(results).model_dump(mode="json")
     datasets = [record["dataset"], *([record["experiment"]["training"]] if results.experiment else [])]
     for dataset in datasets:
         dataset["unreadable_causes"] = Counter(dataset.pop("unreadable").values())

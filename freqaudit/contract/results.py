@@ -41,6 +41,7 @@ class FewShotRecord(Record):
     shots: int
     images: int
     content_hash: str
+    stored_hash: str | None = None
 
 
 class BackboneRecord(Record):
@@ -115,6 +116,10 @@ class ModelRecord(Record):
         return self.head.content_hash if self.head else None
 
     @property
+    def shots_stored_hash(self) -> str | None:
+        return self.head.stored_hash if self.head else None
+
+    @property
     def has_classes(self) -> bool:
         return self.backbone is None or self.head is not None
 
@@ -127,6 +132,8 @@ class DatasetRecord(Record):
     split: str | None
     content_hash: str
     """Of the sampled images' ids, pixels and labels."""
+    stored_hash: str | None = None
+    """The same with their files' bytes for pixels, so that it does not depend on the library that decodes them."""
     rows: int
     partial: bool
     """Whether `rows` are only a part of the split, such as the start of a stream."""
@@ -186,6 +193,8 @@ class ProbeRecord(Section):
     """Two audits are comparable if these are equal."""
     needs_classes: bool = False
     """Whether it measured nothing, since the model was a backbone without labels."""
+    path_settings: list[str] = []
+    """The settings that name a local file or folder. Their values are not published."""
 
 
 class ExperimentRecord(Record):

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from freqaudit.base.errors import listing
 from freqaudit.base.files import replace_files
+from freqaudit.report.layout import WITH_IMAGES
 
 DEFAULT_PARENT = Path("freqaudit-runs")
 Digests = dict[str, list[str]]
@@ -35,10 +36,20 @@ class WrittenFiles:
         stale = [name for name in self._digests if name not in contents and self._is_ours(name)]
         # A process that is killed among the renames leaves some files of each kind, so both are listed until then.
         files = {self._manifest: _json(self._with(written))}
+        self._keep_out_of_git([name for name in contents if name in WITH_IMAGES], drafts_in)
         replace_files(files | {self._folder / name: content for name, content in contents.items()}, drafts_in)
         for name in stale:
             (self._folder / name).unlink()
         replace_files({self._manifest: _json(written)}, drafts_in)
+
+    def _keep_out_of_git(self, names: list[str], drafts_in: Path) -> None:
+        """Add these to the folder's .gitignore, unless it speaks of them already, as with `!report.html`."""
+        file = self._folder / ".gitignore"
+        rules = file.read_bytes() if file.is_file() else b""
+        missing = [f"/{name}\n" for name in names if name.encode() not in rules]
+        if missing:
+            added = "# These hold images of the dataset, and their names.\n" + "".join(missing)
+            replace_files({file: (rules + b"\n" if rules else b"") + added.encode()}, drafts_in)
 
     def _with(self, more: Digests) -> Digests:
         return {name: self._digests.get(name, []) + more.get(name, []) for name in self._digests | more}

@@ -11,6 +11,7 @@ SECTION = "section.md"
 PAGE = "report.html"
 EXAMPLES = "examples.parquet"
 SUMMARY_FILES = (SECTION, PAGE, EXAMPLES, RESULTS)
+WITH_IMAGES = (PAGE, EXAMPLES)
 
 
 def rows_path(probe: str) -> str:

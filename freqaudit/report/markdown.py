@@ -7,12 +7,14 @@ from typing import Any
 
 import jinja2
 
+from freqaudit.base.public_names import stand_ins
 from freqaudit.base.redaction import redact
 from freqaudit.contract.results import Results
 from freqaudit.contract.section import Figure
 from freqaudit.report import reference, summary
 from freqaudit.report.figure_text import caption_with_key
 from freqaudit.report.front import Parts, front
+from freqaudit.report.public import public_results
 from freqaudit.report.recipe import END_MARKER, Recipe
 
 # An underscore within a word is plain text already, and ids are full of them.
@@ -29,10 +31,11 @@ def figure_path(probe: str, figure: Figure, folder: str = FIGURES) -> str:
 def render_section(results: Results, figures_in: str = FIGURES) -> str:
     """With its markers, the first of which holds the recipe."""
     body = render_body(results, figures_in)
-    return f"{Recipe.of(results, redact(body)).start_marker()}\n\n{body}\n{END_MARKER}\n"
+    return f"{Recipe.of(public_results(results), redact(body)).start_marker()}\n\n{body}\n{END_MARKER}\n"
 
 
 def render_body(results: Results, figures_in: str = FIGURES) -> str:
+    results = public_results(results)
     whole = Parts.of(results)
     render = partial(render_markdown, results=results, summary=summary, path=partial(figure_path, folder=figures_in))
     if results.experiment:
@@ -62,6 +65,7 @@ def _environment() -> jinja2.Environment:
         finalize=lambda value: value if isinstance(value, _Markdown) else escape(str(value)),
     )
     environment.globals |= {"reference": reference, "caption_with_key": caption_with_key}
+    environment.globals |= {"public": public_results, "stand_ins": stand_ins}
     environment.filters |= {"markdown": _Markdown, "shell": _shell_block, "settings": summary.settings_text}
     return environment
 

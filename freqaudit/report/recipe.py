@@ -37,12 +37,14 @@ class _Model(_Source):
     weights_hash: str
     template: str | None
     shots_hash: str | None = None
+    shots_stored_hash: str | None = None
 
 
 class _Dataset(_Source):
     config: str | None
     split: str | None
     content_hash: str
+    stored_hash: str | None = None
     label_map: dict[str, list[str]] | None
     fingerprint: str | None = None
 

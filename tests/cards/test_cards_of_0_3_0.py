@@ -133,3 +133,18 @@ def test_an_edited_section_is_not_replaced(model, images_folder, tmp_path):
     run = freqaudit.audit(model, images_folder, probes=["shortcuts"], out=tmp_path / "run")
     done = invoke("card", run.folder, "--into", model)
     assert (done.exit_code, "I checked this by hand" in done.output) == (2, True)
+
+
+def test_a_true_card_with_a_table_of_labels_is_not_called_false(images_folder, tmp_path):
+    data = tmp_path / "tabled"
+    data.mkdir()
+    files = sorted(images_folder.glob("*/*.png"))
+    for file in files:
+        shutil.copy(file, data)
+    (data / "answers.csv").write_text("file,colour\n" + "".join(f"{file.name},{file.parent.name}\n" for file in files))
+    card = RELEASED.with_name("card-with-label-table") / "README.md"
+    done = invoke("verify", card, "--model", RELEASED, "--dataset", data)
+    printed = " ".join(done.output.split())
+    assert done.exit_code == 2
+    assert re.search(r"Clean accuracy 100.0% .*holds", printed), printed
+    assert " 0 do not" in printed

@@ -23,6 +23,7 @@ from freqaudit.data.sources.image_files import image_file_splits
 from freqaudit.data.sources.packed import (
     Layout,
     config_with_classes,
+    declared_config,
     declares_configs,
     no_images_refusal,
     script_refusal,
@@ -96,7 +97,7 @@ def _find_local(path: Path, streaming: Streaming) -> DataSource:
     has_configs = declares_configs(path / "README.md")
     layout = None
     if has_configs:
-        config = config or config_with_classes(path / "README.md")
+        config = declared_config(path / "README.md", config) if config else config_with_classes(path / "README.md")
     elif is_folder_of_images(folder, contents):
         return DataSource(path.name, "local", image_file_splits(folder, streaming.request, contents, around))
     else:

@@ -12,7 +12,7 @@ import datasets
 from huggingface_hub import DatasetCard
 
 from freqaudit.base.errors import InputError, listing, unknown
-from freqaudit.base.public_names import require_name
+from freqaudit.base.public_names import find_name, require_name
 from freqaudit.base.records import Record
 from freqaudit.data.labels.labelling import Unread
 from freqaudit.data.labels.text_rows import read_text
@@ -27,7 +27,13 @@ from freqaudit.data.listing import (
     tables_hold,
 )
 from freqaudit.data.other_formats import explain_other_files
-from freqaudit.data.sources.archive_splits import UNDIVIDED, archives_by_split, could_be_shards, first_stems, folders_for
+from freqaudit.data.sources.archive_splits import (
+    UNDIVIDED,
+    archives_by_split,
+    could_be_shards,
+    first_stems,
+    folders_for,
+)
 from freqaudit.data.sources.archives import is_webdataset, unpacked
 from freqaudit.data.sources.arrays import array_splits
 from freqaudit.data.sources.copies import cache_for
@@ -192,6 +198,12 @@ class Layout(Record):
 
 def declares_configs(card: Path) -> bool:
     return card.is_file() and bool(DatasetCard.load(card, ignore_metadata_errors=True).data.get("configs"))
+
+
+def declared_config(card: Path, given: str) -> str:
+    """Return the card's config that `given` means, or `given` itself for the library to refuse."""
+    configs = DatasetCard.load(card, ignore_metadata_errors=True).data.get("configs")
+    return find_name(given, [str(config.get("config_name")) for config in configs]) or given
 
 
 def config_with_classes(card: Path) -> str | None:

@@ -41,6 +41,7 @@ def dataset_record(
         config=source.config,
         split=split.name,
         content_hash=scanned.content_hash,
+        stored_hash=scanned.stored_hash,
         rows=len(split.ids),
         partial=split.partial is not None,
         available=available,

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,6 +54,10 @@ class Scan:
     """Of the images' ids, labels and decoded pixels."""
     stored_hash: str
     """Of their ids, labels and files' bytes, which are the same whatever library decodes them."""
+
+    def is_one_of(self, hashes: Collection[str]) -> bool:
+        """Return whether these are the images that a record gives such hashes for."""
+        return self.content_hash in hashes or self.stored_hash in hashes
 
     @property
     def notes(self) -> list[str]:
