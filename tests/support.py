@@ -76,6 +76,19 @@ class Embeddings(Probe):
         return Section(finding="Recorded.")
 
 
+def coloured_images(count, seed=0):
+    """Return 8×8 images and their classes, which `brightest_channel` always gets right."""
+    labels = np.arange(count) % 3
+    pixels = 0.5 * textures(count, (8, 8), seed) + 0.3 * np.eye(3)[labels][:, None, None, :]
+    return pixels, [CLASSES[label] for label in labels]
+
+
+def audit_colours(dataset, **options):
+    usual = {"class_names": CLASSES, "probes": [Logits()], "progress": False}
+    preprocessing = freqaudit.Preprocessing(8, (0,) * 3, (1,) * 3)
+    return freqaudit.audit(brightest_channel(), dataset, preprocessing=preprocessing, **usual | options)
+
+
 def recorded_logits(report):
     return report.rows["logits"].filter(like="logit_").to_numpy()
 

@@ -82,7 +82,7 @@ def test_metadata_files_give_the_labels(tmp_path, name, text):
 def test_a_faulty_metadata_file_is_refused(text, cause, tmp_path):
     (folder(tmp_path, "a.png") / "metadata.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
-        opened(tmp_path)
+        opened(tmp_path).with_chosen_labels(None, Options())
 
 
 def test_one_class_a_wrapping_folder_and_a_link_to_the_root_change_no_label(tmp_path):
@@ -97,7 +97,7 @@ def test_a_training_split_is_the_last_resort_and_is_noted():
     size = freqaudit.Preprocessing(8, (0,) * 3, (1,) * 3)
     results = freqaudit.audit(brightest_channel(), splits, preprocessing=size, probes=[Logits()]).results
     assert results.dataset.split == "train"
-    assert "come from a training split" in results.notes[-1]
+    assert "come from a training split" in results.cautions[0]
     with pytest.raises(InputError, match="Choose with --split"):
         opened(datasets.DatasetDict(train=small([0]), extra=small([1])))
 
@@ -181,8 +181,8 @@ def test_columns_are_found_by_type_and_a_tie_is_refused():
     table = small(["a", "b"]).rename_columns({"image": "img", "label": "fine_label"})
     assert opened(table).class_names == ["a", "b"]
     table = table.add_column("coarse_label", ["c", "c"])
-    with pytest.raises(InputError, match=r"'fine_label' or .*'coarse_label'.*--label-column"):
-        opened(table).labellings.refuse_a_tie()
+    with pytest.raises(InputError, match=r"(?s)--label-column fine_label .*--label-column coarse_label"):
+        opened(table).with_chosen_labels(None, Options())
     assert opened(table, label_column="coarse_label").class_names == ["c"]
     with pytest.raises(InputError, match="no column of images"):
         opened(table.remove_columns("img"))

@@ -80,8 +80,10 @@ def test_labels_in_lists_of_one_and_the_column_that_fits():
     table = table.add_column("fine_label", LABELS.tolist()).cast_column(
         "fine_label", datasets.ClassLabel(names=CLASSES)
     )
-    assert_all_right(audit(table))
-    with pytest.raises(InputError, match=r"'fine_label' or the column 'old_label'. Choose with --label-column"):
+    assert_all_right(audit(table, class_names=CLASSES))
+    with pytest.raises(InputError, match=r"(?s)--label-column coarse_label .*--label-column fine_label"):
+        audit(table)  # Three nameless outputs could be either's.
+    with pytest.raises(InputError, match=r"(?s)--label-column fine_label .*--label-column old_label"):
         audit(table.add_column("old_label", CLASSES[::-1] * 10), class_names=CLASSES)
 
 

@@ -96,7 +96,12 @@ def _header(rows: list[Row], image_columns: list[int], find: Find, path: Path) -
         return [row.cells[column] for column in image_columns if column < len(row.cells)]
 
     top = rows[:_MOST_TITLE_ROWS]
-    names_an_image = [any(find(_as_path(cell)) for cell in image_cells(row)) for row in top]
+    # CelebA's first line is the number of rows, which is also the name of its last image.
+    is_a_count = [row.width == 1 and row.cells[0].isdecimal() and rows[-1].width > 1 for row in top]
+    names_an_image = [
+        not is_a_count[place] and any(find(_as_path(cell)) for cell in image_cells(row))
+        for place, row in enumerate(top)
+    ]
     above = top[: names_an_image.index(True)] if any(names_an_image) else top
     widths = {row.width for row in rows[len(above) :]}
 

@@ -1,6 +1,7 @@
 """A table beside the images gives the labels that class folders would, in every form that people save it."""
 
 import json
+import re
 import shutil
 
 import pandas as pd
@@ -34,7 +35,8 @@ def within(*folders):
 
 
 def labels(root, **options):
-    split = open_dataset(Options(dataset=root, **options))[0]
+    request = Options(dataset=root, **options)
+    split = open_dataset(request)[0].with_chosen_labels(None, request)
     return split.name, {
         file.rpartition("/")[2].removesuffix(".png"): split.class_names[index]
         for file, index in zip(split.ids, split.classes if split.has_labels else (), strict=False)
@@ -95,11 +97,13 @@ class TestTheSplit:
     def test_is_told_by_the_tables_name_where_splits_share_their_files_names(self, tmp_path):
         assert labels(write(tmp_path, within("train", "test"), trainLabels_csv=WORDS)) == ("train", TRUTH)
         shutil.rmtree(tmp_path / "train")
-        assert labels(tmp_path) == ("test", {})
+        with pytest.raises(InputError, match=r"trainLabels.csv \(it names none"):
+            labels(tmp_path)
 
     def test_is_not_guessed_where_nothing_tells(self, tmp_path):
         write(tmp_path, within("train", "test"), labels_csv=WORDS)
-        assert "labels.csv names files that several folders have" in audit(tmp_path).notes[1]
+        with pytest.raises(InputError, match="several folders have"):
+            audit(tmp_path)
         assert labels(tmp_path, split="train", labels="labels.csv") == ("train", TRUTH)
 
     def test_may_be_a_column(self, tmp_path):
@@ -109,6 +113,20 @@ class TestTheSplit:
             all_csv="file,label,split\n" + WORDS.replace("\n", ",val\n").replace("red,val", "red,train"),
         )
         assert labels(tmp_path) == ("val", {"b 2": "green", "c": "blue"})
+
+    @pytest.mark.parametrize(
+        ("table", "heading", "cells"),
+        [
+            ("metadata_csv", "split", ["train", "test", "test", "train"]),
+            ("labels_csv", "phase", ["train", "test", "Test", "train"]),
+            ("labels_csv", "is_valid", ["False", "True", "True", "False"]),
+        ],
+    )
+    def test_leaves_out_the_training_rows_however_they_are_marked(self, tmp_path, table, heading, cells):
+        rows = (f"images/{stem}.png,{TRUTH[stem]},{cell}\n" for stem, cell in zip(TRUTH, cells, strict=True))
+        write(tmp_path, within("images"), **{table: f"file_name,label,{heading}\n" + "".join(rows)})
+        assert labels(tmp_path)[1] == {"b 2": "green", "c": "blue"}
+        assert labels(tmp_path, split="all") == ("all", TRUTH)
 
     def test_of_kaggles_imagenet_is_the_validation_split(self, tmp_path):
         base = "ILSVRC/Data/CLS-LOC"
@@ -122,55 +140,120 @@ class TestTheSplit:
         assert labels(tmp_path) == ("val", {"v_1.JPEG": "n01440764", "v_2.JPEG": "n01443537"})
 
 
-class TestTheModelSettles:
+class TestTheModelsClassNamesSettle:
     def test_which_column_holds_the_labels(self, tmp_path):
         text = "".join(f"{stem}.png\t1\t{name}\t{n % 2}\t2\n" for n, (stem, name) in enumerate(TRUTH.items()))
         results = audit(write(tmp_path, [*within("val/images"), "test/images/x.png"], val__val_annotations_txt=text))
         assert (results.dataset.split, results.baseline.accuracy.value) == ("val", 1)
-        assert results.notes == ["The labels are from the column '3' of val_annotations.txt."]
+        assert results.notes == ["The labels are from a table beside the images."]
 
     def test_that_folders_are_only_parts(self, tmp_path):
         images = ["part_1/007.png", "part_1/c.png", "part_2/d.png", "part_2/b 2.png"]
         assert audit(write(tmp_path, images, all_csv="id,dx\n" + WORDS)).baseline.accuracy.value == 1
 
-    def test_that_class_folders_come_before_a_table(self, tmp_path):
-        write(tmp_path, [f"{name}/{stem}.png" for stem, name in TRUTH.items()], old_csv=WORDS.replace("red", "blue"))
-        assert (results := audit(tmp_path)).baseline.accuracy.value == 1
-        assert "of old.csv (the folders came first)" in results.notes[0]
-        assert audit(tmp_path, labels="old.csv").baseline.accuracy.value == 0.5
+    def test_that_folders_are_sites(self, tmp_path):
+        images = ["site_A/007.png", "site_A/c.png", "site_B/d.png", "site_B/b 2.png"]
+        assert audit(write(tmp_path, images, labels_csv="id,label\n" + WORDS)).baseline.accuracy.value == 1
 
-    def test_that_a_column_is_no_label_at_all(self, tmp_path):
-        results = audit(
-            write(
-                tmp_path,
-                within("images"),
-                metadata_csv="file_name,camera\n" + "".join(f"images/{s}.png,Leica\n" for s in TRUTH),
-            )
-        )
-        assert not results.dataset.labelled
-        assert "'camera' of metadata.csv are none of the model's classes" in results.notes[0]
+
+class TestTwoCandidates:
+    def test_are_refused_with_options_that_work(self, tmp_path):
+        write(tmp_path, [f"{name}/{stem}.png" for stem, name in TRUTH.items()], old_csv=WORDS.replace("red", "blue"))
+        with pytest.raises(InputError, match=r"(?s)--label-folders 1 .*--labels old.csv --label-column 2 "):
+            audit(tmp_path)
+        assert audit(tmp_path, label_folders=1).baseline.accuracy.value == 1
+        assert audit(tmp_path, labels="old.csv", label_column="2").baseline.accuracy.value == 0.5
+
+    def test_are_refused_for_a_model_without_class_names(self, tmp_path):
+        images = ["site_A/007.png", "site_A/c.png", "site_B/d.png", "site_B/b 2.png"]
+        write(tmp_path, images, labels_csv="id,label\n" + WORDS)
+        with pytest.raises(InputError, match="not plain where the labels are"):
+            labels(tmp_path)
+        assert labels(tmp_path, labels="labels.csv") == (None, TRUTH)
+
+    def test_are_one_if_they_agree(self, tmp_path):
+        assert labels(write(tmp_path, within("images"), a_csv=WORDS, b_csv=WORDS)) == (None, TRUTH)
+
+    def test_do_not_include_a_column_of_predictions(self, tmp_path):
+        rows = "".join(f"{stem}.png,green,{name}\n" for stem, name in TRUTH.items())
+        write(tmp_path, within("images"), labels_csv="file,predicted_label,ground_truth\n" + rows)
+        assert audit(tmp_path).baseline.accuracy.value == 1
+
+    def test_do_not_include_flags_beside_the_classes(self, tmp_path):
+        rows = "".join(f"{stem}.png,{n % 2},{1 - n % 2},{name}\n" for n, (stem, name) in enumerate(TRUTH.items()))
+        write(tmp_path, within("images"), labels_csv="file,indoor,blurred,species\n" + rows)
+        assert audit(tmp_path).baseline.accuracy.value == 1
+
+    def test_do_not_include_metadata_without_labels(self, tmp_path):
+        rows = "".join(f"{name}/{stem}.png,Leica\n" for stem, name in TRUTH.items())
+        write(tmp_path, [f"{n}/{stem}.png" for stem, n in TRUTH.items()], metadata_csv="file_name,camera\n" + rows)
+        assert labels(tmp_path) == (None, TRUTH)
+
+
+class TestCells:
+    @pytest.mark.parametrize(("separator", "count"), [(",", ""), (" ", "4\n")])
+    def test_under_a_header_that_is_one_short_keep_their_headings(self, tmp_path, separator, count):
+        rows = [
+            ["Round", "Red"],
+            ["1.png", "1", "-1"],
+            ["2.png", "1", "1"],
+            ["3.png", "-1", "1"],
+            ["4.png", "-1", "-1"],
+        ]
+        text = count + "".join(separator.join(row) + "\n" for row in rows)
+        write(tmp_path, [f"{number}.png" for number in range(1, 5)], attributes_txt=text)
+        assert labels(tmp_path, label_column="Round")[1] == {"1": "1", "2": "1", "3": "-1", "4": "-1"}
+        assert labels(tmp_path, label_column="Red")[1] == {"1": "-1", "2": "1", "3": "1", "4": "-1"}
+
+    def test_in_another_letter_case_are_one_class_and_na_is_none(self, tmp_path):
+        cells = ["cat", "cat", "Cat", "dog", "NA"]
+        text = "file,label\n" + "".join(f"{number}.png,{cell}\n" for number, cell in enumerate(cells))
+        write(tmp_path, [f"{number}.png" for number in range(5)], labels_csv=text)
+        request = Options(dataset=tmp_path)
+        split = open_dataset(request)[0].with_chosen_labels(None, request)
+        assert (split.class_names, split.classes.tolist()) == (["cat", "dog"], [0, 0, 0, 1, -1])
+
+    def test_may_be_one_hot_under_any_heading(self, tmp_path):
+        write(tmp_path, within("images"), labels_csv="file,date,X,fig\n" + ONE_HOT)
+        assert labels(tmp_path)[1] == {"007": "date", "b 2": "X", "c": "fig", "d": "date"}
+
+    @pytest.mark.parametrize(
+        ("cells", "cause"),
+        [(["cat|dog", "cat", "dog", "cat"], "several classes"), (["1", "-1", "", "1"], "could mean 'uncertain'")],
+    )
+    def test_that_are_not_single_classes_are_refused(self, tmp_path, cells, cause):
+        text = "file,label\n" + "".join(f"{stem}.png,{cell}\n" for stem, cell in zip(TRUTH, cells, strict=True))
+        with pytest.raises(InputError, match=cause):
+            labels(write(tmp_path, within("images"), labels_csv=text))
 
 
 @pytest.mark.parametrize(
     ("tables", "reason"),
     [
-        ({"a_csv": WORDS, "b_csv": WORDS}, "a.csv (it is one of several that name the images); b.csv"),
-        ({"a_csv": "c.png,blue\n"}, "a.csv (it names only 25% of the images)"),
-        ({"a_csv": "x.png,blue\n"}, "a.csv (it does not name these images)"),
-        ({"a_csv": WORDS + "c.png,red\n"}, "a.csv gives some images more than one label. "),
+        ({"a_csv": "c.png,blue\n"}, "a.csv (it names only 25% of the images"),
+        ({"a_csv": "x.png,blue\n"}, "a.csv (it names none of the dataset's images"),
+        ({"a_csv": WORDS + "c.png,red\n"}, "more than one label"),
         ({"a_csv": WORDS.encode("utf-16")}, "Save it as UTF-8"),
+        ({"a_csv": WORDS.replace("red", "rosé").encode("cp1252")}, "Save it as UTF-8"),
         ({"a_xlsx": "PK"}, "a.xlsx is a workbook"),
         ({"a_csv": "file,red,green,blue\n" + ONE_HOT.replace("1,0,0", "1,1,0")}, "several classes"),
         ({"a_csv": "file,red,green,blue\n" + ONE_HOT + "d.png,1,0,0\n" * 4 + "d.png,?,0,0"}, "other than 0 or 1"),
         ({"predictions_csv": WORDS}, "it holds predictions"),
+        ({"a_csv": "file,prediction\n" + WORDS}, "it holds predictions"),
     ],
 )
-def test_a_run_without_labels_says_why_and_how_to_give_them(tmp_path, tables, reason, capsys):
-    results = audit(write(tmp_path, within("images"), **tables))
-    assert not results.dataset.labelled
-    assert "--labels FILE" in results.notes[0]
-    assert reason in results.notes[1]
-    assert reason in capsys.readouterr().err
+def test_a_table_that_gives_no_labels_is_refused_until_they_are_waived(tmp_path, tables, reason):
+    with pytest.raises(InputError, match=re.escape(reason)):
+        audit(write(tmp_path, within("images"), **tables))
+    assert audit(tmp_path, no_labels=True).dataset.images == 4
+
+
+def test_only_its_namesake_is_read_of_the_tables_beside_a_dataset(tmp_path):
+    write(tmp_path, within("photos"), labels_csv=WORDS)
+    with pytest.raises(InputError, match="lies outside the dataset"):
+        labels(tmp_path / "photos")
+    (tmp_path / "labels.csv").rename(tmp_path / "photos.csv")
+    assert labels(tmp_path / "photos") == (None, TRUTH)
 
 
 def test_a_table_that_was_named_must_fit(tmp_path):
