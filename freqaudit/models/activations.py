@@ -3,7 +3,8 @@
 Taken for logits, probabilities give the right top class, but wrong log-odds and paths.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -47,6 +48,14 @@ class _LastSigmoidKernel(TorchDispatchMode):
         return self.after
 
 
+@contextmanager
+def _watching_for_a_sigmoid() -> Iterator[_LastSigmoidKernel]:
+    last = _LastSigmoidKernel()  # type: ignore[no-untyped-call]
+    # TorchScript's optimiser would fuse the sigmoid with its neighbours, or cut its input off from the gradient.
+    with torch.jit.optimized_execution(False), last:  # type: ignore[attr-defined]
+        yield last
+
+
 def as_given(forward: Forward) -> Tensor:
     return forward()
 
@@ -59,8 +68,7 @@ def before_activation(forward: Forward) -> Tensor:
 
 
 def before_scripted_sigmoid(forward: Forward) -> Tensor:
-    # TorchScript's optimiser would fuse the sigmoid with its neighbours, or cut its input off from the gradient.
-    with torch.jit.optimized_execution(False), _LastSigmoidKernel() as last:
+    with _watching_for_a_sigmoid() as last:
         shape = forward().shape
     assert last.before is not None
     return last.before.reshape(shape)
@@ -78,7 +86,7 @@ def way_to_logits(forward: Forward) -> Callable[[Forward], Tensor]:
         return before_activation
     if not lie_between_0_and_1(output):
         return as_given
-    with torch.jit.optimized_execution(False), _LastSigmoidKernel() as last_kernel:
+    with _watching_for_a_sigmoid() as last_kernel:
         output = forward()
     if _is_the_output(last_kernel.after, output):
         return before_scripted_sigmoid
