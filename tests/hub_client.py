@@ -6,10 +6,13 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+from huggingface_hub import constants, hf_hub_download
 from support import invoke
 
 import freqaudit.api  # noqa: F401  Imported later, the libraries would log to the first command's closed stream.
+from freqaudit import InputError, ModelRequest
 from freqaudit.base.redaction import redact_logs
+from freqaudit.models.loaders.load import load_model
 
 TOKEN = "mirror-secret-0123456789"
 
@@ -22,6 +25,22 @@ def _start_client():
 def run_command(arguments):
     done = invoke(*arguments)
     return done.exit_code, done.stdout, done.stderr
+
+
+def download(repo, files):
+    for file in files:
+        hf_hub_download(repo, file)
+
+
+def image_mean_of(repo, offline=False, **options):
+    """Return the mean in the loaded model's preprocessing, or the message that refuses the model."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(constants, "HF_HUB_OFFLINE", offline)
+        patch.setenv("HF_HUB_OFFLINE", str(int(offline)))  # PEFT reads the variable itself.
+        try:
+            return load_model(ModelRequest(repo, **options))[0].preprocessing["image_mean"]
+        except InputError as refusal:
+            return str(refusal)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory",
 
 def known_cause(error: BaseException) -> str | None:
     """The cause and the next step, for failures of the Hub, the network and the disk."""
-    kinds, status = _kinds(error), _status(error)
+    kinds, status = _kinds(error), status_of(error)
     if "GatedRepoError" in kinds and status == 401:
         return f"it is gated, and no valid token was sent (401). Accept its terms on the Hub, and {_LOG_IN}"
     if "GatedRepoError" in kinds:
@@ -44,7 +44,7 @@ def known_cause(error: BaseException) -> str | None:
 
 def hub_is_unreachable(error: BaseException) -> bool:
     """Whether the Hub gave no answer about the repository, so that a cached copy is the best there is."""
-    return bool(_kinds(error) & _NO_CONNECTION) or _status(error) == 429 or _status(error) >= 500
+    return bool(_kinds(error) & _NO_CONNECTION) or status_of(error) == 429 or status_of(error) >= 500
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -65,6 +65,7 @@ def _kinds(error: BaseException) -> set[str]:
     return {kind.__name__ for link in _chain(error) for kind in type(link).__mro__}
 
 
-def _status(error: BaseException) -> int:
+def status_of(error: BaseException) -> int:
+    """Return the HTTP status behind the error, or 0 if no server answered."""
     statuses = (getattr(getattr(link, "response", None), "status_code", 0) for link in _chain(error))
     return next(filter(None, statuses), 0)

@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
-from freqaudit.base.diagnosis import known_cause
+from freqaudit.base.diagnosis import known_cause, status_of
 from freqaudit.base.errors import InputError, listing, refusing
 
 
@@ -26,16 +25,31 @@ class Location:
         return f"{self.name}@{self.commit}" if self.commit else Path(self.name).name
 
     def file(self, name: str) -> Path | None:
-        """Where one of its files is, downloaded if need be. None if it has no such file."""
+        """Return where one of its files is, downloaded if need be, or None if it has no such file.
+
+        It raises if the file is not cached and the Hub can't say whether there is one.
+        """
         path: Any = Path(self.name, name)
         if self.commit:
             path = try_to_load_from_cache(self.name, name, revision=self.commit)
-            with suppress(EntryNotFoundError):
-                path = path or hf_hub_download(self.name, name, revision=self.commit)
+            path = path or _downloaded(self.name, name, self.commit)
         return Path(path) if isinstance(path, str | Path) and Path(path).is_file() else None
 
     def read_json(self, name: str) -> dict[str, Any] | None:
         return json.loads(path.read_bytes()) if (path := self.file(name)) else None
+
+
+def _downloaded(repo: str, name: str, commit: str) -> str | None:
+    """Return the file's path in the cache, or None if the Hub says that there is no such file."""
+    try:
+        return hf_hub_download(repo, name, revision=commit)
+    except LocalEntryNotFoundError as error:
+        # This is also how the client reports no network, a 429 or a 503, and the bare 404 of a mirror.
+        if status_of(error) != 404:
+            raise
+        return None
+    except EntryNotFoundError:
+        return None
 
 
 def locate(name: str, kind: str, files: tuple[str, ...]) -> Location:

@@ -7,7 +7,7 @@ from typing import Any
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming
 
-from freqaudit.base.errors import InputError, listing
+from freqaudit.base.errors import InputError, listing, refusing
 from freqaudit.contract.loader import LoadedModel, ModelRequest
 from freqaudit.contract.location import Location, locate
 from freqaudit.models.loaders import transformers_loader
@@ -46,9 +46,16 @@ def load(location: Location, settings: dict[str, Any], request: ModelRequest) ->
     # What fails to load leaves the base model as it was, whose numbers would pass for the adapter's.
     if misfits := [*loading.unexpected_keys, *(key for key in loading.missing_keys if _is_learnt(adapted, key))]:
         raise InputError(f"The adapter's weights do not fit {base_name}: see {listing(misfits, 3)}.")
-    has_processor = any(location.read_json(file) for file in ("preprocessor_config.json", "processor_config.json"))
-    processor = request.processor or (location if has_processor else base)
+    processor = request.processor
+    if processor is None and not request.weights_only:
+        processor = location if _has_processor(location) else base
     return replace(transformers_loader.wrap(adapted.get_base_model(), processor, request, base), base=str(base))
+
+
+def _has_processor(location: Location) -> bool:
+    """Return whether the adapter has its own. If that can't be found out, the base's must not stand in for it."""
+    with refusing("The adapter's image processor can't be loaded"):
+        return any(location.read_json(file) for file in ("preprocessor_config.json", "processor_config.json"))
 
 
 def _in_todays_names(saved: dict[str, Any], module: Any) -> dict[str, Any]:
@@ -69,10 +76,11 @@ def _in_todays_names(saved: dict[str, Any], module: Any) -> dict[str, Any]:
 
 def _name_classes(config: Any, location: Location, outputs: int | None) -> None:
     """An adapter with a head of its own has its own classes, which it names only if a config.json lies beside it."""
-    own = location.read_json("config.json") or {}
-    config.problem_type = own.get("problem_type", None if outputs else config.problem_type)
+    with refusing("The adapter's config.json, which would name its classes, can't be loaded"):
+        stated = location.read_json("config.json") or {}
+    config.problem_type = stated.get("problem_type", None if outputs else config.problem_type)
     if outputs:
-        names = {int(index): name for index, name in own.get("id2label", {}).items()}
+        names = {int(index): name for index, name in stated.get("id2label", {}).items()}
         config.id2label = names if len(names) == outputs else {index: f"LABEL_{index}" for index in range(outputs)}
         config.label2id = None
 

@@ -14,6 +14,7 @@ from freqaudit.base.errors import InputError, listing, refusing
 from freqaudit.contract.loader import LoadedModel, ModelRequest
 from freqaudit.contract.location import Location
 from freqaudit.models.loaders import transformers_backbone, transformers_checks, zero_shot
+from freqaudit.models.loaders.offline import passing_over_uncached_files
 
 _PROCESSOR_SETTINGS = ("do_", "image_", "size", "crop_", "resample", "rescale_", "include_top")
 _KINDS = {
@@ -169,13 +170,22 @@ def _refuse_other_heads(config: Any) -> None:
 def _image_processor(processor: Any, request: ModelRequest) -> Any:
     if not isinstance(processor, Location):
         return getattr(processor, "image_processor", processor)
-    settings = processor.read_json("preprocessor_config.json")
-    settings = settings or (processor.read_json("processor_config.json") or {}).get("image_processor")
+    settings = _json_if_cached(processor, "preprocessor_config.json")
+    settings = settings or _json_if_cached(processor, "processor_config.json").get("image_processor", {})
     _refuse_custom_code(settings, request)
-    if settings is None and "architecture" not in (processor.read_json("config.json") or {}):  # timm's has it all.
+    if not settings and "architecture" not in _json_if_cached(processor, "config.json"):  # timm's has it all.
+        with refusing("The model's image processor can't be loaded"):
+            processor.file("preprocessor_config.json")  # This raises if it may only be missing from the cache.
         raise InputError("The model was saved without its image processor. Name one with --processor.")
     with refusing("The model's image processor can't be loaded", "Name one with --processor."):
         return transformers.AutoImageProcessor.from_pretrained(processor.name, **_pinned(processor, request))
+
+
+def _json_if_cached(location: Location, name: str) -> dict[str, Any]:
+    """Return the file's contents. They are empty if there is no such file, or no network to ask for it."""
+    with passing_over_uncached_files():
+        return location.read_json(name) or {}
+    return {}
 
 
 def _tokenizer(sources: list[Any], request: ModelRequest) -> Any:
