@@ -103,7 +103,8 @@ def test_a_probe_that_raises_does_not_cost_the_others_their_results(stage, audit
     assert stored.results.probes["band-importance"] == audit("band-importance").results.probes["band-importance"]
     assert (list(stored.rows), list(stored.failures)) == (["band-importance"], ["faulty"])
     assert "**Faulty.** This probe failed" in stored.section
-    assert stage == "draw" or f"ZeroDivisionError: in {stage}, reading …/notes.txt" in stored.section
+    assert "notes.txt" not in stored.section
+    assert stage == "draw" or f"ZeroDivisionError: in {stage}, reading …/notes.txt" in str(stored.failures["faulty"])
 
 
 def test_a_failed_probe_gives_exit_status_1(timm_folder, tmp_path, monkeypatch):
@@ -145,16 +146,19 @@ def test_a_rank_that_dies_ends_the_run_with_no_orphan_and_its_rows_are_kept(audi
 
 @pytest.mark.slow
 def test_too_many_passes_are_refused_before_any_is_made(tmp_path):
-    class MustNotRun(Cramped):
+    images_seen = []
+
+    class Counting(Cramped):
         def forward(self, images):
-            assert images.std() > 0.28  # Only the noise that the model is checked with.
+            images_seen.append(len(images))
             return super().forward(images)
 
     images = image_dataset(textures(1600, (8, 8)))
     size = freqaudit.Preprocessing(512, mean=(0,) * 3, std=(1,) * 3)
     options = {"limit": "all", "resolution": 512, "settings": {"fourier-sensitivity": {"directions": "all"}}}
     with pytest.raises(InputError, match=r"limit is 200,000,000.*fourier-sensitivity"):
-        freqaudit.audit(MustNotRun(1), images, preprocessing=size, out=tmp_path / "run", **options)
+        freqaudit.audit(Counting(1), images, preprocessing=size, out=tmp_path / "run", **options)
+    assert 0 < sum(images_seen) < 20  # Only the few that the model is checked with.
     assert not (tmp_path / "run").exists()
 
 

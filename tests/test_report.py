@@ -72,7 +72,8 @@ def test_the_section_leads_with_findings_and_links_every_figure(report):
     figures = re.findall(r"\]\((.*?)\)", section)
     assert len(figures) == 6
     assert files_in(report.folder).keys() == {
-        *("results.json", "section.md", "report.html", "examples.parquet", ".freqaudit-run.json", *figures),
+        *("results.json", "section.md", "report.html", "examples.parquet", ".freqaudit-run.json", ".gitignore"),
+        *figures,
         *(f"rows/{name}.parquet" for name in report.rows),
     }
     assert all(Image.open(report.folder / figure).width in (1440, 1512) for figure in figures)

@@ -171,7 +171,7 @@ def test_after_a_fault_the_same_command_goes_on(fault, command, out, unbroken):
         os.kill(process.pid, signal.SIGINT)
     process.join()
     assert process.exitcode == (130 if fault == "ctrl-c" else 1)
-    assert not files_in(out)
+    assert files_in(out).keys() <= {".gitignore"}
     done = invoke(*command)
     assert "passes are stored already" in done.stderr
     assert_same_audit(unbroken, Report.load(out))
@@ -226,6 +226,8 @@ def edit_config(folder, **changes):
 def test_changed_inputs_never_reuse_rows(change, audit, timm_folder, images_folder, tmp_path):
     model, images = shutil.copytree(timm_folder, tmp_path / "model"), shutil.copytree(images_folder, tmp_path / "data")
     options = {"probes": ["fourier-sensitivity"], "settings": LIGHT, "allow_chance": True}
+    if change == "class names":
+        options["label_map"] = {name: name for name in ("red", "green", "blue")}  # Or the swap would be refused.
     audit(model, images, **options)
     if change == "weights":
         weights = load_file(model / "model.safetensors")
@@ -302,6 +304,7 @@ class TestTheFolder:
             "rows/logits.parquet",
             "figures/mine.png",
             ".freqaudit-run.json",
+            ".gitignore",
         }
         assert parts.isdisjoint(stored_parts(out))
 

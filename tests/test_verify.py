@@ -178,7 +178,8 @@ def test_the_options_for_pixels_and_groups_are_repeated(verify, timm_folder, tmp
 
 def test_each_section_is_checked(verify, card, finished_run):
     results = finished_run.results
-    other = results.model_copy(update={"dataset": results.dataset.model_copy(update={"id": "b", "content_hash": "x"})})
+    other_images = results.dataset.model_copy(update={"id": "b", "content_hash": "x", "stored_hash": "y"})
+    other = results.model_copy(update={"dataset": other_images})
     both = edited_text(Card.parse(card), other)
     assert "Section 2, on line" in verify(both, status=2)
     verify(both, "--section", 1, status=0)

@@ -65,7 +65,7 @@ def saved(path, content):
 
 
 def files_of(archive):
-    folder = unpacked([archive])
+    folder = unpacked([archive], [""])
     return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
@@ -100,7 +100,7 @@ def test_damage_to_the_compression_is_refused(tmp_path, suffix):
     wrong_checksum = whole[:-6] + bytes([whole[-6] ^ 255]) + whole[-5:]
     for content in (whole[: len(whole) // 2], whole[:-3], wrong_checksum):
         with pytest.raises(InputError, match=rf"set\.{suffix}"):
-            unpacked([saved(tmp_path / f"set.{suffix}", content)])
+            unpacked([saved(tmp_path / f"set.{suffix}", content)], [""])
 
 
 @pytest.mark.parametrize("streaming", [False, True])
@@ -118,7 +118,7 @@ def test_a_damaged_webdataset_shard_is_refused(tmp_path, suffix, streaming):
 @pytest.mark.skipif(not shutil.which("tar"), reason="needs the tar command")
 @pytest.mark.parametrize("blocks", [1, 20, 126, 128, 2048])
 def test_what_the_tar_command_writes_is_whole(tmp_path, blocks):
-    folder = unpacked([saved(tmp_path / "first.tar", tar_of(FOLDERS))])
+    folder = unpacked([saved(tmp_path / "first.tar", tar_of(FOLDERS))], [""])
     subprocess.run(["tar", "-b", str(blocks), "-cf", tmp_path / "set.tar", "-C", folder, "."], check=True)
     assert files_of(str(tmp_path / "set.tar")) == FOLDERS
 
@@ -157,9 +157,9 @@ def test_an_unchanged_file_is_not_read_again(tmp_path, monkeypatch):
 
 def test_the_copy_is_private_and_made_once(tmp_path, cache):
     archive = saved(tmp_path / "set.tar", tar_of(FOLDERS))
-    folder = unpacked([archive])
+    folder = unpacked([archive], [""])
     os.chmod(archive, 0o600)
-    assert unpacked([archive]) == unpacked([shutil.copy(archive, tmp_path / "copy.tar")]) == folder
+    assert unpacked([archive], [""]) == unpacked([shutil.copy(archive, tmp_path / "copy.tar")], [""]) == folder
     assert len(list(cache.rglob("*.png"))) == len(FOLDERS)
     for path in (*(cache / "freqaudit").iterdir(), *folder.rglob("*")):
         assert path.stat().st_mode & 0o077 == 0
@@ -169,12 +169,12 @@ def test_the_copy_is_private_and_made_once(tmp_path, cache):
 def test_what_a_killed_run_left_is_removed_by_the_next(tmp_path, cache):
     dies_midway = (
         "import os, shutil, sys; from freqaudit.data.sources.archives import unpacked;"
-        "shutil.copyfileobj = lambda *files: os._exit(9); unpacked(sys.argv[1:])"
+        "shutil.copyfileobj = lambda *files: os._exit(9); unpacked(sys.argv[1:], [''])"
     )
     command = [sys.executable, "-c", dies_midway, saved(tmp_path / "set.tar", tar_of(FOLDERS))]
     assert subprocess.run(command, env=os.environ | {"HF_DATASETS_CACHE": str(cache)}).returncode == 9
     assert [file.name for file in cache.rglob("*.png")] == ["0.png"]
-    unpacked([saved(tmp_path / "other.tar", tar_of({"a/other.png": png(0)}))])
+    unpacked([saved(tmp_path / "other.tar", tar_of({"a/other.png": png(0)}))], [""])
     assert [file.name for file in cache.rglob("*.png")] == ["other.png"]
 
 
@@ -212,7 +212,7 @@ def test_links_to_files_folders_and_links_become_copies(tmp_path):
 )
 def test_links_that_lead_nowhere_are_refused(tmp_path, links, cause):
     with pytest.raises(InputError, match=cause):
-        unpacked([saved(tmp_path / "set.tar", tar_of({"x": b"1"} | links))])
+        unpacked([saved(tmp_path / "set.tar", tar_of({"x": b"1"} | links))], [""])
 
 
 def test_a_compressed_tar_with_links_is_decompressed_once(tmp_path, monkeypatch):

@@ -97,6 +97,7 @@ class LabelTables:
 
     def for_split(self, images: list[str], use: str | None, is_elsewhere: Callable[[str], bool]) -> SplitTables:
         """Return the tables that name these images. `is_elsewhere` tells the paths within another split's folder."""
+        unread: list[Unread]
         if self._named:
             names, unread = [self._named], []
         else:

@@ -34,7 +34,7 @@ def split_columns(table: pd.DataFrame) -> dict[str, pd.Series]:
         # Without a verb or a column of labels, `train` could be a one-hot class.
         flags = as_flags(cells) if flag and (flag["verb"] or has_label_column) else None
         if flag and flags is not None:
-            use = use_of(flag["split"])
+            use = str(use_of(flag["split"]))
             otherwise = "test" if use == "train" else "train"
             found[heading] = pd.Series(np.where(flags, use, otherwise), table.index, dtype=object)
         elif _holds_splits(heading, cells):

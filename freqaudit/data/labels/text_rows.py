@@ -47,8 +47,9 @@ def read_rows(path: Path, is_expected: Callable[[str], bool], *, or_spaces: bool
     fits = {mark: fit(csv.reader(first_lines, delimiter=mark, skipinitialspace=True)) for mark in _SEPARATORS}
     separator = max(fits, key=fits.__getitem__)
     if or_spaces:
-        ways = [str.split] if _are_columns_of_numbers(first_lines) else []
-        ways += [_after_first_word, _before_last_word]
+        ways: list[Callable[[str], list[str]]] = [_after_first_word, _before_last_word]
+        if _are_columns_of_numbers(first_lines):
+            ways.insert(0, str.split)
         way = max(ways, key=lambda way: fit(map(way, first_lines))[0])
         if fit(map(way, first_lines))[0] > fits[separator][0]:
             rows = enumerate(map(way, text.splitlines()), 1)
