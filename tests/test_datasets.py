@@ -45,7 +45,7 @@ def test_a_folder_keeps_every_image_whatever_the_names(tmp_path):
     (tmp_path / "dog" / "Thumbs.db").write_bytes(b"x")
     split = opened(tmp_path)
     assert labels_of(split) == {file: file.split("/")[0] for file in kept}
-    assert (split.name, split.strays) == (None, 1)
+    assert (split.name, split.skipped.total) == (None, 1)
 
 
 def test_a_folder_of_splits_gives_the_held_out_one(tmp_path):

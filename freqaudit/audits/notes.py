@@ -9,6 +9,7 @@ from freqaudit.base.errors import listing
 from freqaudit.contract.results import DatasetRecord, ModelRecord
 from freqaudit.data.labels.choice import unread_text
 from freqaudit.data.labels.names import plain
+from freqaudit.data.listing import folder_of
 from freqaudit.data.repeats import count_copies_in
 from freqaudit.data.sample import Sample, usable_rows
 from freqaudit.data.shots import Shots
@@ -129,6 +130,8 @@ def _about_training(split: Split, sample: Sample) -> list[str]:
         return [Caution("These images come from a training split, so the model may have seen them.")]
     if split.name == ALL_IMAGES:
         return [Caution("These images come from all of the dataset's splits, so the model may have seen some.")]
+    if split.name is None and _joins_folders_above_the_classes(split):
+        return [Caution("Several folders of the same classes were audited as one. The model may have trained on some.")]
     if not split.training_files:
         return []
     files = [stored["path"] for stored in sample.stored(range(len(sample)))]
@@ -141,6 +144,13 @@ def _about_training(split: Split, sample: Sample) -> list[str]:
             "may have seen them."
         )
     ]
+
+
+def _joins_folders_above_the_classes(split: Split) -> bool:
+    if split.classes is None or split.labelling is None or not split.labelling.is_below_the_top_folders:
+        return False
+    folders = {(label, folder_of(str(image))) for image, label in zip(split.ids, split.classes.tolist(), strict=True)}
+    return len(folders) > len(set(split.classes.tolist()))
 
 
 def _about_shots(split: Split, model: ModelRecord, shots: Shots) -> list[str]:
@@ -172,9 +182,11 @@ def _synonyms(split: Split, classes: Classes) -> list[str]:
 def _skipped(split: Split, scanned: Scan) -> list[str]:
     labelled = len(usable_rows(split))
     counts = {
-        "without a label": len(split.ids) - labelled + split.strays,
+        "without a label": len(split.ids) - labelled + split.skipped.without_a_label,
+        "that are in no split": split.skipped.in_no_split,
+        "that are masks of other images": split.skipped.masks,
         "of classes left out": labelled - len(usable_rows(scanned.sample.split)),
-        "in files of a kind that can't be read": split.not_images,
+        "in files of a kind that can't be read": split.skipped.not_images,
         "unreadable": len(scanned.unreadable),
         "that repeat another, pixel for pixel": scanned.copies,
     }

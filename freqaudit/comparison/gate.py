@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from freqaudit.base.errors import InputError
 from freqaudit.comparison.side_by_side import SideBySide
 from freqaudit.contract.section import Section
+from freqaudit.report.report import Report
 from freqaudit.report.summary import BASELINE, Measure, measures
 
 _FALSE_ALARMS = 0.04  # Of 0.05. The rest is left for the probes' warnings.
@@ -67,7 +68,9 @@ def run_gate(comparison: SideBySide, patterns: Sequence[str], margin: float) -> 
     gaps += [_not_measured(criterion) for criterion in required if criterion.lacking]
 
     checked = [criterion for criterion in asked if not criterion.lacking]
-    regressions = _regressions(comparison, checked, margin)
+    # A warning counts even if the search for others was incomplete.
+    judged = [criterion for criterion in asked if criterion.measure is None or not criterion.lacking]
+    regressions = _regressions(comparison, judged, margin)
     if gaps and not regressions:
         raise InputError(
             f"Not everything could be checked, so the new model may be worse. {' '.join(gaps)} Audit both models "
@@ -98,6 +101,24 @@ def _refuse_what_cannot_be_judged(comparison: SideBySide, margin: float) -> None
             "--fail-if-worse needs labels. Without them each model is only set against its own answers on unchanged "
             "images, and an untrained one can score best. Audit both on a labelled dataset."
         )
+    old, new = comparison.reports.values()
+    is_restricted_alike = old.results.run.options.restrict_classes == new.results.run.options.restrict_classes
+    if not is_restricted_alike or not _tell_the_same_classes_apart(old, new, comparison.probes):
+        raise InputError(
+            "The two models had different classes to tell apart, and the easier task would pass for the better model. "
+            "Audit both with label maps that join the same classes, and both with or without --restrict-classes."
+        )
+
+
+def _tell_the_same_classes_apart(old: Report, new: Report, probes: list[str]) -> bool:
+    """Return whether images that share a label in one run share one in the other, whatever the labels are called."""
+    for probe in probes:
+        if all({"id", "label"} <= set(report.rows[probe]) for report in (old, new)):
+            old_labels, new_labels = (report.rows[probe][["id", "label"]].drop_duplicates() for report in (old, new))
+            pairs = old_labels.merge(new_labels, on="id")[["label_x", "label_y"]].drop_duplicates()
+            if not (pairs["label_x"].is_unique and pairs["label_y"].is_unique):
+                return False
+    return True
 
 
 def _criteria(comparison: SideBySide, probe: str) -> list[_Criterion]:
@@ -120,12 +141,15 @@ def _criteria(comparison: SideBySide, probe: str) -> list[_Criterion]:
         else:
             criteria.append(_Criterion(probe, Measure(probe, name, "", "number", metric), False, lacking))
     if probe != BASELINE and comparison.can_warn(probe):
-        lacking = [run for run, report in comparison.reports.items() if _tested_nothing(report.results.probes[probe])]
+        sections = {run: report.results.probes[probe] for run, report in comparison.reports.items()}
+        lacking = [run for run, section in sections.items() if _was_not_fully_tested(section)]
         criteria.append(_Criterion(probe, None, True, lacking))
     return criteria
 
 
-def _tested_nothing(section: Section) -> bool:
+def _was_not_fully_tested(section: Section) -> bool:
+    if section.is_incomplete:
+        return True
     if section.warnings or not section.metrics:
         return False
     return all(metric.value is None for metric in section.metrics.values())
@@ -165,7 +189,7 @@ def _may_reach(pattern: str, probe: str) -> bool:
 def _not_measured(criterion: _Criterion) -> str:
     runs = " or ".join(criterion.lacking)
     if criterion.measure is None:
-        return f"{criterion.probe} was not tested for {runs}."
+        return f"{criterion.probe} was not tested in full for {runs}."
     return f"{criterion.name} has no value with an interval for {runs}."
 
 

@@ -134,6 +134,8 @@ class Section(Record):
     finding: str
     warnings: dict[str, str] = {}
     """What a reader must not miss, by what it is about. Each says what to do."""
+    is_incomplete: bool = False
+    """Whether part of what it looks for could not be tested, so that a lack of warnings passes no build."""
     method: str = ""
     metrics: dict[str, Metric] = {}
     level_metrics: dict[str, Metric] = {}

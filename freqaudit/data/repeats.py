@@ -9,10 +9,7 @@ from contextlib import suppress
 
 import datasets
 
-from freqaudit.base.errors import InputError, listing
 from freqaudit.data.labels.labelling import UNLABELLED, Labelling
-from freqaudit.data.listing import folder_of
-from freqaudit.data.split_names import TRAINING
 
 _ROBOFLOW_NAME = re.compile(r"(?P<original>[^/\\]+)\.rf\.[0-9a-f]{32}\.\w+$")
 _ROWS_TO_JUDGE_BY = 20
@@ -68,19 +65,3 @@ def _glance(file: str, size: int) -> bytes:
 def _digest(file: str) -> bytes:
     with open(file, "rb") as content:
         return hashlib.file_digest(content, "sha256").digest()
-
-
-def refuse_hidden_training_folder(ids: Sequence[int | str], labelling: Labelling) -> None:
-    """Refuse an undivided dataset if some of it lies in a folder `train` that holds several classes, and so is none."""
-    classes_within = defaultdict(set)
-    for folder, label in set(zip(map(folder_of, map(str, ids)), labelling.classes.tolist(), strict=True)):
-        is_for_training = any(part.lower() in TRAINING for part in folder.split("/"))
-        if label != UNLABELLED:
-            classes_within[is_for_training].add((label, folder))
-    if len({label for label, _ in classes_within[True]}) > 1 and classes_within[False]:
-        training, other = (min(folder for _, folder in classes_within[kind]) for kind in (True, False))
-        raise InputError(
-            f"Some images lie in a training folder, such as {listing([training])}, and others in "
-            f"{listing([other or '.'])}, which is not named as a split. Rename that to `test`, or name it with "
-            "--dataset."
-        )

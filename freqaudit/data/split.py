@@ -16,8 +16,23 @@ from freqaudit.data.labels.choice import choose_labels
 from freqaudit.data.labels.labelling import UNLABELLED, Candidates, Labelling, value_text
 from freqaudit.data.labels.names import Outputs
 from freqaudit.data.labels.of_packed_rows import candidates_in_dataset
-from freqaudit.data.repeats import original_photographs, refuse_hidden_training_folder
+from freqaudit.data.repeats import original_photographs
+from freqaudit.data.unread_splits import refuse_hidden_training_images, refuse_unread_splits
 from freqaudit.options import Options
+
+
+@dataclass(frozen=True)
+class SkippedFiles:
+    """How many of the dataset's files are in no row of a split, and in no other split, by the cause."""
+
+    without_a_label: int = 0
+    in_no_split: int = 0
+    masks: int = 0
+    not_images: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.without_a_label + self.in_no_split + self.masks + self.not_images
 
 
 @dataclass(frozen=True)
@@ -27,10 +42,7 @@ class SplitTable:
     table: datasets.Dataset
     ids: list[int] | list[str] | None = None
     """By default, an image's id is its row number."""
-    strays: int = 0
-    """Images that have no class, or that belong to no split."""
-    not_images: int = 0
-    """Other files that lie among the images."""
+    skipped: SkippedFiles = field(default_factory=SkippedFiles)
     partial: str | None = None
     """Why these are not all of the split's rows."""
     fetch: Callable[[list[str]], object] = list
@@ -41,6 +53,8 @@ class SplitTable:
     """For a column of labels that are only numbers."""
     training_files: list[str] = field(default_factory=list)
     """The paths of the training split's images, if they lie on this disk."""
+    unread_splits: list[str] = field(default_factory=list)
+    """Files or arrays that might divide the images into splits, and that were not read as that."""
 
 
 @dataclass(frozen=True)
@@ -83,8 +97,7 @@ class Split:
     labelling: Labelling | None
     """The first candidate, until `with_chosen_labels`. With --no-labels, only its names are used, for prompts."""
     ignores_labels: bool
-    strays: int
-    not_images: int
+    skipped: SkippedFiles
     partial: str | None
     fetch: Callable[[list[str]], object]
     training_files: list[str]
@@ -128,7 +141,7 @@ class Split:
             else:
                 raise
         if labelling is not None and self.name is None:
-            refuse_hidden_training_folder(self.ids, labelling)
+            refuse_hidden_training_images(self.ids, labelling)
         groups = self.groups or original_photographs(self.images, labelling)
         return replace(self, labelling=labelling, groups=groups)
 
@@ -146,6 +159,8 @@ def read_split(name: str | None, rows: SplitTable, request: Options) -> Split:
     table = rows.table.with_format(None)
     if len(table) == 0:
         raise InputError("The dataset has no images.")
+    if name is None and not request.no_labels:
+        refuse_unread_splits(rows.unread_splits, are_files=rows.ids is not None)
     pictures = [column for column, feature in table.features.items() if _holds_images(feature)]
     image_column = _image_column(table, pictures, request)
     images = table.select_columns([image_column]).cast_column(image_column, datasets.Image(decode=False))
@@ -167,8 +182,7 @@ def read_split(name: str | None, rows: SplitTable, request: Options) -> Split:
         candidates=candidates,
         labelling=next(iter(candidates.labellings), None),
         ignores_labels=request.no_labels,
-        strays=rows.strays,
-        not_images=rows.not_images,
+        skipped=rows.skipped,
         partial=rows.partial,
         fetch=rows.fetch,
         training_files=rows.training_files,

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -162,7 +163,7 @@ def test_a_pass_says_what_was_checked_and_what_was_not(run_with, gate):
     assert printed.endswith(
         "Passed: this sample does not show new to be worse than old. "
         "Checked: accuracy, sharpness.rate, blunders.rate. "
-        "Not checked: shortcuts was not tested for old or new. "
+        "Not checked: shortcuts was not tested in full for old or new. "
         "Not checked: spectrum has no headline that says which way is better."
     )
 
@@ -181,6 +182,27 @@ def test_real_probes_that_judged_nothing_do_not_pass_by_name(finished_run, probe
     assert comparison.regressions() == []
     with pytest.raises(InputError, match=f"{probe} {reason}"):
         comparison.regressions(["accuracy", probe])
+
+
+def changed(run, **probe_fields):
+    probes = run.results.probes | {"shortcuts": run.results.probes["shortcuts"].model_copy(update=probe_fields)}
+    return replace(run, results=run.results.model_copy(update={"probes": probes}))
+
+
+def test_an_incomplete_search_passes_nothing_but_its_warnings_count(run_with):
+    partly_tested = changed(run_with("new"), is_incomplete=True)
+    assert status_from_python(run_with("old", shortcuts="poor"), partly_tested, []) == 2
+    assert status_from_python(run_with("old"), changed(partly_tested, warnings={"cat": "Stripes."}), []) == 1
+
+
+def test_a_model_with_fewer_classes_to_tell_apart_does_not_pass(run_with):
+    def with_labels(run, labels):
+        return replace(run, rows={probe: rows.assign(label=labels) for probe, rows in run.rows.items()})
+
+    labels = np.arange(IMAGES) % 4
+    old = with_labels(run_with("old"), labels)
+    assert status_from_python(old, with_labels(run_with("new"), 3 - labels), []) == 0
+    assert status_from_python(old, with_labels(run_with("new"), labels // 2), []) == 2
 
 
 def test_a_folder_of_runs_does_not_say_which_is_the_old_one(run_with, gate, tmp_path):

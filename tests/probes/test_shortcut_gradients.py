@@ -63,6 +63,7 @@ def test_a_model_without_a_usable_gradient_is_only_partly_tested(step):
     assert not report.failures
     finding = report.results.probes["shortcuts"].finding
     assert finding.startswith("Only partly tested")
+    assert report.results.probes["shortcuts"].is_incomplete
     assert "for up to 100% of a class's searched images" in finding
 
 

@@ -18,6 +18,7 @@ ONE_HOT = "one-hot"
 # These patterns are for a heading's words, in lower case with spaces between them.
 _LABELS = re.compile(
     r"(.* )?labels?( (name|id))?|cls|(true )?class( (name|id))?|target|category|(ground )?truth|gt|y true"
+    r"|diagnosis|true|actual( class)?|correct (answer|class)"
 )
 _PREDICTIONS = re.compile(
     r"(.* )?(pred(s|ict\w*|label|class)?|y ?hat|top ?1|guess\w*|inferred|pseudo|model|outputs?|argmax)( .*)?"

@@ -36,6 +36,7 @@ def folder_labellings(
             option=f"--label-folders {level}",
             note=None if level == 1 else f"The labels are from the folders at level {level}.",
             in_folders=True,
+            is_below_the_top_folders=level > 1,
             names_in_all_splits=sorted(filter(None, in_all_splits)),
         ).of_rows(folder_of_image)
         if not _could_be_classes(labelling, level):

@@ -20,7 +20,7 @@ from freqaudit.data.labels.split_columns import split_columns, the_split_column,
 from freqaudit.data.labels.table_files import read_table
 from freqaudit.data.labels.table_join import ImageIndex
 from freqaudit.data.listing import NAMED_FOR_LABELS, folder_of, stem_of
-from freqaudit.data.split_names import ALL_IMAGES, use_of, use_of_table
+from freqaudit.data.split_names import ALL_IMAGES, SPLIT_WORDS, is_for_training_and_validation, use_of, use_of_table
 from freqaudit.options import Options, WithinDataset
 
 TableFiles = Mapping[str, Callable[[], Path]]
@@ -28,7 +28,11 @@ TableFiles = Mapping[str, Callable[[], Path]]
 
 MOST_TABLES = 20
 _METADATA = re.compile(r"(.*/)?metadata\.(csv|jsonl|parquet)", re.IGNORECASE)
-_NAMED_FOR_PREDICTIONS = re.compile(r"submission|(?<![a-z])(pred(s|ict[a-z]*)?|inference)(?![a-z])", re.IGNORECASE)
+_NAMED_FOR_PREDICTIONS = re.compile(
+    r"submission|(?<![a-z])(pred(s|ict[a-z]*)?|inference)(?![a-z])"
+    r"|^(results?|outputs?|out)\.",
+    re.IGNORECASE,
+)
 _ALSO_FOR_OTHER_THINGS = (".json", ".txt")
 _NOTE = "The labels are from a table beside the images."
 
@@ -62,6 +66,11 @@ class SplitTables:
     unread: list[Unread]
     missing_files: list[str]
     """Files that a `metadata.*` lists but that are not there. They are counted as unreadable."""
+
+    @property
+    def are_only_lists(self) -> bool:
+        """Whether they name images, and say nothing about them."""
+        return bool(self.tables) and all(table.cells.columns.empty for table in self.tables)
 
 
 class LabelTables:
@@ -163,7 +172,8 @@ class LabelTables:
         return Candidates([], [Unread(table.name, why.rstrip("."))])
 
     def _splits_in(self, names: list[str]) -> dict[str, set[str]]:
-        splits = defaultdict(set)
+        splits: dict[str, set[str]] = defaultdict(set)
+        seen_in_training: set[str] = set()
         for table in map(self._table, names):
             if isinstance(table, Unread):
                 continue
@@ -172,11 +182,16 @@ class LabelTables:
             if column is not None:
                 for image, name in column.dropna().items():
                     splits[name].add(image)
-            elif use is not None and not self._is_within_a_class(table.name):
+            elif use is not None and not self.is_within_a_class(table.name):
                 splits[use].update(table.cells.index)
+            elif is_for_training_and_validation(table.name):
+                seen_in_training.update(table.cells.index)
+        seen_in_training -= splits.get("validation", set())
+        if seen_in_training:
+            splits["train"] |= seen_in_training
         return splits
 
-    def _is_within_a_class(self, table: str) -> bool:
+    def is_within_a_class(self, table: str) -> bool:
         """Return whether it lies in one of several folders of images, as `bullet_train/bullet_train.csv` does."""
         home = folder_of(table)
         is_beside = [image.startswith(f"{home}/") for image in self._index.images]
@@ -202,7 +217,7 @@ class LabelTables:
         if len(others) > MOST_TABLES:
             is_rival = not all(name.lower().endswith(_ALSO_FOR_OTHER_THINGS) for name in others)
             unread.append(Unread(f"{len(others):,} tables such as {others[0]}", "too many to open", is_rival))
-            others = []
+            others = [name for name in others if stem_of(name).lower() in SPLIT_WORDS][:MOST_TABLES]
         return metadata + others, unread
 
     @without_garbage_collection()

@@ -42,6 +42,7 @@ class Labelling:
     numbered: bool = False
     """Whether the dataset itself gives `names` their order."""
     in_folders: bool = False
+    is_below_the_top_folders: bool = False
     names_in_all_splits: list[str] = field(default_factory=list)
     """Of folders. A model without class names also has an output for each class that this split lacks."""
     has_blank_cells: bool = False

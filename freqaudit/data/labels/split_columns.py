@@ -9,14 +9,17 @@ import pandas as pd
 from freqaudit.base.errors import InputError, listing
 from freqaudit.data.labels.in_columns import as_flags, is_label_heading, spread
 from freqaudit.data.labels.labelling import value_text
-from freqaudit.data.split_names import SPLIT_WORDS, use_of
+from freqaudit.data.split_names import SPLIT_WORDS, names_of_splits, use_of
 
 _ALWAYS_SPLITS = re.compile(r"(data[ _]?)?(split|partition)", re.IGNORECASE)
-_MAY_BE_SPLITS = re.compile(r"(data[ _]?)?(set|subset|usage|phase|stage|mode)|.*split.*", re.IGNORECASE)
+_SPLITS_BESIDE_LABELS = re.compile(r"(sub)?set|.*split.*", re.IGNORECASE)
+_MAY_BE_SPLITS = re.compile(r"(data[ _]?)?(set|subset|usage|phase|stage|mode|fold)|.*split.*", re.IGNORECASE)
 _FLAG_OF_A_SPLIT = re.compile(
     rf"(?P<verb>(is|in|for)[ _]?)?(?P<split>{'|'.join(SPLIT_WORDS)})([ _]?(set|data|image|img))?", re.IGNORECASE
 )
 _NEARLY_ALL = 0.9
+_MOST_SPLITS = 6
+_WORDS_AS_FLAGS = {"yes": "1", "y": "1", "t": "1", "x": "1", "no": "0", "n": "0", "f": "0"}
 
 
 def split_columns(table: pd.DataFrame) -> dict[str, pd.Series]:
@@ -32,12 +35,12 @@ def split_columns(table: pd.DataFrame) -> dict[str, pd.Series]:
             continue
         flag = _FLAG_OF_A_SPLIT.fullmatch(heading)
         # Without a verb or a column of labels, `train` could be a one-hot class.
-        flags = as_flags(cells) if flag and (flag["verb"] or has_label_column) else None
+        flags = as_flags(cells.map(_as_digit)) if flag and (flag["verb"] or has_label_column) else None
         if flag and flags is not None:
             use = str(use_of(flag["split"]))
             otherwise = "test" if use == "train" else "train"
             found[heading] = pd.Series(np.where(flags, use, otherwise), table.index, dtype=object)
-        elif _holds_splits(heading, cells):
+        elif _holds_splits(heading, cells, is_beside_labels=has_label_column):
             found[heading] = _with_one_spelling(cells)
     return found
 
@@ -65,14 +68,25 @@ def _is_for_training(splits: pd.Series) -> pd.Series:
     return uses_of(splits) == "train"
 
 
-def _holds_splits(heading: str, cells: pd.Series) -> bool:
+def _as_digit(cell: object) -> object:
+    return _WORDS_AS_FLAGS.get(cell.strip().lower(), cell) if isinstance(cell, str) else cell
+
+
+def _holds_splits(heading: str, cells: pd.Series, *, is_beside_labels: bool) -> bool:
     texts = [text for text in map(value_text, spread(cells)) if text is not None]
     if not texts:
         return False
     if _ALWAYS_SPLITS.fullmatch(heading):
         return True
+    names = set(texts)
+    if is_beside_labels and 1 < len(names) <= _MOST_SPLITS and _SPLITS_BESIDE_LABELS.fullmatch(heading):
+        return True
     if _MAY_BE_SPLITS.fullmatch(heading):
-        return any(use_of(text) for text in set(texts))
+        return any(use_of(name) for name in names)
+    uses = {use_of(name) for name in names} if len(names) <= _MOST_SPLITS else set()
+    # Alone, a column of `bullet_train` and `test_tube` is the classes.
+    if "train" in uses and len(names) > 1 and (is_beside_labels or len(names_of_splits(names)) > 1):
+        return True
     return bool(np.mean([text.lower() in SPLIT_WORDS for text in texts]) >= _NEARLY_ALL)
 
 
@@ -80,7 +94,7 @@ def _with_one_spelling(cells: pd.Series) -> pd.Series:
     """Return each cell as the commonest spelling of its split, so that `Val`, `val` and `valid` are one."""
 
     def key(text: str) -> str:
-        is_synonym = text.lower() in SPLIT_WORDS and text.lower() not in ("dev", "eval")
+        is_synonym = text.lower() in SPLIT_WORDS and text.lower() not in ("dev", "eval", "holdout")
         return str(use_of(text)) if is_synonym else text.casefold()
 
     commonest: dict[str, str] = {}

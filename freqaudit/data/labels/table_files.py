@@ -42,7 +42,7 @@ def read_table(path: Path, find: Find) -> pd.DataFrame | None:
     columns = _columns_of_images(table, find)
     if not columns:
         return None
-    return _indexed(table, _one_of(columns, list(table), path), list(table), path)
+    return _indexed(table, _one_of(columns, list(table), find, path), list(table), path)
 
 
 def _from_records(path: Path, suffix: str) -> pd.DataFrame | None:
@@ -77,7 +77,7 @@ def _from_text(path: Path, find: Find) -> pd.DataFrame | None:
         return None
     start, header = _header(rows, list(columns), find, path)
     headings = header + [""] * (cells.shape[1] - len(header))
-    column = _one_of(columns, headings, path)
+    column = _one_of(columns, headings, find, path)
     body = cells[start:]
     body = body[body[column] != headings[column]]  # Joined files repeat their header.
     numbered = [heading or str(number) for number, heading in enumerate(headings, 1)]
@@ -138,7 +138,7 @@ def _columns_of_images(table: pd.DataFrame, find: Find) -> dict[int, list[str]]:
     return {column: cells[column] for column, count in enumerate(counts) if count and 2 * count > max(counts)}
 
 
-def _one_of(columns: dict[int, list[str]], headings: list[str], path: Path) -> int:
+def _one_of(columns: dict[int, list[str]], headings: list[str], find: Find, path: Path) -> int:
     """Return the column of images. Where they are named by number, row numbers and labels seem to name them too."""
 
     def has_suffixes(column: int) -> bool:
@@ -151,9 +151,15 @@ def _one_of(columns: dict[int, list[str]], headings: list[str], path: Path) -> i
 
     best, *others = sorted(columns, key=signs, reverse=True)
     is_tied = others and signs(others[0]) == signs(best) and columns[others[0]] != columns[best]
-    if is_tied and not has_suffixes(best):
+    if is_tied and not (has_suffixes(best) and _name_the_same_images(columns[best], columns[others[0]], find)):
         raise InputError(f"Two columns of {path.name} could name the images. Head the right one 'file_name'.")
     return best
+
+
+def _name_the_same_images(first: list[str], second: list[str], find: Find) -> bool:
+    """Return whether two columns agree in each row, as a file's name and its path do."""
+    pairs = ((set(find(one)), set(find(other))) for one, other in zip(first, second, strict=True))
+    return all(one & other for one, other in pairs if one and other)
 
 
 def _heads_images(heading: str) -> bool:

@@ -10,7 +10,7 @@ from functools import cached_property
 import pandas as pd
 
 from freqaudit.base.errors import InputError, listing
-from freqaudit.data.listing import IMAGE_SUFFIXES, folder_of, stem_of
+from freqaudit.data.listing import IMAGE_SUFFIXES, NAMED_FOR_LABELS, folder_of, stem_of
 
 _OUTSIDE = re.compile(r"/|\.\./|[A-Za-z]:/")
 
@@ -39,6 +39,8 @@ class ImageIndex:
         """
         home = folder_of(table)
         is_among_images = home and any(f"{folder}/".startswith(f"{home}/") for folder in self._folders)
+        if NAMED_FOR_LABELS.match(home.rpartition("/")[2]):  # Images in `annotations/` are not those that it labels.
+            is_among_images = False
         prefix = f"{home}/" if is_among_images else ""
 
         def find(cell: str) -> list[str]:
@@ -105,8 +107,8 @@ class ImageIndex:
 
 def _several_folders(cell: str) -> InputError:
     return InputError(
-        f"it names files that several folders have, such as {listing([cell])}; give their paths, or name it with "
-        "--labels and its split with --split"
+        f"it names files that several folders have, such as {listing([cell])}; give their paths or, if those "
+        "folders are splits, pass both --labels and --split"
     )
 
 

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,8 +53,14 @@ def read_rows(path: Path, is_expected: Callable[[str], bool], *, or_spaces: bool
         way = max(ways, key=lambda way: fit(map(way, first_lines))[0])
         if fit(map(way, first_lines))[0] > fits[separator][0]:
             rows = enumerate(map(way, text.splitlines()), 1)
-            return [Row(number, cells, len(cells)) for number, cells in rows if cells]
+            return _without_comments([Row(number, cells, len(cells)) for number, cells in rows if cells])
     return _separated_rows(text, separator, path.name)
+
+
+def _without_comments(rows: list[Row]) -> list[Row]:
+    """Return the rows below a block of comments. One line with `#` may be the header, but of several none is plainly."""
+    comments = list(takewhile(lambda row: row.cells[0].startswith("#"), rows))
+    return rows[len(comments) :] if len(comments) > 1 else rows
 
 
 def _after_first_word(line: str) -> list[str]:

@@ -23,8 +23,10 @@ from PIL import Image
 from freqaudit.base import limits
 from freqaudit.base.digests import digest
 from freqaudit.base.errors import InputError, listing
+from freqaudit.data.labels.in_columns import is_label_heading
 from freqaudit.data.sources.copies import cache_for, made_once
 from freqaudit.data.split import Splits, SplitTable, StoredSplit
+from freqaudit.data.unread_splits import named_for_splits
 
 _NAME = re.compile(
     r"(?:(?P<before>.+)_)?(?:(?P<image>images?|imgs?|x)|labels?|targets?|y)(?:_(?P<after>.+))?", re.IGNORECASE
@@ -52,36 +54,68 @@ def array_splits(file: Path) -> Splits:
     with zipfile.ZipFile(file) as archive:
         members = archive.namelist()
     images: dict[str | None, str] = {}
-    labels: dict[str | None, str] = {}
     for member in members:
         match = _NAME.fullmatch(_array_name(member))
-        if match:
-            kind = images if match["image"] else labels
-            kind[match["before"] or match["after"]] = member
+        if match and match["image"]:
+            images[match["before"] or match["after"]] = member
     if not images:
         names = listing(map(_array_name, members))
         raise InputError(f"{file.name} holds {names}. Name its arrays such as test_images and test_labels.")
-    return {split: StoredSplit(partial(_read, file, member, labels.get(split))) for split, member in images.items()}
+    others = [member for member in members if member not in images.values()]
+    return {
+        split: StoredSplit(partial(_read, file, member, _headings(others, split))) for split, member in images.items()
+    }
 
 
 def _array_name(member: str) -> str:
     return member.removesuffix(".npy")
 
 
-def _read(file: Path, images: str, labels: str | None) -> SplitTable:
+def _headings(members: list[str], split: str | None) -> dict[str, str]:
+    """Return the arrays that are named for the split, each with the heading that it has as a column."""
+    headings: dict[str, str] = {}
+    for member in members:
+        name = _array_name(member)
+        match = _NAME.fullmatch(name)
+        if match and (match["before"] or match["after"]) == split and "label" not in headings.values():
+            headings[member] = "label"
+        elif split is None or f"_{split}_" in f"_{name}_":
+            headings[member] = name if split is None else f"_{name}_".replace(f"_{split}_", "_").strip("_") or name
+    return headings
+
+
+def _read(file: Path, images: str, headings: dict[str, str]) -> SplitTable:
     """Return the split. Its images are mapped from a copy in the cache, so only the sampled ones take memory."""
     with zipfile.ZipFile(file) as archive:
         with archive.open(images) as stream:
             header = _read_header(stream, _array_name(images))
         _check_images(header, _array_name(images))
-        classes = None if labels is None else _read_labels(archive, labels)
-        if classes is not None and len(classes) != header.shape[0]:
-            raise InputError(f"{file.name} has {header.shape[0]:,} images in a split, but {len(classes):,} labels.")
+        count, columns, passed_over = header.shape[0], {}, []
+        for member, heading in headings.items():
+            if heading == "label" or _is_a_column(archive, member, count):
+                columns[heading] = _read_labels(archive, member)
+            else:
+                passed_over.append(_array_name(member))
+        if "label" in columns and len(columns["label"]) != count:
+            raise InputError(f"{file.name} has {count:,} images in a split, but {len(columns['label']):,} labels.")
         folder = made_once(cache_for([str(file)]) / f"{digest(images):032x}", partial(_write_images, archive, images))
     table = MemoryMappedTable.from_file(str(folder / _TABLE))
-    if classes is not None:
-        table = concat_tables([InMemoryTable.from_pydict({"label": classes}), table], axis=1)
-    return SplitTable(datasets.Dataset(table, fingerprint=uuid.uuid4().hex))
+    if columns:
+        table = concat_tables([InMemoryTable.from_pydict(columns), table], axis=1)
+    rows = datasets.Dataset(table, fingerprint=uuid.uuid4().hex)
+    return SplitTable(rows, unread_splits=named_for_splits(passed_over))
+
+
+def _is_a_column(archive: zipfile.ZipFile, member: str, images: int) -> bool:
+    """Return whether the array has a number, a name or a short row for each image."""
+    try:
+        with archive.open(member) as stream:
+            header = _read_header(stream, _array_name(member))
+    except (InputError, ValueError):  # It holds Python objects, is too large, or is no array.
+        return False
+    is_per_image = header.shape[:1] == (images,) and header.dtype.kind in "biufSU"
+    is_small = len(header.shape) == 1 or (len(header.shape) == 2 and is_label_heading(_array_name(member)))
+    return is_per_image and is_small
 
 
 def _read_header(stream: IO[bytes], name: str) -> _Header:

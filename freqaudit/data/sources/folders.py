@@ -11,7 +11,7 @@ from itertools import takewhile
 
 from freqaudit.data.labels.in_folders import Place
 from freqaudit.data.listing import Contents, folder_of
-from freqaudit.data.split_names import SPLIT_WORDS, names_of_splits
+from freqaudit.data.split_names import SPLIT_WORDS, names_of_splits, use_of
 
 Places = dict[str, Place]
 """For each folder, those on its path that are not yet accounted for."""
@@ -76,12 +76,23 @@ def _level_of_splits(places: Places, images: Mapping[str, int]) -> int | None:
     loose = sum(count for place, count in counts if place[0] in splits and len(place) == 1)
     if splits and (splits == tops or len(splits) > 1 or nested > loose):
         return 0
+    if _are_splits_of_the_same_classes({place for place, _ in counts}):
+        return 0
     for level in range(1, max((len(place) for place, _ in counts), default=0)):
         names = {place[level] for place, _ in counts if len(place) > level}
         has_most_images = 2 * sum(count for place, count in counts if len(place) > level) > sum(images.values())
         if has_most_images and len(names_of_splits(names)) > 1:
             return level
     return None
+
+
+def _are_splits_of_the_same_classes(places: set[Place]) -> bool:
+    """Return whether the top folders are such as `train_data` and `test_images`, with the same classes within."""
+    if not all(use_of(place[0]) and len(place) > 1 for place in places):
+        return False
+    in_training = {place[1] for place in places if use_of(place[0]) == "train"}
+    held_out = {place[1] for place in places if use_of(place[0]) != "train"}
+    return len(in_training & held_out) > 1
 
 
 def _inside_its_twin(places: Places, split: str, with_images: Collection[str]) -> Places:

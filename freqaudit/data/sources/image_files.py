@@ -20,10 +20,12 @@ from freqaudit.data.labels.labelling import Candidates, Labelling, Unread
 from freqaudit.data.labels.of_image_files import candidates_for_files
 from freqaudit.data.labels.table_join import ImageIndex
 from freqaudit.data.listing import ARCHIVE_SUFFIXES, Contents, Folder, contents_of, folder_of, stem_of
+from freqaudit.data.masks import masks_among
 from freqaudit.data.sources.archives import first_images_in
 from freqaudit.data.sources.folders import folder_layout
-from freqaudit.data.split import Splits, SplitTable, StoredSplit
+from freqaudit.data.split import SkippedFiles, Splits, SplitTable, StoredSplit
 from freqaudit.data.split_names import ALL_IMAGES, names_of_splits, use_of
+from freqaudit.data.unread_splits import named_for_splits
 from freqaudit.options import Options
 
 _FEWEST_LISTED = 0.05  # A stray table of numbers may name a few numbered images by chance.
@@ -68,6 +70,9 @@ class _ImageFiles:
         self, folder: Folder, contents: Contents, around: Surroundings, name: str | None, request: Options
     ) -> None:
         self._folder = folder
+        self._masks = masks_among(contents.images)
+        if self._masks:
+            contents = replace(contents, images=[image for image in contents.images if image not in self._masks])
         self._contents = contents
         self._around = around
         self._request = request
@@ -113,6 +118,11 @@ class _ImageFiles:
         in_tables = self._tables.for_split(self.images[split], use, partial(self._is_elsewhere, split))
         missing = [] if self._is_divided_by_tables else in_tables.missing_files
         images = sorted(self.images[split] + missing)
+        unlisted = 0
+        is_chosen_by_a_list = self._request.labels is not None and in_tables.are_only_lists
+        if is_chosen_by_a_list:
+            listed = sorted(set(in_tables.tables[0].cells.index))
+            images, unlisted = listed, len(images) - len(listed)
         by_level = self._folder_labellings(images)
         candidates = self._candidates(images, by_level, in_tables)
 
@@ -131,12 +141,21 @@ class _ImageFiles:
         return SplitTable(
             datasets.Dataset(pa.table(columns), fingerprint=uuid.uuid4().hex),
             ids=paths,
-            strays=len(images) - len(paths) + max(in_no_split, 0) + self._around.loose_images,
-            not_images=len(self._other_files(split)),
+            skipped=SkippedFiles(
+                without_a_label=len(images) - len(paths),
+                in_no_split=max(in_no_split, 0) + unlisted + self._around.loose_images,
+                masks=sum(not self._is_elsewhere(split, mask) for mask in self._masks),
+                not_images=len(self._other_files(split)),
+            ),
             fetch=self._folder.fetch,
             candidates=replace(candidates, labellings=[found.of_rows(rows) for found in candidates.labellings]),
             training_files=self._training_files(split),
+            unread_splits=self._files_named_for_splits() if split is None and not is_chosen_by_a_list else [],
         )
+
+    def _files_named_for_splits(self) -> list[str]:
+        files = named_for_splits(self._contents.label_tables + self._contents.annotations)
+        return [file for file in files if not self._tables.is_within_a_class(file)]
 
     def _folder_labellings(self, images: list[str]) -> dict[int, Labelling]:
         folders = set(map(folder_of, self._contents.images))
@@ -148,9 +167,11 @@ class _ImageFiles:
         if self._contents.annotations:
             what = listing(self._contents.annotations, 2)
             unopened.append(Unread(what, "freqaudit does not read such files; save the labels as CSV"))
-        return candidates_for_files(
-            images, by_level, self._tables.candidates(in_tables, images), unopened, self._request
-        )
+        request = self._request
+        if request.labels is not None and in_tables.are_only_lists:
+            # It chose the images, and their labels are wherever they would be without it.
+            request = request.model_copy(update={"labels": None})
+        return candidates_for_files(images, by_level, self._tables.candidates(in_tables, images), unopened, request)
 
     def _stored(self, paths: list[str]) -> pa.Array:
         root = os.path.join(self._folder.root, "")

@@ -110,4 +110,5 @@ def divided_by_column(source: DataSource, request: Options) -> DataSource:
 
 def _some_rows(rows: SplitTable, kept: list[int], in_no_split: int) -> SplitTable:
     ids = [rows.ids[row] for row in kept] if rows.ids else kept
-    return replace(rows, table=rows.table.select(kept), ids=ids, strays=rows.strays + in_no_split)  # type: ignore[arg-type]
+    skipped = replace(rows.skipped, in_no_split=in_no_split)
+    return replace(rows, table=rows.table.select(kept), ids=ids, skipped=skipped)  # type: ignore[arg-type]

@@ -46,7 +46,7 @@ def dataset_record(
         partial=split.partial is not None,
         available=available,
         images=len(scanned.sample),
-        skipped=len(split.ids) - available + split.strays + split.not_images + len(scanned.unreadable) + scanned.copies,
+        skipped=len(split.ids) - available + split.skipped.total + len(scanned.unreadable) + scanned.copies,
         unreadable=scanned.unreadable,
         labelled=label_matching is not None,
         label_matching=label_matching,

@@ -70,8 +70,10 @@ def summarize_classes(rows: pd.DataFrame) -> Section:
         series=_BARS, title="Does a class need a faint pattern?",
     )  # fmt: skip
     caption = "Each class's recall with and without its suspected pattern, with 95% intervals."
+    without_gradient = _share_without_gradient(patterns)
     return Section(
-        finding=_finding(table, flagged, in_data, metrics["max_lost"], _share_without_gradient(patterns)),
+        finding=_finding(table, flagged, in_data, metrics["max_lost"], without_gradient),
+        is_incomplete=without_gradient > _FEW_WITHOUT_GRADIENT,
         warnings={table["class"][label]: _warning(table.loc[label], found.loc[label]) for label in flagged},
         method=_METHOD,
         metrics=metrics,
