@@ -58,7 +58,7 @@ def read_rows(path: Path, is_expected: Callable[[str], bool], *, or_spaces: bool
 
 
 def _without_comments(rows: list[Row]) -> list[Row]:
-    """Return the rows below a block of comments. One line with `#` may be the header, but of several none is plainly."""
+    """Return the rows below a block of comments. One line with `#` may be the header, but several are prose."""
     comments = list(takewhile(lambda row: row.cells[0].startswith("#"), rows))
     return rows[len(comments) :] if len(comments) > 1 else rows
 
