@@ -1,4 +1,5 @@
 import json
+import math
 import os
 from pathlib import Path
 
@@ -59,6 +60,12 @@ def cropping_folder(tmp_path_factory):
 def finished_run(timm_folder, images_folder, tmp_path_factory):
     """For tests that only read it."""
     return freqaudit.audit(timm_folder, images_folder, settings=LIGHT, out=tmp_path_factory.mktemp("finished"))
+
+
+@pytest.fixture
+def one_write_a_sweep(monkeypatch):
+    """Rows are otherwise fetched about once a second, however many batches that is."""
+    monkeypatch.setattr("freqaudit.engine.sweeps.jobs._SECONDS_BETWEEN_WRITES", math.inf)
 
 
 def _train(folder, seed, crop):

@@ -12,7 +12,7 @@ import transformers
 from fine_tuning import PROCESSOR, STEPS, Careless, colours, make_trainer, training_state
 from huggingface_hub import ModelCard
 from huggingface_hub.utils import filter_repo_objects
-from support import CLASSES, Logits, files_in, invoke, logits_of, recorded_logits, run_module, small_vit
+from support import CLASSES, HELPERS, Logits, files_in, invoke, logits_of, recorded_logits, run_module, small_vit
 
 import freqaudit
 from freqaudit import FrequencyAuditCallback, InputError, Report
@@ -88,7 +88,7 @@ def test_the_trainers_card_gets_a_section_that_verifies_and_no_image_would_be_up
 
 def test_two_ranks_train_as_they_would_have_and_audit_what_is_saved(tmp_path):
     launcher = "torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
-    script = Path(__file__).with_name("fine_tuning.py")
+    script = HELPERS / "fine_tuning.py"
     done = run_module(
         *launcher.split(), "--local-addr", "127.0.0.1", script, tmp_path, env={"GLOO_SOCKET_IFNAME": "lo"}
     )

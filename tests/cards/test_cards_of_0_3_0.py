@@ -3,10 +3,9 @@
 import json
 import re
 import shutil
-from pathlib import Path
 
 import pytest
-from support import LIGHT, invoke
+from support import FORMATS, LIGHT, invoke
 
 import freqaudit
 from freqaudit.cards.card import Card
@@ -14,7 +13,7 @@ from freqaudit.cards.model_index import stated_values
 from freqaudit.probes import ImageQuality
 from freqaudit.report.statements import checksum, figure_links, statements
 
-RELEASED = Path(__file__).parents[1] / "formats" / "1-from-0.3.0" / "tiny-vit"
+RELEASED = FORMATS / "1-from-0.3.0" / "tiny-vit"
 CLEAN_ACCURACY = r"(Clean accuracy \| )100.0"
 
 

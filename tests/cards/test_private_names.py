@@ -8,7 +8,7 @@ from pathlib import Path
 import datasets
 import pytest
 from PIL import Image
-from support import CLASSES, invoke, save_image, textures
+from support import CLASSES, FORMATS, invoke, save_image, textures
 
 import freqaudit
 from freqaudit.cards.card import Card
@@ -146,7 +146,7 @@ def test_a_card_with_stand_ins_is_verified_and_replaced(layout, timm_folder, tmp
 
 
 def test_a_run_of_0_3_0_is_published_without_the_names_in_its_notes():
-    report = freqaudit.Report.load(Path(__file__).parents[1] / "formats" / "1-from-0.3.0" / "run")
+    report = freqaudit.Report.load(FORMATS / "1-from-0.3.0" / "run")
     private = [
         f"Seen and not used: {MARK}.csv (it does not name these images).",
         f"The labels are from the column 'dx' of {MARK}.csv.",

@@ -20,6 +20,9 @@ import freqaudit
 from freqaudit import Probe, Report, Section
 from freqaudit.cli import app
 
+PROJECT = Path(__file__).parents[2]
+HELPERS = PROJECT / "tests" / "helpers"
+FORMATS = PROJECT / "tests" / "formats"
 CLASSES = ["red", "green", "blue"]  # Not in alphabetical order, as folders are.
 LIGHT = {"interpolation-spectrum": {"pairs": 3}, "fourier-sensitivity": {"directions": 6}}
 LIGHT_OPTIONS = ["--set", "interpolation-spectrum.pairs=3", "--set", "fourier-sensitivity.directions=6"]

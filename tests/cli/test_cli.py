@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import LIGHT_OPTIONS, invoke, run_module
+from support import LIGHT_OPTIONS, PROJECT, invoke, run_module
 from typer.testing import CliRunner
 
 import freqaudit
@@ -85,7 +85,7 @@ def test_help_does_not_import_torch():
 
 @pytest.mark.slow
 def test_a_built_wheel_runs_the_demonstration_with_a_progress_bar(timm_folder, tmp_path):
-    built = run_module("hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=Path(__file__).parents[1])
+    built = run_module("hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=PROJECT)
     assert built.returncode == 0, built.stderr
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     assert (tmp_path / "site" / "freqaudit" / "data" / "demo" / "CREDITS.md").is_file()
@@ -112,9 +112,7 @@ def test_a_built_wheel_runs_the_demonstration_with_a_progress_bar(timm_folder, t
 
 def test_every_option_is_in_the_help_the_manual_and_the_signature_of_audit():
     helped = CliRunner().invoke(app, ["run", "--help"], env={"COLUMNS": "200"}).stdout
-    manual = "".join(
-        (Path(__file__).parents[1] / "docs" / page).read_text() for page in ("command-line.md", "python.md")
-    )
+    manual = "".join((PROJECT / "docs" / page).read_text() for page in ("command-line.md", "python.md"))
     for name in Options.model_fields:
         assert (flag(name) in helped) == bool(mark(name, Option))
         assert f"`{flag(name).rstrip('=')}" in manual

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from gpu_checks import assert_same_on_a_gpu_with_no_wait_for_each_batch
 from PIL import Image
 from support import cosine, invoke, textures
-from test_gpu import assert_same_on_a_gpu_with_no_wait_for_each_batch, one_write_a_sweep  # noqa: F401
 from torch import nn
 
 import freqaudit

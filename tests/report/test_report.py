@@ -5,13 +5,12 @@ import re
 import shlex
 import shutil
 from html.parser import HTMLParser
-from pathlib import Path
 
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 from PIL import Image
-from support import LIGHT, assert_same_audit, files_in, invoke, leaves
+from support import FORMATS, LIGHT, assert_same_audit, files_in, invoke, leaves
 
 import freqaudit
 from freqaudit import Report
@@ -126,7 +125,7 @@ def test_users_text_stays_text(report):
 
 @pytest.mark.parametrize("kind", ["checkpoint", "experiment"])
 def test_the_other_kinds_of_format_1_open_whole(kind, tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / "formats" / f"1-{kind}", tmp_path / kind)
+    folder = shutil.copytree(FORMATS / f"1-{kind}", tmp_path / kind)
     stored = Report.load(folder)
     written = dict(leaves(json.loads((folder / "results.json").read_text())))
     assert written.items() <= dict(leaves(stored.results.model_dump(mode="json"))).items()
@@ -138,7 +137,7 @@ def test_the_other_kinds_of_format_1_open_whole(kind, tmp_path):
 
 @pytest.mark.parametrize("release", ["1", "1-from-0.3.0/run"])
 def test_a_folder_of_format_1_opens_whole(release):
-    folder = Path(__file__).parent / "formats" / release
+    folder = FORMATS / release
     stored = Report.load(folder)
     written = dict(leaves(json.loads((folder / "results.json").read_text())))
     assert written.items() <= dict(leaves(stored.results.model_dump(mode="json"))).items()

@@ -6,14 +6,13 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 from types import SimpleNamespace
 
 import datasets
 import psutil
 import pytest
 import torch
-from support import LIGHT, LIGHT_OPTIONS, assert_same_audit, run_module, workers_of
+from support import HELPERS, LIGHT, LIGHT_OPTIONS, assert_same_audit, run_module, workers_of
 
 import freqaudit
 from freqaudit import InputError, Report
@@ -79,7 +78,7 @@ class TestUnderALauncher:
         images = datasets.load_dataset("imagefolder", data_dir=inputs[1], split="train")
         images.map(lambda row: {"image": row["image"].copy()}).to_parquet(folder / "stream" / "test.parquet")
         launcher = "--nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
-        script = Path(__file__).with_name("launched_rank.py")
+        script = HELPERS / "launched_rank.py"
         done = run_module(
             "torch.distributed.run", *launcher.split(), script, *inputs, folder / "stream", folder, env=LOOPBACK
         )

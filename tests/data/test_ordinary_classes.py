@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 from support import CLASSES, Logits, recorded_logits, textures, write_folder
-from test_model_kinds import small_zero_shot
 from torch import nn
+from zero_shot_models import small_zero_shot
 
 import freqaudit
 from freqaudit import InputError

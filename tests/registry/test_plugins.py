@@ -13,15 +13,14 @@ import pytest
 import torch
 import torchvision
 from safetensors.torch import save_file
-from support import assert_same_audit, install_plugin, invoke, logits_of, run_module
+from support import PROJECT, assert_same_audit, install_plugin, invoke, logits_of, run_module
 
 import freqaudit
 from freqaudit import InputError, Report
 from freqaudit.registry.selection import CORE_PROBES, discover, select
 
-ROOT = Path(__file__).parents[1]
 BLUR, MIRROR, DIM, TEST, LOADER, COMMAND = re.findall(
-    r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL
+    r"```python\n(.*?)```", (PROJECT / "docs/plugins.md").read_text(), re.DOTALL
 )
 PUBLIC_MODULES = {"fourier", "stats", "testing"}
 LINEAR_LOADER = """
@@ -242,7 +241,7 @@ def test_a_scaffold_needs_a_free_and_proper_name(tmp_path, monkeypatch, name):
 
 
 def test_our_plugins_import_only_the_public_api():
-    files = list(ROOT.glob("plugins/*/freqaudit_*/*.py"))
+    files = list(PROJECT.glob("plugins/*/freqaudit_*/*.py"))
     assert len(files) >= 3
     for node in (node for file in files for node in ast.walk(ast.parse(file.read_text()))):
         assert not (isinstance(node, ast.Attribute) and re.match("_(?!_)", node.attr))
@@ -253,5 +252,5 @@ def test_our_plugins_import_only_the_public_api():
 
 
 def test_the_reference_names_all_of_the_public_api():
-    reference = (ROOT / "docs" / "plugin-api.md").read_text()
+    reference = (PROJECT / "docs" / "plugin-api.md").read_text()
     assert [name for name in dir(freqaudit) if not re.search(rf"`@?{name}\b", reference)] == []

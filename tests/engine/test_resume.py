@@ -12,7 +12,6 @@ import signal
 import sys
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +20,7 @@ from safetensors.torch import load_file, save_file
 from support import (
     LIGHT,
     LIGHT_OPTIONS,
+    PROJECT,
     Logits,
     assert_same_audit,
     files_in,
@@ -259,7 +259,7 @@ def test_live_modules_without_weights_are_told_apart(out):
 
 @pytest.mark.slow
 def test_an_edited_probe_is_measured_again_and_another_process_reuses_the_rest(command, out, tmp_path):
-    source = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text().split("```")[1].removeprefix("python")
+    source = (PROJECT / "docs" / "plugins.md").read_text().split("```")[1].removeprefix("python")
     command += ["--probe", "blur", "--probe", "band-importance"]
     passes = []
     for text in (source, source.replace("<= radius", "< radius / 4")):

@@ -15,7 +15,7 @@ import transformers
 import yaml
 from huggingface_hub import ModelCard, hf_hub_download
 from hypothesis import given, settings, strategies as st
-from support import CLASSES, Logits, files_in, invoke, run_module, small_vit, textures, write_folder
+from support import CLASSES, FORMATS, Logits, files_in, invoke, run_module, small_vit, textures, write_folder
 
 import freqaudit
 from freqaudit import InputError, Metric
@@ -311,7 +311,7 @@ def test_real_cards_take_a_section_and_still_load(results, repo):
 
 
 def test_a_card_of_format_1_opens_whole_and_is_replaced(tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / "formats" / "1", tmp_path / "1")
+    folder = shutil.copytree(FORMATS / "1", tmp_path / "1")
     (section,) = Card.read(folder / "README.md").sections
     assert read_recipe(section).model_dump(mode="json", exclude_unset=True) == json.loads(section.recipe)
     assert invoke("card", folder, "--into", folder).exit_code == 0

@@ -1,13 +1,12 @@
 """A comparison's verdict, and `--fail-if-worse`, on simulated models whose accuracies are known."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from gate import share_failed, simulated_report
-from support import invoke
+from support import FORMATS, invoke
 
 import freqaudit
 from freqaudit import InputError, Report
@@ -76,7 +75,7 @@ def test_the_gate_does_not_pass_what_it_could_not_check(finished_run, timm_folde
 
 
 def test_a_run_of_the_last_release_is_judged_too():
-    old = Report.load(Path(__file__).parent / "formats" / "1")
+    old = Report.load(FORMATS / "1")
     comparison = freqaudit.compare([old, old])
     assert "error with added stripes over 6 pixels apart" in comparison.verdict
     assert comparison.regressions() == []

@@ -5,14 +5,13 @@ import itertools
 import json
 import re
 import shutil
-from pathlib import Path
 
 import datasets
 import pytest
 from hub_client import TOKEN, client_of, run_command
 from huggingface_hub import ModelCard
 from stand_in_hub import serve
-from support import files_in
+from support import FORMATS, PROJECT, files_in
 
 import freqaudit
 from freqaudit.cards.published import published_results
@@ -99,7 +98,7 @@ def test_no_file_name_is_uploaded_and_a_dry_run_lists_all_that_is(
 
 
 def test_published_results_stay_small_and_keep_every_metric():
-    results = load_results(Path(__file__).parents[1] / "model_cards" / "resnet18.a1_in1k")
+    results = load_results(PROJECT / "model_cards" / "resnet18.a1_in1k")
     by_image = results.probes["robust-ratio"].model_copy(update={"tables": {"worst": [{"id": "private.png"}]}})
     content = published_results(results.model_copy(update={"probes": results.probes | {"mine": by_image}}))
     assert len(content) < 200_000 < len(results.model_dump_json())
@@ -189,7 +188,7 @@ def test_from_audit_to_a_verified_card_on_the_hub(hub, repo, command, images_fol
 
 
 def test_an_experiments_section_is_pushed_without_metrics_and_is_not_verified(hub, repo, command):
-    run = Path(__file__).parent / "formats" / "1-experiment"
+    run = FORMATS / "1-experiment"
     command("card", run, "--push", "--repo", repo)
     ((_, _, files),) = hub.pull_requests
     assert files["README.md"].startswith(CARD)

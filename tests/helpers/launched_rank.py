@@ -1,4 +1,4 @@
-"""What each rank of tests/test_ranks.py runs under torchrun. It writes what it saw into a file of its own."""
+"""What each rank of tests/engine/test_ranks.py runs under torchrun. It writes what it saw into a file of its own."""
 
 import json
 import os

@@ -1,6 +1,5 @@
 """The GPU path, on a pretend GPU: nothing breaks CUDA's rules, and the host does not wait for each batch."""
 
-import math
 from typing import ClassVar
 
 import numpy as np
@@ -9,36 +8,16 @@ import torch
 import transformers
 from accelerate.state import AcceleratorState
 from fine_tuning import make_trainer
-from support import LIGHT, Logits, assert_same_audit, small_vit, textures
-from test_model_kinds import labelled, small_zero_shot
+from gpu_checks import assert_same_on_a_gpu_with_no_wait_for_each_batch
+from support import LIGHT, Logits, small_vit, textures
+from zero_shot_models import labelled, small_zero_shot
 
 import freqaudit
 from freqaudit import FrequencyAuditCallback
-from freqaudit.engine.sweeps import jobs
 from freqaudit.registry.selection import discover
 from freqaudit.testing import image_dataset, pretend_gpu
 
 SETTINGS = LIGHT | {"critical-band": {"steps": 1}, "fourier-sensitivity": {"directions": 16}}
-
-
-@pytest.fixture
-def one_write_a_sweep(monkeypatch):
-    """Rows are otherwise fetched about once a second, however many batches that is."""
-    monkeypatch.setattr(jobs, "_SECONDS_BETWEEN_WRITES", math.inf)
-
-
-def assert_same_on_a_gpu_with_no_wait_for_each_batch(*inputs, **options):
-    expected, runs = freqaudit.audit(*inputs, device="cpu", **options), []
-    for batch_size in (64, 1):
-        with pretend_gpu() as gpu:
-            report = freqaudit.audit(*inputs, batch_size=batch_size, **options)
-        assert not report.failures
-        assert report.results.run.device == "cuda (pretend)"
-        assert_same_audit(expected, report)
-        runs.append(gpu)
-    few, many = runs
-    assert many.operations > few.operations
-    assert many.waits <= few.waits  # Line by line.
 
 
 class TestThePretendGpu:

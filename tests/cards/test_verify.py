@@ -3,13 +3,12 @@
 import json
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 import timm
 import transformers
 from PIL import Image
-from support import install_plugin, invoke, save_image, textures
+from support import FORMATS, install_plugin, invoke, save_image, textures
 from timm.models._hub import save_for_hf
 
 import freqaudit
@@ -252,7 +251,7 @@ class TestAllThatAReaderSees:
 class TestACardOfTheLastRelease:
     @pytest.fixture
     def model(self, tmp_path):
-        return shutil.copytree(Path(__file__).parent / "formats" / "1-verifiable", tmp_path, dirs_exist_ok=True)
+        return shutil.copytree(FORMATS / "1-verifiable", tmp_path, dirs_exist_ok=True)
 
     @pytest.fixture
     def text(self, model):
