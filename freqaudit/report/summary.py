@@ -34,15 +34,15 @@ def title(results: Results) -> str:
 
 def sample_text(results: Results) -> str:
     height, width = results.dataset.shape
-    return f"{_images_text(results.dataset)}, at {height}×{width} pixels"
+    return f"{images_text(results.dataset)}, at {height}×{width} pixels"
 
 
 def training_text(results: Results) -> str:
     assert results.experiment is not None
-    return f"The {results.model.id} networks were trained from scratch on {_images_text(results.experiment.training)}."
+    return f"The {results.model.id} networks were trained from scratch on {images_text(results.experiment.training)}."
 
 
-def _images_text(dataset: DatasetRecord) -> str:
+def images_text(dataset: DatasetRecord) -> str:
     count = f"{dataset.images:,} image{'s' * (dataset.images != 1)}"
     if dataset.sampled < dataset.available:
         count = f"a random {dataset.images:,} of the {dataset.available:,} images"
