@@ -17,11 +17,13 @@ from freqaudit.audits.checkpoints import named_checkpoint
 from freqaudit.audits.classes import Classes, backbone_classes, match_classes, prompt_classes, rewords_names
 from freqaudit.audits.lifecycle import recorded_versions
 from freqaudit.audits.migration import has_weights
-from freqaudit.audits.notes import notes, understood
+from freqaudit.audits.notes import notes_on_inputs
 from freqaudit.audits.request import Request
+from freqaudit.audits.understood import what_was_understood
 from freqaudit.base.devices import true_fp32
 from freqaudit.base.digests import source_digest
 from freqaudit.base.errors import AuditError, InputError, OtherWeightsError
+from freqaudit.contract.notes import Note
 from freqaudit.contract.results import (
     LOCAL_PROCESSOR,
     Assumption,
@@ -75,7 +77,7 @@ class Inputs:
     processor: str | None
     """As the record names it."""
     dataset: DatasetRecord
-    notes: list[str]
+    notes: list[Note]
     started: float
     """When the first image was read."""
 
@@ -205,8 +207,8 @@ def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCach
         return StoredRun(replace(run.sample, clean={}), fitted)
 
     processor = None if (own := source.processor) is None else str(own) if own.commit else LOCAL_PROCESSOR
-    remarks = notes(request, split, scanned, classes, model, shots)
-    progress.say(understood(kept, dataset, classes, model))
+    remarks = notes_on_inputs(request, split, scanned, classes, model, shots)
+    progress.say(what_was_understood(kept, dataset, classes, model))
     ranks.meet()  # Later, a rank's failure here would be taken for a probe's.
     return Inputs(
         start_run, with_fitted_head, shots.most if shots else None, classifier, pixels, classes, progress, model,

@@ -1,13 +1,10 @@
-"""The assumptions and caveats that a reader of the numbers should see.
-
-Notes are published, so they name classes, but no file, folder, column or table. Only `understood` may name those.
-"""
+"""Works out which notes an audit's inputs call for. `contract/notes.py` has their words."""
 
 from freqaudit.audits.classes import Classes
 from freqaudit.audits.request import Request
 from freqaudit.base.errors import listing
-from freqaudit.contract.results import DatasetRecord, ModelRecord
-from freqaudit.data.labels.choice import unread_text
+from freqaudit.contract.notes import Note, note
+from freqaudit.contract.results import ModelRecord
 from freqaudit.data.labels.names import plain
 from freqaudit.data.listing import folder_of
 from freqaudit.data.repeats import count_copies_in
@@ -18,168 +15,171 @@ from freqaudit.data.split_names import ALL_IMAGES, use_of
 from freqaudit.engine.images.scan import Scan
 
 _SYNONYMS_SHOWN = 5
-_MANY_SKIPPED = 0.05
-_CORRECTIONS = {
-    "logits": "The model gives probabilities, so the probes used the logits behind them.",
-    "input size": "The model was run at the image size that it was built for, which is not the one in its config.",
-    "one logit": "The model gives one logit, which was read as the log-odds of the second of two classes.",
-    "prompts": "The prompts were tidied for the model: no filing numbers, and the letter case that it learnt on.",
-}
-_ASSUMPTIONS = {
-    "base preprocessing": (
-        "The model's image size and normalisation are assumed: its config repeats those of the model that it was "
-        "fine-tuned from. If it was trained with others, these numbers are wrong. Pass preprocessing= to state them."
-    ),
-    "stock class": (
-        "The checkpoint was saved from a class whose code it does not hold, and was run as the standard one of "
-        "transformers. If that class computes its outputs differently, these numbers are wrong: audit it from Python."
-    ),
-    "bounded logits": (
-        "The model's outputs lie between 0 and 1, and were taken for logits, since no sigmoid was seen. If they are "
-        "probabilities, the measures of confidence are wrong: audit the model without its last activation."
-    ),
-}
+_MANY_SKIPPED = 0.05  # Of the sample's size.
 
 
-class Caution(str):
-    """A note without which the numbers would mislead. A card does not fold it away."""
-
-
-def notes(
+def notes_on_inputs(
     request: Request, split: Split, scanned: Scan, classes: Classes, model: ModelRecord, shots: Shots | None
-) -> list[str]:
-    """`split` is whole, with any classes that the label map leaves out."""
-    match = classes.match
-    found = [match.note] if match and match.note else []
-    found += _synonyms(split, classes)
-    if model.template is not None:
-        borrowed = not split.class_names and request.class_names is None
-        among = "ImageNet-1k's classes" if borrowed else f"{len(classes.groups):,} classes"
-        found.append(Caution(f"The model was used zero-shot over {among}, with the prompt {model.template!r}."))
-    found += _about_shots(split, model, shots) if shots else []
-    found += [_CORRECTIONS[correction] for correction in model.corrections]
-    found += [Caution(_ASSUMPTIONS[assumption]) for assumption in model.assumptions]
-    if split.labelling is None and request.dataset is not None and not request.no_labels:
-        found.append(split.candidates.absence)
-    elif split.labelling and split.labelling.note and not request.no_labels:
-        found.append(split.labelling.note)
-    if any(len(group) > 1 for group in classes.groups):
-        found.append("A label map joins some of the model's classes, and a prediction of any of them counts as right.")
-    if unmatched := sorted({*classes.left_out} - {*(shots.too_small if shots else ())}):
-        left_out = listing(split.class_names[index] for index in unmatched)
-        cause = "The label map leaves out" if classes.label_map else "Left out, since the model has no such class:"
-        found.append(Caution(f"{cause} {left_out}."))
-    found += _about_training(split, scanned.sample)
-    if split.partial:
-        coverage = _coverage(scanned.sample)
-        found.append(Caution(f"{split.partial}. The sample may not stand for the whole split{coverage}."))
-    if request.group_column:
-        found.append("The sample has at most one image for each value of the column that groups them.")
-    elif split.groups:
-        found.append(
-            f"By their names, the {len(split.groups):,} files are variants of {len(set(split.groups)):,} photographs. "
-            "The sample has at most one variant of each."
-        )
-    if len({image.digest for image in scanned.seen}) < len(scanned.seen) and not request.check_sample:
-        found.append(Caution("Copies of an image were kept, so the intervals are too narrow."))
-    if request.precision != "fp32":
-        found.append(f"The model ran in {request.precision}, except for probes that require fp32.")
-    if request.restrict_classes:
-        found.append(Caution(f"Predictions were restricted to the dataset's {len(classes.groups):,} classes."))
-    return found + scanned.notes + _skipped(split, scanned)
+) -> list[Note]:
+    """Return the notes in the order in which a card shows them.
 
-
-def understood(split: Split, dataset: DatasetRecord, classes: Classes, model: ModelRecord) -> list[str]:
-    """Return a few lines for the terminal, so that a misreading shows before the expensive work."""
-    config = f", config {dataset.config}" if dataset.config not in (None, "default") else ""
-    others = f"; not audited: {listing(split.other_splits)}" if split.other_splits else ""
-    skipped = f"; {dataset.skipped:,} skipped" if dataset.skipped else ""
-    height, width = dataset.shape
-    lines = [
-        f"Split:   {dataset.split or 'all'} of {dataset.id}{config}{others}",
-        f"Images:  {dataset.images:,} of {dataset.available:,}, probed at {height}×{width} pixels{skipped}",
-        f"Classes: {' '.join(_classes_text(split, dataset, classes, model).split())}",
+    `split` is whole, with any classes that the label map leaves out.
+    """
+    return [
+        *_about_matching(split, classes),
+        *_about_prompts(request, split, classes, model),
+        *_about_shots(split, model, shots),
+        *map(note, model.corrections),
+        *map(note, model.assumptions),
+        *_about_the_source_of_labels(request, split),
+        *_about_joined_and_left_out_classes(split, classes, shots),
+        *_about_training_images(split, scanned.sample),
+        *_about_a_partial_split(split, scanned.sample),
+        *_about_repeats(request, split, scanned),
+        *_about_options(request, classes),
+        *notes_on_decoding(scanned),
+        *_about_skipped_images(split, scanned),
     ]
-    unread = [item for item in split.candidates.unread if item.is_rival]
-    if unread and not split.ignores_labels:
-        lines.append(f"Not read: {unread_text(unread)}")
-    return lines
 
 
-def _classes_text(split: Split, dataset: DatasetRecord, classes: Classes, model: ModelRecord) -> str:
-    if classes.match is None or split.labelling is None:
-        sentences = ["none."]
-        if not split.ignores_labels and dataset.origin != "built-in":
-            sentences.append(split.candidates.absence)
-        if model.backbone is not None:
-            sentences.append("This is a backbone, so the shift of its embedding is measured.")
-        return " ".join(sentences)
-    if model.head:
-        use = f"for a head made from {model.head.images:,} other images"
-    elif model.template:
-        use = "used as prompts"
+def notes_on_decoding(scanned: Scan) -> list[Note]:
+    """Return what was done to make 8-bit RGB of images that were not."""
+    conversion = scanned.sample.conversion
+    notes = [
+        note("pixel range", depth=depth, black=black, white=white)
+        for depth, (black, white) in conversion.ranges.items()
+    ]
+    transparent = sum(image.was_transparent for image in scanned.seen)
+    if transparent and conversion.background:
+        notes.append(note("transparency filled", images=transparent, background=conversion.background))
+    elif transparent:
+        notes.append(note("transparency dropped", images=transparent))
+    animated = sum(image.had_frames for image in scanned.seen)
+    if animated:
+        notes.append(note("several frames", images=animated))
+    return notes
+
+
+def _about_matching(split: Split, classes: Classes) -> list[Note]:
+    if classes.match is None:
+        return []
+    notes = []
+    if classes.match.note:
+        notes.append(note("matching of labels", sentence=classes.match.note))
+    meanings = [(split.class_names[index], meaning) for index, meaning in classes.match.by_synonym.items()]
+    meanings.sort(key=lambda pair: len(pair[0]))  # Short words are the likeliest to have two meanings.
+    matches = [f"{name!r} as {meaning!r}" for name, meaning in meanings if plain(name) != plain(meaning)]
+    if len(matches) > _SYNONYMS_SHOWN:
+        matches = [*matches[:_SYNONYMS_SHOWN], f"and {len(matches) - _SYNONYMS_SHOWN:,} more"]
+    if matches:
+        notes.append(note("synonyms", matches="; ".join(matches)))
+    return notes
+
+
+def _about_prompts(request: Request, split: Split, classes: Classes, model: ModelRecord) -> list[Note]:
+    if model.template is None:
+        return []
+    if not split.class_names and request.class_names is None:
+        return [note("zero-shot over ImageNet", template=model.template)]
+    return [note("zero-shot", classes=len(classes.groups), template=model.template)]
+
+
+def _about_shots(split: Split, model: ModelRecord, shots: Shots | None) -> list[Note]:
+    if shots is None:
+        return []
+    if model.head is None:
+        notes = [note("kept for a head", shots=shots.most)]
     else:
-        ways = {"name": "by name", "index": "by number or order", "map": "by the label map"}
-        use = f"matched to the model's {ways[str(classes.matched_by)]}"
-    names = [split.class_names[index] for index in split.used_classes]
-    return f"{len(names):,} from {split.labelling.source} ({listing(names, 2)}), {use}"
+        about_the_head = note("few-shot head", classes=model.classes, images=model.head.images, shots=shots.most)
+        notes = [about_the_head, note("how the head works")]
+    if shots.too_small:
+        first_synonyms = (split.class_names[index].partition(",")[0] for index in shots.too_small)
+        notes.append(note("too small for a head", classes=listing(first_synonyms, 2)))
+    return notes
 
 
-def _about_training(split: Split, sample: Sample) -> list[str]:
+def _about_the_source_of_labels(request: Request, split: Split) -> list[Note]:
+    if request.no_labels:
+        return []
+    if split.labelling is None and request.dataset is not None:
+        return [note("source of labels", sentence=split.candidates.absence)]
+    if split.labelling is not None and split.labelling.note:
+        return [note("source of labels", sentence=split.labelling.note)]
+    return []
+
+
+def _about_joined_and_left_out_classes(split: Split, classes: Classes, shots: Shots | None) -> list[Note]:
+    notes = []
+    if any(len(group) > 1 for group in classes.groups):
+        notes.append(note("joined classes"))
+    left_out = set(classes.left_out)
+    if shots is not None:
+        left_out -= set(shots.too_small)  # They have a note of their own.
+    if left_out:
+        kind = "left out by the label map" if classes.label_map else "unknown to the model"
+        notes.append(note(kind, classes=listing(split.class_names[index] for index in sorted(left_out))))
+    return notes
+
+
+def _about_training_images(split: Split, sample: Sample) -> list[Note]:
     if use_of(split.name) == "train":
-        return [Caution("These images come from a training split, so the model may have seen them.")]
+        return [note("training split")]
     if split.name == ALL_IMAGES:
-        return [Caution("These images come from all of the dataset's splits, so the model may have seen some.")]
+        return [note("all splits")]
     if split.name is None and _joins_folders_above_the_classes(split):
-        return [Caution("Several folders of the same classes were audited as one. The model may have trained on some.")]
+        return [note("joined folders")]
     if not split.training_files:
         return []
     files = [stored["path"] for stored in sample.stored(range(len(sample)))]
     copies = count_copies_in(files, split.training_files)
-    if not copies:
+    if copies == 0:
         return []
-    return [
-        Caution(
-            f"{copies:,} of these {len(sample):,} images are also in the training split, byte for byte, so the model "
-            "may have seen them."
-        )
-    ]
+    return [note("copies of training images", copies=copies, images=len(sample))]
 
 
 def _joins_folders_above_the_classes(split: Split) -> bool:
+    """Return whether some class lies in several folders, as `cat` does in `site_A/cat` and `site_B/cat`."""
     if split.classes is None or split.labelling is None or not split.labelling.is_below_the_top_folders:
         return False
-    folders = {(label, folder_of(str(image))) for image, label in zip(split.ids, split.classes.tolist(), strict=True)}
-    return len(folders) > len(set(split.classes.tolist()))
+    labels = split.classes.tolist()
+    folders = {(label, folder_of(str(image))) for image, label in zip(split.ids, labels, strict=True)}
+    return len(folders) > len(set(labels))
 
 
-def _about_shots(split: Split, model: ModelRecord, shots: Shots) -> list[str]:
-    found = [f"Up to {shots.most} images a class were kept out of the sample, as they are for a backbone's head."]
-    if model.head:
-        found = [
-            Caution(
-                f"This is a backbone. Accuracy is that of a head made for this audit: {model.classes:,} classes, from "
-                f"{model.head.images:,} other images of the split (up to {shots.most} a class)."
-            ),
-            "The head gives an image the class whose mean embedding is nearest, by cosine. The intervals hold for this "
-            "head: other images would make another.",
-        ]
-    if shots.too_small:
-        names = listing((split.class_names[index].partition(",")[0] for index in shots.too_small), 2)
-        found.append(Caution(f"Left out, since a head needs a second image of a class: {names}."))
-    return found
+def _about_a_partial_split(split: Split, sample: Sample) -> list[Note]:
+    if not split.partial:
+        return []
+    if sample.split.classes is None:
+        return [note("part of a split", reason=split.partial)]
+    covered = len(set(sample.split.classes[sample.rows].tolist()))
+    if split.numbered:
+        classes = len(split.class_names)
+        return [note("part of a split with known classes", reason=split.partial, covered=covered, classes=classes)]
+    return [note("part of a split with unknown classes", reason=split.partial, covered=covered)]
 
 
-def _synonyms(split: Split, classes: Classes) -> list[str]:
-    by_synonym = classes.match.by_synonym if classes.match else {}
-    meanings = [(split.class_names[index], meaning) for index, meaning in by_synonym.items()]
-    meanings.sort(key=lambda pair: len(pair[0]))  # Short words are the likeliest to have two meanings.
-    inexact = [f"{name!r} as {meaning!r}" for name, meaning in meanings if plain(name) != plain(meaning)]
-    more = f"; and {len(inexact) - _SYNONYMS_SHOWN:,} more" if inexact[_SYNONYMS_SHOWN:] else ""
-    return [f"Classes matched by a synonym: {'; '.join(inexact[:_SYNONYMS_SHOWN])}{more}."] if inexact else []
+def _about_repeats(request: Request, split: Split, scanned: Scan) -> list[Note]:
+    notes = []
+    if request.group_column:
+        notes.append(note("one of each group"))
+    elif split.groups:
+        notes.append(note("one of each photograph", files=len(split.groups), photographs=len(set(split.groups))))
+    has_copies = len({image.digest for image in scanned.seen}) < len(scanned.seen)
+    if has_copies and not request.check_sample:
+        notes.append(note("copies kept"))
+    return notes
 
 
-def _skipped(split: Split, scanned: Scan) -> list[str]:
+def _about_options(request: Request, classes: Classes) -> list[Note]:
+    notes = []
+    if request.precision != "fp32":
+        notes.append(note("half precision", precision=request.precision))
+    if request.restrict_classes:
+        notes.append(note("restricted classes", classes=len(classes.groups)))
+    return notes
+
+
+def _about_skipped_images(split: Split, scanned: Scan) -> list[Note]:
     labelled = len(usable_rows(split))
     counts = {
         "without a label": len(split.ids) - labelled + split.skipped.without_a_label,
@@ -190,16 +190,8 @@ def _skipped(split: Split, scanned: Scan) -> list[str]:
         "unreadable": len(scanned.unreadable),
         "that repeat another, pixel for pixel": scanned.copies,
     }
-    causes = ", ".join(f"{count:,} {why}" for why, count in counts.items() if count)
-    kind = Caution if sum(counts.values()) > _MANY_SKIPPED * len(scanned.sample) else str
-    return [kind(f"Images skipped: {causes}.")] if causes else []
-
-
-def _coverage(sample: Sample) -> str:
-    split = sample.split
-    if split.classes is None:
-        return ""
-    covered = len(set(split.classes[sample.rows].tolist()))
-    if split.numbered:
-        return f"; it covers {covered:,} of the {len(split.class_names):,} classes"
-    return f"; it covers {covered:,} classes, and the dataset does not say how many it has"
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in counts.items() if count)
+    if not causes:
+        return []
+    are_many = sum(counts.values()) > _MANY_SKIPPED * len(scanned.sample)
+    return [note("many skipped" if are_many else "few skipped", causes=causes)]

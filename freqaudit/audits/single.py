@@ -16,7 +16,6 @@ from freqaudit.audits.checks.baseline import measure_baseline
 from freqaudit.audits.examples import pictures
 from freqaudit.audits.failed_probes import FailedProbes
 from freqaudit.audits.inputs import Inputs, opened_inputs
-from freqaudit.audits.notes import Caution
 from freqaudit.audits.plan import CLEAN, Plan, can_run, plan
 from freqaudit.audits.request import Request
 from freqaudit.base import limits
@@ -73,7 +72,8 @@ def _audit(request: Request, ranks: Ranks) -> Report:
             notes = inputs.notes + remarks
             results = Results(
                 model=inputs.model, dataset=inputs.dataset, run=record, baseline=baseline, probes=records,
-                notes=notes, cautions=[note for note in notes if isinstance(note, Caution)],
+                notes=[note.text for note in notes], cautions=[note.text for note in notes if note.is_caution],
+                note_records=notes,
             )  # fmt: skip
             examples = [example for own in summaries.values() for example in own.examples]
             report = Report(results, {name: rows[name] for name in summaries}, None, failed.errors, examples)

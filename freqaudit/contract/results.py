@@ -8,6 +8,7 @@ from pydantic import Field
 
 from freqaudit.base.digests import digest
 from freqaudit.base.records import NAME_PATTERN, Record
+from freqaudit.contract.notes import Note
 from freqaudit.contract.section import Section
 from freqaudit.options import Precision, RecordedOptions
 from freqaudit.stats import Metric
@@ -224,6 +225,8 @@ class Results(Record):
     """Assumptions and caveats that a reader of the numbers should see."""
     cautions: list[str] | None = None
     """Those notes without which the numbers would mislead. A run from before 0.3 does not say, so all of them."""
+    note_records: list[Note] | None = None
+    """What `notes` were worded from, in the same order. An experiment, or a run from before 0.4, has none."""
     probes: dict[Annotated[str, Field(pattern=NAME_PATTERN)], ProbeRecord]
     experiment: ExperimentRecord | None = None
     beside: Reference | None = Field(None, exclude_if=lambda beside: beside is None)

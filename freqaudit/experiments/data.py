@@ -11,6 +11,7 @@ import torch
 from PIL import Image, ImageOps
 from pydantic import model_validator
 
+from freqaudit.audits.notes import notes_on_decoding
 from freqaudit.audits.request import Request
 from freqaudit.base import limits
 from freqaudit.base.errors import InputError, listing
@@ -69,7 +70,8 @@ def read_training_data(request: TrainingRequest, ranks: Ranks, progress: Progres
     skipped_in_validation = checked.record.sampled - len(checked) if is_shared else checked.record.skipped
     if skipped := trained.record.skipped + skipped_in_validation:
         notes.append(f"Images skipped, as unlabelled, unreadable or copies of validation images: {skipped:,}.")
-    return TrainingData(trained, checked, names, side, notes + also_scanned.notes)
+    notes += [note.text for note in notes_on_decoding(also_scanned)]
+    return TrainingData(trained, checked, names, side, notes)
 
 
 def _open_splits(request: TrainingRequest, scratch: Path) -> tuple[Split, Split, DataSource]:

@@ -72,7 +72,7 @@ def test_blind_models_are_refused_and_weak_ones_are_not(shares, count):
 def test_a_good_model_on_images_of_nearly_one_class_is_not_refused(others):
     labels = np.array([7] * 500 + [8] * others)
     assert sign_of_blindness(labels, np.where(np.arange(len(labels)) % 5 == 1, 9, labels), NAMES) is None
-    assert "chance level" in sign_of_blindness(labels, labels + 100, NAMES)
+    assert "chance level" in sign_of_blindness(labels, labels + 100, NAMES).text
 
 
 class TestABareWord:

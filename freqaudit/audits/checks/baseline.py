@@ -8,9 +8,9 @@ from freqaudit import stats
 from freqaudit.audits.checks.chance import Ints, doubt_of_skill, sign_of_blindness
 from freqaudit.audits.checks.label_matching import check_class_order, check_name_order, check_synonyms
 from freqaudit.audits.inputs import Inputs
-from freqaudit.audits.notes import Caution
 from freqaudit.audits.request import Request
 from freqaudit.base.errors import AuditError, FatalError, InputError, describe
+from freqaudit.contract.notes import Note, note
 from freqaudit.contract.probe import Run
 from freqaudit.contract.results import Baseline
 from freqaudit.engine.sweeps.columns import batch_table
@@ -24,67 +24,86 @@ _IMAGES_TO_TELL = 10
 _ROUNDING = 1e-6
 
 
-def measure_baseline(run: StoredRun, inputs: Inputs, request: Request) -> tuple[Baseline, list[str]]:
-    """With the notes that the clean predictions call for."""
+def measure_baseline(run: StoredRun, inputs: Inputs, request: Request) -> tuple[Baseline, list[Note]]:
+    """Run the unchanged images, and refuse a set-up that their outputs show to be wrong.
+
+    Return the clean accuracy, and the notes that those outputs call for.
+    """
     try:
         run.run_clean_images()
     except FatalError:
         raise
     except Exception as error:
         raise AuditError(f"On the clean images, {describe(error)}.") from error
-    # With no labels this is 1 by definition, not an estimate.
-    exact = Metric(value=1.0, low=1.0, high=1.0, n=len(run))
-    if not run.info.has_classes:
-        return Baseline(accuracy=exact, pipeline_agreement=None), _check_embeddings(run, inputs)
+    if run.info.has_classes:
+        return _baseline_of_predictions(run, inputs, request)
+    return _baseline_of_embeddings(run, inputs)
+
+
+def _baseline_of_predictions(run: StoredRun, inputs: Inputs, request: Request) -> tuple[Baseline, list[Note]]:
     blindness = _sign_of_blindness(run, check_logits=request.check_sample)
     if not request.half_trained:
         _check_matching(run, inputs, is_blind=blindness is not None)
-    if blindness and not request.allow_chance and inputs.model.head:
-        raise InputError(
-            f"{blindness} So the backbone's embedding does not tell these classes apart, with up to "
-            f"{inputs.shots} images of each. Raise --shots, or pass --no-labels to measure how far it shifts."
-        )
-    if blindness and not request.allow_chance:
-        raise InputError(
-            f"{blindness} Either the labels do not match the model's classes (see --label-map), the preprocessing "
-            "is wrong, or the model is untrained (pass --allow-chance)."
-        )
-    notes: list[str] = [Caution(f"{blindness} So small drops are no sign of a robust model.")] if blindness else []
-    if not blindness and run.info.labelled:
-        doubt = doubt_of_skill(run.labels, run.predictions, len(run.model.class_names))
-        notes += [Caution(doubt)] if doubt else []
-    if not blindness and _has_one_answer(run):
-        answer = run.model.class_names[run.predictions[0]]
-        note = f"The model gives every image the class {answer!r}, so the results are about that class alone."
-        notes.append(Caution(note))
-    if agreement := _pipeline_agreement(run) if inputs.pixels.enlargement else None:
-        pipeline = "the assumed pipeline" if "base preprocessing" in inputs.model.assumptions else "its own pipeline"
-        notes.append(
-            f"{_about_enlarging(run)} The clean predictions equal those of {pipeline} on "
-            f"{agreement.value_text('percent')} of {agreement.n} images."
-        )
-    accuracy = stats.rate(run.predictions == run.labels).metric(better="higher") if run.info.labelled else exact
+    if blindness is not None and not request.allow_chance:
+        raise _refusal_of_a_blind_model(blindness, inputs)
+    notes = _doubts(run) if blindness is None else [blindness]
+
+    agreement = None
+    if inputs.pixels.enlargement:
+        agreement = _pipeline_agreement(run)
+        is_assumed = "base preprocessing" in inputs.model.assumptions
+        kind = "agreement with an assumed pipeline" if is_assumed else "agreement with its pipeline"
+        height, width = run.shape
+        notes.append(note(kind, height=height, width=width, share=agreement.value_text("percent"), images=agreement.n))
+
+    if run.info.labelled:
+        accuracy = stats.rate(run.predictions == run.labels).metric(better="higher")
+    else:
+        accuracy = _agreement_with_itself(run)
     return Baseline(accuracy=accuracy, pipeline_agreement=agreement), notes
 
 
-def _check_embeddings(run: StoredRun, inputs: Inputs) -> list[str]:
-    """A shift is a share of the distance between different images, so there must be one."""
+def _baseline_of_embeddings(run: StoredRun, inputs: Inputs) -> tuple[Baseline, list[Note]]:
+    """Refuse embeddings that don't differ, since a shift is a share of the distance between different images."""
     if len(run) < 2:
         raise InputError("A backbone without labels needs two images or more, to set a shift against their distance.")
-    if (usual := run.distances.mean()) < _ROUNDING**2:
+    usual_distance = float(run.distances.mean())
+    if usual_distance < _ROUNDING**2:
         raise InputError("The backbone gives the same embedding whatever the image.")
-    shift = (
-        "A shift is one minus the cosine between an image's changed and clean embeddings, over the mean of that "
-        f"between different images of the sample, which is {usual:.3g}."
-    )
-    return [shift, *[_about_enlarging(run)] * (inputs.pixels.enlargement is not None)]
+    notes = [note("what a shift is", usual_distance=usual_distance)]
+    if inputs.pixels.enlargement is not None:
+        height, width = run.shape
+        notes.append(note("enlarged", height=height, width=width))
+    return Baseline(accuracy=_agreement_with_itself(run), pipeline_agreement=None), notes
 
 
-def _about_enlarging(run: Run) -> str:
-    return (
-        f"The probes worked at {run.shape[0]}×{run.shape[1]} pixels, below the model's input size, and the images "
-        "were then enlarged with its own kernel and crop."
+def _agreement_with_itself(run: Run) -> Metric:
+    """Return the clean "accuracy" of a run without labels, which is 1 by definition and no estimate."""
+    return Metric(value=1.0, low=1.0, high=1.0, n=len(run))
+
+
+def _refusal_of_a_blind_model(blindness: Note, inputs: Inputs) -> InputError:
+    if inputs.model.head:
+        return InputError(
+            f"{blindness.statement} So the backbone's embedding does not tell these classes apart, with up to "
+            f"{inputs.shots} images of each. Raise --shots, or pass --no-labels to measure how far it shifts."
+        )
+    return InputError(
+        f"{blindness.statement} Either the labels do not match the model's classes (see --label-map), the "
+        "preprocessing is wrong, or the model is untrained (pass --allow-chance)."
     )
+
+
+def _doubts(run: Run) -> list[Note]:
+    """Return the cautions on a model that is not shown to be blind, and not shown to be any good either."""
+    notes = []
+    if run.info.labelled:
+        doubt = doubt_of_skill(run.labels, run.predictions, len(run.model.class_names))
+        if doubt is not None:
+            notes.append(doubt)
+    if _has_one_answer(run):
+        notes.append(note("one answer", answer=run.model.class_names[run.predictions[0]]))
+    return notes
 
 
 def _check_matching(run: Run, inputs: Inputs, *, is_blind: bool) -> None:
@@ -108,14 +127,17 @@ def _rank_of_label(run: Run, positions: list[int]) -> Ints:
     return (batch.clean_logits > batch.clean_logits.gather(1, batch.labels[:, None])).sum(dim=1).cpu().numpy()
 
 
-def _sign_of_blindness(run: Run, *, check_logits: bool) -> str | None:
-    if run.info.labelled and (sign := sign_of_blindness(run.labels, run.predictions, run.model.class_names)):
-        return sign
+def _sign_of_blindness(run: Run, *, check_logits: bool) -> Note | None:
+    """Return what shows that the model's answers have nothing to do with the images, if anything does."""
+    if run.info.labelled:
+        sign = sign_of_blindness(run.labels, run.predictions, run.model.class_names)
+        if sign is not None:
+            return sign
     # Images of one class rightly get one answer, but not the same logits.
     if check_logits and _has_one_answer(run):
         logits = run.batch(list(range(_IMAGES_TO_TELL))).clean_logits
         if logits.allclose(logits[:1], rtol=_ROUNDING, atol=0):
-            return "The model gives the same logits whatever the image."
+            return note("constant logits")
     return None
 
 

@@ -59,21 +59,6 @@ class Scan:
         """Return whether these are the images that a record gives such hashes for."""
         return self.content_hash in hashes or self.stored_hash in hashes
 
-    @property
-    def notes(self) -> list[str]:
-        conversion = self.sample.conversion
-        found = [
-            f"In {depth} images, {black:g} was read as black and {white:g} as white."
-            for depth, (black, white) in conversion.ranges.items()
-        ]
-        if transparent := sum(image.was_transparent for image in self.seen):
-            dropped = "which was dropped, as timm and transformers do"
-            handling = f"and were put on {conversion.background}" if conversion.background else dropped
-            found.append(f"{transparent:,} of the images had transparency, {handling}.")
-        if animated := sum(image.had_frames for image in self.seen):
-            found.append(f"{animated:,} of the images had several frames, of which the first was used.")
-        return found
-
 
 def scan(
     sample: Sample,
