@@ -8,49 +8,66 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
-_KEEPING = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1}
-# glibc raises its thresholds to these by itself once it has freed large tensors, but no longer after any is set.
-_USUAL = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26}
-_OBJECTS_BETWEEN_SEARCHES = 100_000
+# The parameters of glibc's `mallopt`, as malloc.h numbers them.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_MMAP_MAX = -4
 
-_in_force: dict[int, int] = {}
+_KEEP_FREED_MEMORY = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1}
+# glibc raises its thresholds to these by itself once it has freed large tensors, but no longer after any is set.
+_RETURN_FREED_MEMORY = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26}
+_OBJECTS_BETWEEN_GARBAGE_SEARCHES = 100_000
+
+_settings_in_force: dict[int, int] = {}
 
 
 def tune_process() -> None:
-    """glibc hands each large tensor back to the system, and every batch then pays page faults to get it again."""
-    _set(_KEEPING)
+    """Keep freed memory, and seldom search for garbage, for the rest of this process.
+
+    Otherwise glibc hands each large tensor back to the system, and every batch pays page faults to get it again.
+    """
+    _configure_malloc(_KEEP_FREED_MEMORY)
     # Imports make millions of objects that are never garbage. Python would search them often, and again at the end.
-    gc.set_threshold(_OBJECTS_BETWEEN_SEARCHES)
+    gc.set_threshold(_OBJECTS_BETWEEN_GARBAGE_SEARCHES)
     atexit.register(gc.freeze)
 
 
 @contextmanager
 def keeping_memory() -> Iterator[None]:
-    """The same within a block, after which the memory goes back. Settings of the user's own are left alone."""
-    is_set = any(name.startswith("MALLOC_") for name in os.environ) or "malloc" in os.environ.get("GLIBC_TUNABLES", "")
-    if is_set or _in_force.get(_M_MMAP_MAX) == 0:
+    """Keep freed memory within the block, and hand it back afterwards. The user's own settings are left alone."""
+    is_kept_already = _settings_in_force.get(_M_MMAP_MAX) == 0
+    if is_kept_already or _user_has_configured_malloc():
         yield
         return
-    _set(_KEEPING)
+    _configure_malloc(_KEEP_FREED_MEMORY)
     try:
         yield
     finally:
-        _set(_USUAL)
+        _configure_malloc(_RETURN_FREED_MEMORY)
 
 
-def _set(settings: dict[int, int]) -> None:
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        for parameter, value in settings.items():
-            libc.mallopt(parameter, value)
-        libc.malloc_trim(0)
-        _in_force.update(settings)
+def _user_has_configured_malloc() -> bool:
+    return any(name.startswith("MALLOC_") for name in os.environ) or "malloc" in os.environ.get("GLIBC_TUNABLES", "")
+
+
+def _configure_malloc(settings: dict[int, int]) -> None:
+    """Apply the settings, and hand free memory back to the system. Without glibc, do nothing."""
+    libc_name, _ = platform.libc_ver()
+    if libc_name != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    for parameter, value in settings.items():
+        libc.mallopt(parameter, value)
+    libc.malloc_trim(0)
+    _settings_in_force.update(settings)
 
 
 @contextmanager
 def without_garbage_collection() -> Iterator[None]:
-    """While millions of small objects are made and kept, Python's search for garbage takes a third of the time."""
+    """Pause Python's search for garbage within the block.
+
+    While millions of small objects are made and kept, that search takes a third of the time.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -9,7 +9,10 @@ from torch import Tensor
 
 
 def to_device(values: Any, device: torch.device) -> Tensor:
-    """A plain copy waits for all the work that the GPU has queued, and leaves it idle afterwards."""
+    """Return the values as a tensor on `device`, without making the host wait.
+
+    A plain copy waits for all the work that the GPU has queued, and leaves it idle afterwards.
+    """
     tensor = torch.as_tensor(values)
     if device.type == "cuda" and tensor.device.type == "cpu":
         tensor = tensor.pin_memory()
@@ -17,11 +20,12 @@ def to_device(values: Any, device: torch.device) -> Tensor:
 
 
 def to_host(tensor: Tensor) -> Tensor:
-    """A copy, queued behind the GPU's other work. Its values are there only after `wait_for`."""
+    """Return a copy on the CPU, queued behind the GPU's other work. Its values are there only after `wait_for`."""
     return tensor.detach().to("cpu", non_blocking=tensor.is_cuda, copy=True)
 
 
 def wait_for(device: torch.device) -> None:
+    """Block until the device has done all the work that is queued on it."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)
 
@@ -30,27 +34,36 @@ def wait_for(device: torch.device) -> None:
 def true_fp32(device: torch.device) -> Iterator[None]:
     """Turn off TF32 and autocast, and put the caller's settings back afterwards."""
     backends: Any = torch.backends
-    kernels = [backends, backends.cudnn, backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
-    kernels += [backends.mkldnn.matmul, backends.mkldnn.conv]
-    before = [kernel.fp32_precision for kernel in kernels]
-    # torch has two sets of flags for this, and refuses to read the older set once they disagree.
-    older = _readable(lambda: backends.cudnn.allow_tf32, True), _readable(torch.get_float32_matmul_precision, "highest")
+    kernels = [
+        backends,
+        backends.cudnn,
+        backends.cuda.matmul,
+        backends.cudnn.conv,
+        backends.cudnn.rnn,
+        backends.mkldnn.matmul,
+        backends.mkldnn.conv,
+    ]
 
-    def put(cudnn_allows_tf32: bool, matmul: str, precisions: list[str]) -> None:
+    def set_flags(*, cudnn_allows_tf32: bool, matmul: str, precisions: list[str]) -> None:
         backends.cudnn.allow_tf32 = cudnn_allows_tf32
         torch.set_float32_matmul_precision(matmul)
         for kernel, precision in zip(kernels, precisions, strict=True):
             kernel.fp32_precision = precision
 
+    callers_precisions = [kernel.fp32_precision for kernel in kernels]
+    # torch has two sets of flags for this, and refuses to read the older set once they disagree.
+    callers_tf32 = _read_flag(lambda: backends.cudnn.allow_tf32, default=True)
+    callers_matmul = _read_flag(torch.get_float32_matmul_precision, default="highest")
     try:
-        put(False, "highest", ["ieee"] * len(kernels))
+        set_flags(cudnn_allows_tf32=False, matmul="highest", precisions=["ieee"] * len(kernels))
         with torch.autocast(device.type, enabled=False):
             yield
     finally:
-        put(*older, before)
+        set_flags(cudnn_allows_tf32=callers_tf32, matmul=callers_matmul, precisions=callers_precisions)
 
 
-def _readable(read: Callable[[], Any], default: Any) -> Any:
+def _read_flag(read: Callable[[], Any], default: Any) -> Any:
+    """Return what `read` does, or the default if torch refuses to say."""
     try:
         return read()
     except RuntimeError:

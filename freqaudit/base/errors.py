@@ -11,6 +11,9 @@ from functools import cache
 from freqaudit.base.diagnosis import known_cause
 from freqaudit.base.redaction import redact
 
+_LONGEST_MESSAGE = 400
+_LONGEST_NAME = 200
+
 
 class AuditError(Exception):
     """The audit started but could not finish. The command exits with status 1."""
@@ -52,43 +55,65 @@ def refusing(problem: str, next_step: str = "") -> Iterator[None]:
 
 
 def describe(error: BaseException) -> str:
-    """The error on one line, with its kind unless it is one of ours."""
+    """Return the error on one line, with its kind unless it is one of ours."""
     if isinstance(error, AuditError):
         return str(error).rstrip(".")
     if type(error).__name__ == "DatasetGenerationError" and error.__cause__:  # Its own message says nothing.
         return describe(error.__cause__)
-    message = " ".join(redact(str(error)).split())[:400].rstrip(".")
+    one_line = " ".join(redact(str(error)).split())
+    message = one_line[:_LONGEST_MESSAGE].rstrip(".")
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
 def portable(error: Exception) -> AuditError:
-    """A copy that another process can unpickle, with the traceback as a note."""
-    kind = next((kind for kind in (OtherWeightsError, InputError, FatalError) if isinstance(error, kind)), AuditError)
-    copy = kind(str(error) if isinstance(error, AuditError) else f"{describe(error)}.")
+    """Return a copy that another process can unpickle, with the traceback as a note."""
+    message = str(error) if isinstance(error, AuditError) else f"{describe(error)}."
+    copy = _portable_class(error)(message)
     copy.add_note(redact("".join(traceback.format_exception(error))))
     return copy
 
 
+def _portable_class(error: Exception) -> type[AuditError]:
+    """Return the narrowest class of the error among those that another process tells apart."""
+    for kind in (OtherWeightsError, InputError, FatalError):
+        if isinstance(error, kind):
+            return kind
+    return AuditError
+
+
 def printable(text: str) -> str:
-    """Without the control characters that could move the cursor or rewrite the screen."""
-    return "".join(letter if letter.isprintable() or letter in "\t\n" else ascii(letter)[1:-1] for letter in text)
+    """Return the text with escapes in place of control characters, which could move the cursor or rewrite lines."""
+    return "".join(map(_escaped_if_control, text))
+
+
+def _escaped_if_control(character: str) -> str:
+    if character.isprintable() or character in "\t\n":
+        return character
+    return ascii(character).strip("'")
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:
-    quoted = [repr(str(name)[:200]) for name in names]
-    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
+    """Return the names in quotes, with a count in place of those beyond `most`: `'a', 'b' and 3 more`."""
+    quoted = [repr(str(name)[:_LONGEST_NAME]) for name in names]
+    shown = ", ".join(quoted[:most])
+    if len(quoted) > most:
+        return f"{shown} and {len(quoted) - most} more"
+    return shown
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """Return the refusal of a name that is not among the known ones. `kind` is a word such as "probe"."""
     choices = list(known)
+    sentences = [f"There is no {kind} {listing([name])}."]
     nearest = get_close_matches(name, choices, n=3)
-    hint = f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
-    return InputError(f"There is no {kind} {listing([name])}.{hint} The choices are: {listing(choices, 20) or 'none'}.")
+    if nearest:
+        sentences.append(f"Did you mean {' or '.join(map(repr, nearest))}?")
+    sentences.append(f"The choices are: {listing(choices, most=20) or 'none'}.")
+    return InputError(" ".join(sentences))
 
 
 @cache
 def warn(message: str) -> None:
-    """Once, however often its cause is met, and on one rank."""
+    """Log a warning once, however often its cause is met, and on the main rank alone."""
     if os.environ.get("RANK", "0") == "0":
         logging.getLogger("freqaudit").warning("%s", message)

@@ -37,7 +37,9 @@ def scratch_folder(within: Path | None = None) -> Iterator[Path]:
 
 
 def _prefix_of_this_machine() -> str:
-    return f"{_SCRATCH_PREFIX}{digest(socket.gethostname()) % 2**32:08x}-"
+    """Return how the names of this machine's scratch folders begin."""
+    machine = digest(socket.gethostname()) % 2**32
+    return f"{_SCRATCH_PREFIX}{machine:08x}-"
 
 
 def _remove_abandoned(parent: Path) -> None:
@@ -54,16 +56,13 @@ def _remove_abandoned(parent: Path) -> None:
 
 
 def replace_files(contents: Mapping[Path, bytes], drafts_in: Path) -> None:
-    """All are complete on disk before any replaces an earlier one."""
+    """Write each file's contents. All are complete, as drafts in `drafts_in`, before any replaces an earlier file."""
     drafts = {path: drafts_in / f"{uuid.uuid4().hex}{DRAFT_SUFFIX}" for path in contents}
     try:
         drafts_in.mkdir(parents=True, exist_ok=True)
         for path, draft in drafts.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
-                file.write(contents[path])
-                file.flush()
-                os.fsync(file.fileno())
+            _write_to_disk(draft, contents[path])
             if path.is_file():
                 shutil.copymode(path, draft)
         for path, draft in drafts.items():
@@ -77,3 +76,11 @@ def replace_files(contents: Mapping[Path, bytes], drafts_in: Path) -> None:
         for draft in drafts.values():
             if draft.exists():
                 draft.unlink()
+
+
+def _write_to_disk(path: Path, content: bytes) -> None:
+    """Write the file, and wait until the disk has it."""
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())

@@ -17,6 +17,7 @@ _ORDINARY_WORDS = frozenset({
     "train", "training", "truth", "tsv", "txt", "val", "valid", "validation", "video",
 })  # fmt: skip
 _STAND_IN = re.compile(r"(?P<word>[a-z]+)\+[0-9a-f]{6}")
+_WORD_BREAK = re.compile(r"[_ ./-]|(?<=[a-z])(?=[A-Z])")
 _COLUMN_NUMBER = re.compile(r"[0-9]{1,2}")
 
 
@@ -25,9 +26,9 @@ def public_name(name: str) -> str:
 
     Six digits tell a dataset's names apart, and are too few to recover a name from.
     """
-    words = re.split(r"[_ ./-]|(?<=[a-z])(?=[A-Z])", name)
+    words = _WORD_BREAK.split(name)
     ordinary = [word.lower() for word in words if word.lower() in _ORDINARY_WORDS]
-    if len(ordinary) == len(words) or stand_ins([name]) or _COLUMN_NUMBER.fullmatch(name):
+    if len(ordinary) == len(words) or _is_stand_in(name) or _COLUMN_NUMBER.fullmatch(name):
         return name
     hint = ordinary[0] if ordinary else "name"
     return f"{hint}+{digest(name.casefold()) % 16**6:06x}"
@@ -35,8 +36,12 @@ def public_name(name: str) -> str:
 
 def stand_ins(words: Iterable[str]) -> list[str]:
     """Return those of the words that `public_name` could have made."""
-    matches = filter(None, map(_STAND_IN.fullmatch, words))
-    return [match[0] for match in matches if match["word"] in _ORDINARY_WORDS]
+    return [word for word in words if _is_stand_in(word)]
+
+
+def _is_stand_in(text: str) -> bool:
+    match = _STAND_IN.fullmatch(text)
+    return match is not None and match["word"] in _ORDINARY_WORDS
 
 
 def find_name(given: str, names: Collection[str]) -> str | None:
@@ -51,7 +56,7 @@ def find_name(given: str, names: Collection[str]) -> str | None:
 
 def require_name(kind: str, given: str, names: Collection[str]) -> str:
     """Return what `find_name` does, or refuse with the choices. `kind` is a word such as "column"."""
-    found = find_name(given, names)
-    if found is None:
+    name = find_name(given, names)
+    if name is None:
         raise unknown(kind, given, names)
-    return found
+    return name

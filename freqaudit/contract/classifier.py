@@ -13,7 +13,9 @@ from freqaudit.options import Precision
 Variant: TypeAlias = Tensor | tuple[Callable[..., Tensor], *tuple[Tensor, ...]]
 """Images; or a function and the tensors from which it makes them, each with one row for each image or one for all."""
 Layers: TypeAlias = list[str] | tuple[str, ...]
+"""The names of submodules."""
 Reduce: TypeAlias = Callable[[str, Tensor], Tensor]
+"""A function from a layer's name and output to what is kept of that output."""
 
 
 class Classifier(ABC):
@@ -27,33 +29,39 @@ class Classifier(ABC):
     device: torch.device
     precision: Precision
     patch_size: int | None
+    """The side of a transformer's patches, in the model's pixels."""
     input_shape: tuple[int, int]
+    """The height and width of the images that the network itself takes."""
     zoom: tuple[float, float]
     """How many of the model's pixels one of the probe's spans, down and along."""
 
     @property
     @abstractmethod
-    def batch_size(self) -> int: ...
+    def batch_size(self) -> int:
+        """Return how many images go through the network at once."""
 
     @property
     @abstractmethod
     def module(self) -> nn.Module:
-        """The model as it was loaded, with frozen weights. A probe that asks for it gets no faster copy."""
+        """Return the model as it was loaded, with frozen weights. A probe that asks for it gets no faster copy."""
 
     @abstractmethod
     def __call__(self, images: Tensor) -> Tensor:
-        """For any number of images. It builds a graph only if they require gradients."""
+        """Return the logits of any number of images. It builds a graph only if they require gradients."""
 
     @abstractmethod
     def each(self, variants: Iterable[Variant], classes: Sequence[str] | None = None) -> Iterator[Tensor]:
-        """The logits of each variant, in order. It reads ahead, to fill batches across them.
+        """Yield the logits of each variant, in order. It reads ahead, to fill batches across them.
 
-        With `classes`, they are the logits of those of the model's own, whatever a label map made of them.
+        With `classes`, they are the model's original logits for those classes, whatever a label map made of them.
         """
 
     @abstractmethod
     def can_score(self, classes: Sequence[str]) -> bool:
-        """Whether it has one output for each of these: ImageNet ids or names or, if zero-shot, a probe's `prompts`."""
+        """Return whether it has one output for each of these classes.
+
+        They are ImageNet ids or names or, for a zero-shot model, a probe's `prompts`.
+        """
 
     @overload
     def capture(self, layer: str) -> AbstractContextManager[list[Any]]: ...

@@ -19,11 +19,16 @@ from freqaudit.contract.results import DatasetRecord
 
 @dataclass(frozen=True)
 class Images:
+    """Labelled images, held in memory."""
+
     pixels: Tensor
-    """uint8, NCHW, RGB and square."""
+    """The images: uint8, NCHW, RGB and square."""
     labels: Tensor
+    """Each image's class, as an index into the class names."""
     ids: list[int | str]
+    """Each image's row in the split, or its path within the folder."""
     record: DatasetRecord
+    """What the results say of where the images came from."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -31,26 +36,33 @@ class Images:
 
 @dataclass(frozen=True)
 class TrainingData:
+    """The images that every training of an experiment gets."""
+
     training: Images
     validation: Images
     class_names: list[str]
     resolution: int
+    """The side of every image, in pixels."""
     notes: list[str]
+    """What the report should say of how the images were chosen and read."""
 
 
 class Workspace:
+    """What one training has of the engine: a device, the progress bar, and a place to save its state."""
+
     def __init__(self, device: torch.device, folder: Path, on_passes: Callable[[int], None]) -> None:
         self.device = device
         self.passes = 0
         self._folder = folder
-        self._file = folder / "state.pt"
+        self._state_file = folder / "state.pt"
         self._on_passes = on_passes
 
     def on_device(self, values: Any) -> torch.Tensor:
-        """An array or a tensor on `device`, without making a GPU wait."""
+        """Return an array or a tensor on `device`, without making a GPU wait."""
         return to_device(values, self.device)
 
     def advance(self, images: int) -> None:
+        """Count this many more images as sent through the network."""
         self.passes += images
         self._on_passes(images)
 
@@ -58,52 +70,57 @@ class Workspace:
         """Keep tensors and plain values, in place of the last ones, for a run that resumes."""
         content = io.BytesIO()
         torch.save(state, content)
-        replace_files({self._file: content.getvalue()}, self._folder.parent)
+        replace_files({self._state_file: content.getvalue()}, drafts_in=self._folder.parent)
 
     def load(self) -> Any:
-        """What an interrupted run last saved, or None."""
+        """Return what an interrupted run last saved, or None."""
         try:
-            with zipfile.ZipFile(self._file) as archive:
-                is_damaged = archive.testzip()  # torch does not check the sums that it writes.
-            return None if is_damaged else torch.load(self._file, map_location="cpu", weights_only=True)
-        except Exception:  # If it is damaged, the training starts again.
+            with zipfile.ZipFile(self._state_file) as archive:
+                damaged_member = archive.testzip()  # torch does not check the sums that it writes.
+            if damaged_member:
+                return None
+            return torch.load(self._state_file, map_location="cpu", weights_only=True)
+        except Exception:  # If it is missing or damaged, the training starts again.
             return None
 
     def clear(self) -> None:
-        self._file.unlink(missing_ok=True)
+        """Delete what was saved."""
+        self._state_file.unlink(missing_ok=True)
 
 
 Training = Callable[[TrainingData, Workspace], DataFrame]
+"""A function that trains one network, and returns its rows."""
 
 
 class Experiment(Measurement):
     """A measurement that trains networks of its own. Its metrics must include `accuracy`: the run's clean accuracy."""
 
     package: ClassVar[str | None] = None
+    """The name and version of the package that provides it, for the record."""
 
     architecture: str | None = None
     """What is trained. `resolve` must leave it filled in."""
 
     def resolve(self, data: TrainingData) -> Self:
-        """Fill in settings that depend on the images, or raise InputError."""
+        """Return a copy with the settings that depend on the images filled in, or raise InputError."""
         return self
 
     def trainings(self, seed: int) -> Sequence[Training]:
-        """Independent pieces of work, each a value that can be pickled. Equal ones must give equal rows."""
+        """Return independent pieces of work, each a value that can be pickled. Equal ones must give equal rows."""
         raise NotImplementedError(f"{type(self).__name__} must define trainings")
 
     def passes(self, data: TrainingData) -> int:
-        """How many images one training sends through its network, for the progress bar."""
+        """Return how many images one training sends through its network, for the progress bar."""
         raise NotImplementedError(f"{type(self).__name__} must define passes")
 
     def collect(self, parts: list[DataFrame], data: TrainingData) -> DataFrame:
-        """The run's rows, from those of each training in order."""
+        """Return the run's rows, from those of each training in order."""
         raise NotImplementedError(f"{type(self).__name__} must define collect")
 
     def shared_settings(self) -> dict[str, Any]:
-        """The settings that two runs must share to be compared."""
+        """Return the settings that two runs must share to be compared."""
         return self.model_dump(mode="json", exclude={"architecture"})
 
     def command(self) -> list[str]:
-        """The command that repeats it, without the options for the data and the seed."""
+        """Return the command that repeats it, without the options for the data and the seed."""
         raise NotImplementedError(f"{type(self).__name__} must define command")

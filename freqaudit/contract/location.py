@@ -18,10 +18,12 @@ class Location:
     """A Hub repository at one commit, or a folder."""
 
     name: str
+    """The repository's id, the folder's path, or what followed `LOADER:`."""
     commit: str | None = None
+    """The repository's commit. A folder has none."""
 
     def __str__(self) -> str:
-        """For the record, which holds no local path."""
+        """Return its name for the record, which holds no local path."""
         return f"{self.name}@{self.commit}" if self.commit else Path(self.name).name
 
     def file(self, name: str) -> Path | None:
@@ -29,20 +31,26 @@ class Location:
 
         It raises if the file is not cached and the Hub can't say whether there is one.
         """
-        path: Any = Path(self.name, name)
-        if self.commit:
-            path = try_to_load_from_cache(self.name, name, revision=self.commit)
-            path = path or _downloaded(self.name, name, self.commit)
-        return Path(path) if isinstance(path, str | Path) and Path(path).is_file() else None
+        path = _hub_file(self.name, name, self.commit) if self.commit else Path(self.name, name)
+        if path is None or not path.is_file():
+            return None
+        return path
 
     def read_json(self, name: str) -> dict[str, Any] | None:
-        return json.loads(path.read_bytes()) if (path := self.file(name)) else None
+        """Return the contents of one of its JSON files, or None if it has no such file."""
+        path = self.file(name)
+        return json.loads(path.read_bytes()) if path else None
 
 
-def _downloaded(repo: str, name: str, commit: str) -> str | None:
-    """Return the file's path in the cache, or None if the Hub says that there is no such file."""
+def _hub_file(repo: str, name: str, commit: str) -> Path | None:
+    """Return the file's path in the cache, downloaded if need be, or None if the Hub says that it has no such file."""
+    cached = try_to_load_from_cache(repo, name, revision=commit)
+    if isinstance(cached, str):
+        return Path(cached)
+    if cached is not None:  # The cache remembers that there is no such file.
+        return None
     try:
-        return hf_hub_download(repo, name, revision=commit)
+        return Path(hf_hub_download(repo, name, revision=commit))
     except LocalEntryNotFoundError as error:
         # This is also how the client reports no network, a 429 or a 503, and the bare 404 of a mirror.
         if status_of(error) != 404:
@@ -53,24 +61,45 @@ def _downloaded(repo: str, name: str, commit: str) -> str | None:
 
 
 def locate(name: str, kind: str, files: tuple[str, ...]) -> Location:
-    """Where `name` is, with a Hub revision pinned to its commit. It must have one of `files`."""
-    path = Path(name).expanduser()
-    if path.exists() or name.startswith((".", "/", "~")):
-        if any((path / file).is_file() for file in files):
-            return Location(os.path.abspath(path))
-        if checkpoints := sorted(path.glob("checkpoint-*"), key=lambda folder: (len(folder.name), folder.name)):
-            raise InputError(f"{name} holds checkpoints. Name one of them: {listing(reversed(checkpoints), 3)}.")
-        raise InputError(f"{name} is not a folder with a {files[0]}. Name a saved {kind} or a Hub id.")
-    repo, _, revision = name.partition("@")
+    """Return where `name` is, with a Hub revision pinned to its commit. It must have one of `files`.
+
+    `kind` is a word such as "model", for the refusals.
+    """
+    is_local = Path(name).expanduser().exists() or name.startswith((".", "/", "~"))
+    if is_local:
+        return _locate_folder(name, kind, files)
+    return _locate_on_hub(name, kind, files)
+
+
+def _locate_folder(name: str, kind: str, files: tuple[str, ...]) -> Location:
+    folder = Path(name).expanduser()
+    if any((folder / file).is_file() for file in files):
+        return Location(os.path.abspath(folder))
+    # A longer name has a larger step number.
+    latest_first = sorted(folder.glob("checkpoint-*"), key=lambda path: (len(path.name), path.name), reverse=True)
+    if latest_first:
+        raise InputError(f"{name} holds checkpoints. Name one of them: {listing(latest_first, most=3)}.")
+    raise InputError(f"{name} is not a folder with a {files[0]}. Name a saved {kind} or a Hub id.")
+
+
+def _locate_on_hub(name: str, kind: str, files: tuple[str, ...]) -> Location:
+    repo, _, revision_text = name.partition("@")
+    revision = revision_text or None
+
+    def location_with(file: str) -> Location:
+        snapshot = Path(hf_hub_download(repo, file, revision=revision)).parent
+        return Location(repo, commit=snapshot.name)
+
     with refusing(f"The {kind} {name} can't be loaded"):
+        # One file's absence is no reason to ask the network, which may be down, when another is cached.
         for file in files:
-            # One file's absence is no reason to ask the network, which may be down, when another is cached.
-            if isinstance(try_to_load_from_cache(repo, file, revision=revision or None), str):
-                return Location(repo, Path(hf_hub_download(repo, file, revision=revision or None)).parent.name)
+            if isinstance(try_to_load_from_cache(repo, file, revision=revision), str):
+                return location_with(file)
         for file in files:
             try:
-                return Location(repo, Path(hf_hub_download(repo, file, revision=revision or None)).parent.name)
+                return location_with(file)
             except EntryNotFoundError as error:
-                if isinstance(error, LocalEntryNotFoundError) and known_cause(error):
+                hub_could_not_say = isinstance(error, LocalEntryNotFoundError) and known_cause(error) is not None
+                if hub_could_not_say:
                     raise
     raise InputError(f"{name} has no {files[0]}, so it is not a timm or transformers {kind}.")

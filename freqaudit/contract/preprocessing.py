@@ -26,7 +26,7 @@ class Preprocessing:
     crop_pct: float = 1.0
 
     def config(self) -> dict[str, Any]:
-        """The same settings as a timm data config."""
+        """Return the same settings as a timm data config."""
         config = asdict(self)
         size = config.pop("size")
         sides = (size, size) if isinstance(size, int) else size
@@ -35,23 +35,37 @@ class Preprocessing:
     def applied_to(
         self, module: nn.Module, library: str = "torch", class_names: list[str] | None = None
     ) -> LoadedModel:
-        """What a model loader returns."""
+        """Return the module with this preprocessing, as a model loader must."""
         config = self.config()
-        return LoadedModel(module, library, timm_transform(config), config, class_names, geometry=timm_geometry(config))
+        return LoadedModel(
+            module=module,
+            library=library,
+            transform=timm_transform(config),
+            preprocessing=config,
+            class_names=class_names,
+            geometry=timm_geometry(config),
+        )
 
 
 def timm_transform(config: dict[str, Any]) -> Transform:
-    """timm's evaluation transform for a data config."""
-    return partial(_apply, create_transform(**config), "L" if config["input_size"][0] == 1 else "RGB")
+    """Return timm's evaluation transform for a data config."""
+    channels = config["input_size"][0]
+    mode = "L" if channels == 1 else "RGB"
+    return partial(_convert_and_transform, create_transform(**config), mode)
 
 
 def timm_geometry(config: dict[str, Any]) -> Geometry | None:
-    """The same without its last steps, which make a tensor and normalise it."""
-    if config["input_size"][0] != 3 or config.get("crop_mode") == "border":  # That one pads tensors.
+    """Return `timm_transform` without its last two steps, which make a tensor and normalise it.
+
+    It returns None unless those steps would be given an RGB image.
+    """
+    channels = config["input_size"][0]
+    pads_tensors = config.get("crop_mode") == "border"
+    if channels != 3 or pads_tensors:
         return None
     geometry: Geometry = Compose(create_transform(**config).transforms[:-2])
     return geometry
 
 
-def _apply(transform: Transform, mode: str, image: Image) -> Tensor:
+def _convert_and_transform(transform: Transform, mode: str, image: Image) -> Tensor:
     return transform(image.convert(mode))

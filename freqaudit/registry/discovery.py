@@ -22,9 +22,12 @@ _HOOKS = [name for name in vars(hookspecs) if name.startswith("freqaudit_")]
 
 @dataclass(frozen=True)
 class Plugin:
+    """A module that provides probes, model loaders or commands: an installed package's, or a single file."""
+
     package: str
+    """The name of the package, or of the file."""
     version: str
-    """Of a single file, the start of its hash."""
+    """The package's version, or the start of the file's hash."""
     module: Any
     is_file: bool = False
 
@@ -32,77 +35,109 @@ class Plugin:
         return f"{self.package} {self.version}"
 
     def call(self, hook: str) -> list[Any]:
+        """Return what this plugin provides through the hook, which is nothing if it does not implement it."""
         manager = pluggy.PluginManager(hookspecs.GROUP)
         manager.add_hookspecs(hookspecs)
         manager.register(self.module)
-        found = [name for name in dir(self.module) if manager.parse_hookimpl_opts(self.module, name)]
-        for name in sorted(set(found) - set(_HOOKS)):
-            raise unknown("hook", name, _HOOKS)
-        if unmarked := [name for name in _HOOKS if hasattr(self.module, name) and name not in found]:
-            raise InputError(f"{unmarked[0]} needs the decorator @hookimpl.")
-        if not found and not self.is_file:
+        self._check_hooks(manager)
+        results = getattr(manager.hook, hook)()
+        return [item for result in results for item in result]
+
+    def _check_hooks(self, manager: pluggy.PluginManager) -> None:
+        """Refuse a hook that is misspelt or lacks its decorator, and a package that implements none."""
+        decorated = {name for name in dir(self.module) if manager.parse_hookimpl_opts(self.module, name)}
+        misspelt = sorted(decorated - set(_HOOKS))
+        if misspelt:
+            raise unknown("hook", misspelt[0], _HOOKS)
+        for name in _HOOKS:
+            if hasattr(self.module, name) and name not in decorated:
+                raise InputError(f"{name} needs the decorator @hookimpl.")
+        if not decorated and not self.is_file:
             raise InputError(f"It implements none of the hooks {', '.join(_HOOKS)}.")
-        return [item for items in getattr(manager.hook, hook)() for item in items]
 
 
 @dataclass(frozen=True)
 class Provided(Generic[T]):
+    """A probe, model loader or command, and the plugin that it came from."""
+
     item: T
     plugin: Plugin
 
 
 def installed_plugins(entry_point: str | None = None) -> Iterator[Plugin]:
-    """Ours go first, so that no plugin can take a built-in name. `entry_point` keeps only those with that name."""
-    points = [(point.dist, point) for point in entry_points(group=hookspecs.GROUP) if point.dist]
-    for dist, point in sorted(points, key=lambda pair: (pair[0].name != "freqaudit", pair[0].name)):
-        if entry_point in (None, point.name):
-            try:
-                yield Plugin(dist.name, dist.version, point.load())
-            except (Exception, SystemExit) as error:
-                warn(f"The plugin {dist.name} was left out: {describe(error)}.")
+    """Import and yield the installed plugins, or only those whose entry point has this name.
+
+    Ours go first, so that no plugin can take a built-in name. One that can't be imported is left out, with a warning.
+    """
+    packages_and_points = [(point.dist, point) for point in entry_points(group=hookspecs.GROUP) if point.dist]
+    for package, point in sorted(packages_and_points, key=lambda pair: _ours_first(pair[0].name)):
+        if entry_point is not None and point.name != entry_point:
+            continue
+        try:
+            yield Plugin(package=package.name, version=package.version, module=point.load())
+        except (Exception, SystemExit) as error:
+            warn(f"The plugin {package.name} was left out: {describe(error)}.")
+
+
+def _ours_first(package: str) -> tuple[bool, str]:
+    """Return a key that sorts freqaudit first, and other packages by name."""
+    return package != "freqaudit", package
 
 
 def file_plugin(file: Path) -> Plugin:
+    """Return the plugin in one Python file, which is imported once for each version of its contents."""
     file = file.expanduser()
     if not file.is_file() or file.suffix != ".py":
         raise InputError(f"--plugin takes a Python file, and {file} is not one.")
     source = file.read_bytes()
     version = hashlib.sha256(source).hexdigest()[:12]
-    name = f"_freqaudit_file_{re.sub('[^0-9A-Za-z]', '_', file.stem)}_{version}"
-    if name not in sys.modules:
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = os.path.abspath(file)
-        try:  # From the source, since cached bytecode can miss a quick edit.
-            exec(compile(source, module.__file__, "exec"), vars(module))
-        except (Exception, SystemExit) as error:
-            del sys.modules[name]
-            raise InputError(f"The plugin {file} can't be imported: {describe(error)}. --debug shows where.") from error
-    return Plugin(file.name, version, sys.modules[name], is_file=True)
+    module_name = f"_freqaudit_file_{re.sub('[^0-9A-Za-z]', '_', file.stem)}_{version}"
+    if module_name not in sys.modules:
+        _import_source(source, file, module_name)
+    return Plugin(package=file.name, version=version, module=sys.modules[module_name], is_file=True)
+
+
+def _import_source(source: bytes, file: Path, module_name: str) -> None:
+    """Run the file's source as a new module. Python's own import caches bytecode, and so can miss a quick edit."""
+    module = ModuleType(module_name)
+    module.__file__ = os.path.abspath(file)
+    sys.modules[module_name] = module
+    try:
+        exec(compile(source, module.__file__, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        del sys.modules[module_name]
+        raise InputError(f"The plugin {file} can't be imported: {describe(error)}. --debug shows where.") from error
 
 
 def all_plugins(files: Sequence[Path]) -> list[Plugin]:
+    """Return the installed plugins, and then those in these files."""
     return [*installed_plugins(), *map(file_plugin, files)]
 
 
 def provided(
     plugins: Sequence[Plugin], items_of: Callable[[Plugin], list[T]], name_of: Callable[[T], str]
 ) -> dict[str, Provided[T]]:
-    """By name. `name_of` raises for a faulty item. An installed plugin's fault is reported, and a file's refused."""
-    found: dict[str, Provided[T]] = {}
+    """Return the items of all the plugins, by name. The first to use a name keeps it.
+
+    `name_of` raises for a faulty item, and then none of that plugin's items is used.
+    """
+    by_name: dict[str, Provided[T]] = {}
     for plugin in plugins:
-        named = []
         try:
-            named = [(name_of(item), item) for item in items_of(plugin)]
+            named_items = [(name_of(item), item) for item in items_of(plugin)]
         except Exception as error:
-            _report(plugin, f"The plugin {plugin.package}", error)
-        for name, item in named:
-            if (owner := found.setdefault(name, Provided(item, plugin))).item is not item:
-                taken = InputError(f"{owner.plugin.package} has that name")
-                _report(plugin, f"{name} from {plugin.package}", taken)
-    return found
+            _refuse_or_warn(plugin, f"The plugin {plugin.package}", error)
+            continue
+        for name, item in named_items:
+            first = by_name.setdefault(name, Provided(item, plugin))
+            if first.item is not item:
+                clash = InputError(f"{first.plugin.package} has that name")
+                _refuse_or_warn(plugin, f"{name} from {plugin.package}", clash)
+    return by_name
 
 
-def _report(plugin: Plugin, subject: str, error: Exception) -> None:
+def _refuse_or_warn(plugin: Plugin, subject: str, error: Exception) -> None:
+    """Refuse the fault of a file, which the user named, and only warn of an installed plugin's."""
     if plugin.is_file:
         raise InputError(f"{subject} is refused: {describe(error)}.") from error
     warn(f"{subject} was left out: {describe(error)}.")

@@ -15,37 +15,53 @@ from freqaudit.contract.probe import Probe
 from freqaudit.registry.discovery import Plugin, Provided, all_plugins, provided
 
 CORE_PROBES = (
-    "shortcuts", "image-quality", "band-importance", "fourier-sensitivity", "robust-ratio", "interpolation-spectrum",
-)  # fmt: skip
+    "shortcuts",
+    "image-quality",
+    "band-importance",
+    "fourier-sensitivity",
+    "robust-ratio",
+    "interpolation-spectrum",
+)
 """The default audit, with what most readers need first."""
 ALL = "all"
+"""The name that stands for every installed probe."""
 
 Installed = Provided[type[Probe]]
 
 
 def discover(files: Sequence[Path] = ()) -> dict[str, Installed]:
-    """The probes of the installed plugins and of these files, by name."""
+    """Return the probes of the installed plugins and of these files, by name."""
     return provided(all_plugins(files), _probes_of, _checked_name)
 
 
-def _probes_of(plugin: Plugin) -> list[Any]:
-    """A single file needs no hook: its probes are the named ones that it defines."""
-    probes = plugin.call("freqaudit_probes")
-    if probes or not plugin.is_file:
-        return probes
-    own = [item for item in vars(plugin.module).values() if getattr(item, "__module__", "") == plugin.module.__name__]
-    probes = [item for item in own if isinstance(item, type) and issubclass(item, Probe)]
-    if not probes and not plugin.call("freqaudit_model_loaders"):
-        raise InputError("it defines no subclass of freqaudit.Probe, and registers no model loader")
-    return [probe for probe in probes if "name" in vars(probe)] or probes
-
-
 def probe_classes(files: Iterable[str | os.PathLike[str]] = ()) -> dict[str, type[Probe]]:
-    return {name: found.item for name, found in discover(list(map(Path, files))).items()}
+    """Return the classes of the probes that `discover` finds, by name."""
+    probes = discover([Path(file) for file in files])
+    return {name: probe.item for name, probe in probes.items()}
+
+
+def _probes_of(plugin: Plugin) -> list[Any]:
+    """Return a plugin's probes. A single file needs no hook: its probes are the named ones that it defines."""
+    registered = plugin.call("freqaudit_probes")
+    if registered or not plugin.is_file:
+        return registered
+    module = plugin.module
+    defined = [item for item in vars(module).values() if _is_probe_class(item) and item.__module__ == module.__name__]
+    if not defined and not plugin.call("freqaudit_model_loaders"):
+        raise InputError("it defines no subclass of freqaudit.Probe, and registers no model loader")
+    named = [probe for probe in defined if "name" in vars(probe)]
+    if named:
+        return named
+    return defined  # So that a probe that lacks a name is refused for it.
+
+
+def _is_probe_class(item: Any) -> bool:
+    return isinstance(item, type) and issubclass(item, Probe)
 
 
 def _checked_name(probe: Any) -> str:
-    if not (isinstance(probe, type) and issubclass(probe, Probe)):
+    """Return the name of a probe's class. Refuse anything else, and a name that can't be used."""
+    if not _is_probe_class(probe):
         raise InputError(f"{probe!r} is not a subclass of freqaudit.Probe.")
     if not re.fullmatch(NAME_PATTERN, getattr(probe, "name", "")) or probe.name == ALL:
         raise InputError(f"{probe.__name__} needs a `name` of lower-case letters, digits and hyphens, other than all.")
@@ -57,12 +73,17 @@ class Selection:
     """The probes to report on, and the settings of every probe whose rows they may ask for."""
 
     names: list[str]
+    """The probes to report on, in order."""
     configured: dict[str, Probe]
+    """Those probes, and any other that the user gave settings for."""
     installed: dict[str, Installed]
+    """Every probe that a plugin provides."""
 
     @property
     def prompts(self) -> list[str]:
-        return list(dict.fromkeys(prompt for name in self.names for prompt in self.configured[name].prompts))
+        """Return the classes that the reported probes may ask a zero-shot model to score, each once."""
+        prompts = [prompt for name in self.names for prompt in self.configured[name].prompts]
+        return list(dict.fromkeys(prompts))
 
 
 def select(
@@ -72,44 +93,86 @@ def select(
     demo: bool,
     files: Sequence[Path] = (),
 ) -> Selection:
+    """Return the probes that were asked for, by name or as instances, with `settings` applied.
+
+    None asks for the core probes and those in `files`. With `demo`, a named probe starts from its `demo_settings`.
+    """
     installed = discover(files)
-    default = [*CORE_PROBES, *(name for name, found in installed.items() if found.plugin.is_file)]
-    asked: Sequence[str | Probe] = default if probes is None else probes
-    wanted = [each for probe in asked for each in (list(installed) if probe == ALL else [probe])]
-    if not wanted:
-        raise InputError("Name at least one probe.")
-    objects: dict[str, Probe] = {}
-    for probe in wanted:
-        if not isinstance(probe, str):
-            if isinstance(probe, type):
-                raise InputError(f"probes= takes a probe's name or an instance. Write {probe.__name__}().")
-            _checked_name(type(probe))
-            if objects.setdefault(probe.name, probe) is not probe:
-                raise InputError(f"Two probes are called {probe.name!r}. Audit with one at a time.")
+    wanted = _wanted_probes(probes, installed)
+    instances = _instances_by_name(wanted)
     names = list(dict.fromkeys(probe if isinstance(probe, str) else probe.name for probe in wanted))
     configured = {}
     for name in dict.fromkeys([*names, *settings]):
-        if name in objects:
-            kind, base = type(own := objects[name]), own.model_dump(exclude_unset=True)
-            # Such as a local path, which stays out of the record.
-            base |= {field: getattr(own, field) for field in own.model_fields_set if kind.model_fields[field].exclude}
+        if name in instances:
+            probe_class = type(instances[name])
+            defaults = _settings_given_to(instances[name])
         elif name in installed:
-            kind = installed[name].item
-            base = dict(kind.demo_settings) if demo else {}
+            probe_class = installed[name].item
+            defaults = dict(probe_class.demo_settings) if demo else {}
         else:
             raise unknown("probe", name, installed)
-        configured[name] = _configure(kind, base | dict(settings.get(name, {})))
-    return Selection(names, configured, installed)
+        configured[name] = _configure(probe_class, defaults | dict(settings.get(name, {})))
+    return Selection(names=names, configured=configured, installed=installed)
 
 
-def _configure(kind: type[Probe], values: dict[str, Any]) -> Probe:
-    for setting in values.keys() - kind.model_fields.keys():
-        raise unknown(f"{kind.name} setting", setting, kind.model_fields)
+def _wanted_probes(asked: Sequence[str | Probe] | None, installed: dict[str, Installed]) -> list[str | Probe]:
+    """Return the probes that were asked for, with the default and `all` spelt out."""
+    if asked is None:
+        in_files = [name for name, probe in installed.items() if probe.plugin.is_file]
+        return [*CORE_PROBES, *in_files]
+    wanted: list[str | Probe] = []
+    for probe in asked:
+        if probe == ALL:
+            wanted.extend(installed)
+        else:
+            wanted.append(probe)
+    if not wanted:
+        raise InputError("Name at least one probe.")
+    return wanted
+
+
+def _instances_by_name(probes: Sequence[str | Probe]) -> dict[str, Probe]:
+    """Return the probes that were given as instances. Refuse a class, and two instances of one name."""
+    instances: dict[str, Probe] = {}
+    for probe in probes:
+        if isinstance(probe, str):
+            continue
+        if isinstance(probe, type):
+            raise InputError(f"probes= takes a probe's name or an instance. Write {probe.__name__}().")
+        _checked_name(type(probe))
+        if instances.setdefault(probe.name, probe) is not probe:
+            raise InputError(f"Two probes are called {probe.name!r}. Audit with one at a time.")
+    return instances
+
+
+def _settings_given_to(probe: Probe) -> dict[str, Any]:
+    """Return the settings that the instance was made with, even those kept out of the record, such as a local path."""
+    settings = probe.model_dump(exclude_unset=True)
+    for field in probe.model_fields_set:
+        if type(probe).model_fields[field].exclude:
+            settings[field] = getattr(probe, field)
+    return settings
+
+
+def _configure(probe_class: type[Probe], settings: dict[str, Any]) -> Probe:
+    """Return a probe with these settings. Refuse a setting that it lacks, and a value that it does not take."""
+    for setting in settings:
+        if setting not in probe_class.model_fields:
+            raise unknown(f"{probe_class.name} setting", setting, probe_class.model_fields)
     try:
-        return kind(**values)
+        return probe_class(**settings)
     except ValidationError as error:
-        problems = error.errors()
-        location = problems[0]["loc"][:1]
-        subject = f"{kind.name}.{location[0]}={values.get(str(location[0]))}" if location else kind.name
-        reasons = [p["msg"].removeprefix("Value error, ") for p in problems if p["loc"][:1] == location]
-        raise InputError(f"{subject}: {'; or '.join(dict.fromkeys(reasons))}.") from error
+        raise _refusal_of_settings(probe_class.name, settings, error) from error
+
+
+def _refusal_of_settings(probe_name: str, settings: dict[str, Any], error: ValidationError) -> InputError:
+    """Return the refusal of the first bad setting. One that may have several types has a reason for each."""
+    problems = error.errors()
+    location = problems[0]["loc"][:1]  # The setting's name, or nothing if it is the combination that is refused.
+    if location:
+        setting = str(location[0])
+        subject = f"{probe_name}.{setting}={settings.get(setting)}"
+    else:
+        subject = probe_name
+    reasons = [problem["msg"].removeprefix("Value error, ") for problem in problems if problem["loc"][:1] == location]
+    return InputError(f"{subject}: {'; or '.join(dict.fromkeys(reasons))}.")

@@ -16,17 +16,25 @@ from freqaudit.api import audit
 from freqaudit.contract.preprocessing import Preprocessing
 from freqaudit.report.report import Report
 
+SIDE = 32
+"""The side of the images that `SmallNetwork` takes, in pixels."""
+_IMAGES = 13
+_CLASSES = 3
+
 
 class WaveDetector(nn.Module):
     """Reads one direction alone: class 1 if the grey image has wave (u, v) above this amplitude, else 0."""
 
     def __init__(self, u: int, v: int, amplitude: float) -> None:
         super().__init__()
-        self.u, self.v, self.amplitude = u, v, amplitude
+        self.u = u
+        self.v = v
+        self.amplitude = amplitude
 
     def forward(self, images: Tensor) -> Tensor:
-        found = 2 * torch.fft.fft2(images.mean(dim=1), norm="forward")[:, self.u, self.v].abs()
-        return torch.stack([torch.ones_like(found), found / self.amplitude], dim=1)
+        spectrum = torch.fft.fft2(images.mean(dim=1), norm="forward")
+        amplitude = 2 * spectrum[:, self.u, self.v].abs()  # Half of a wave lies at (-u, -v).
+        return torch.stack([torch.ones_like(amplitude), amplitude / self.amplitude], dim=1)
 
 
 class Oscillator(nn.Module):
@@ -34,18 +42,22 @@ class Oscillator(nn.Module):
 
     def __init__(self, cycles: float, depth: float = 0.4) -> None:
         super().__init__()
-        self.cycles, self.depth = cycles, depth
+        self.cycles = cycles
+        self.depth = depth
 
     def forward(self, images: Tensor) -> Tensor:
-        swing = self.depth * torch.cos(2 * math.pi * self.cycles * images.mean(dim=(1, 2, 3)))
+        brightness = images.mean(dim=(1, 2, 3))
+        swing = self.depth * torch.cos(2 * math.pi * self.cycles * brightness)
         return torch.stack([0.5 - swing, 0.5 + swing], dim=1).log()
 
 
 def image_dataset(pixels: ArrayLike, labels: Sequence[Any] | None = None) -> datasets.Dataset:
-    """A dataset of NHWC pixels in [0, 1], stored losslessly at 8 bits."""
+    """Return a dataset of NHWC pixels in [0, 1], stored losslessly at 8 bits."""
     levels = np.round(np.clip(pixels, 0, 1) * 255).astype(np.uint8)
     columns: dict[str, list[Any]] = {"image": [Image.fromarray(image) for image in levels]}
-    return datasets.Dataset.from_dict(columns if labels is None else columns | {"label": list(labels)})
+    if labels is not None:
+        columns["label"] = list(labels)
+    return datasets.Dataset.from_dict(columns)
 
 
 def audit_pixels(module: nn.Module, dataset: datasets.Dataset, **options: Any) -> Report:
@@ -59,11 +71,8 @@ def audit_pixels(module: nn.Module, dataset: datasets.Dataset, **options: Any) -
     return audit(module, dataset, **usual | options)
 
 
-SIDE, _IMAGES, _CLASSES = 32, 13, 3
-
-
 class SmallNetwork(nn.Module):
-    """Has the layers `features` and `head`. Small changes to an image move its prediction."""
+    """A classifier with the layers `features` and `head`. Small changes to an image move its prediction."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -72,16 +81,20 @@ class SmallNetwork(nn.Module):
             self.features = nn.Sequential(nn.Conv2d(3, 4, 4, stride=2), nn.Tanh())
             self.head = nn.Linear(4 * 15 * 15, _CLASSES)
             self.head.weight.mul_(30)
-            self.head.bias.sub_(self(torch.full((1, 3, SIDE, SIDE), 0.5))[0])
+            mid_grey = torch.full((1, 3, SIDE, SIDE), 0.5)
+            self.head.bias.sub_(self(mid_grey)[0])  # So that no class starts ahead.
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(4 * images - 2).flatten(1))
 
 
 def textures(seed: int) -> datasets.Dataset:
-    """Labelled as `SmallNetwork` sees them, but for the first."""
-    noise = np.random.default_rng(seed).normal(size=(_IMAGES, SIDE, SIDE, 3))
-    pixels = np.round(255 * np.clip(0.5 + 0.04 * noise + 0.5 * gaussian_filter(noise, (0, 2, 2, 0)), 0, 1)) / 255
+    """Return 13 images of noise, labelled as `SmallNetwork` sees them, but for the first, which it gets wrong."""
+    fine_noise = np.random.default_rng(seed).normal(size=(_IMAGES, SIDE, SIDE, 3))
+    coarse_noise = gaussian_filter(fine_noise, (0, 2, 2, 0))
+    pixels = np.round(255 * np.clip(0.5 + 0.04 * fine_noise + 0.5 * coarse_noise, 0, 1)) / 255
     with torch.no_grad():
-        labels = SmallNetwork()(torch.tensor(pixels).permute(0, 3, 1, 2).float()).argmax(dim=1).tolist()
-    return image_dataset(pixels, [(labels[0] + 1) % _CLASSES, *labels[1:]])
+        logits = SmallNetwork()(torch.tensor(pixels).permute(0, 3, 1, 2).float())
+    labels = logits.argmax(dim=1).tolist()
+    labels[0] = (labels[0] + 1) % _CLASSES
+    return image_dataset(pixels, labels)
