@@ -23,12 +23,12 @@ Floats = NDArray[np.floating[Any]]
 
 
 def _signed(index: Ints, size: int) -> Ints:
-    """Frequencies modulo `size`, in (-size / 2, size / 2]."""
+    """Return the same frequencies modulo `size`, in (-size / 2, size / 2]."""
     return size // 2 - (size // 2 - index) % size
 
 
 def frequencies(shape: Shape) -> tuple[Ints, Ints]:
-    """Two H×W grids: of u, and of v.
+    """Return two H×W grids: of u, and of v.
 
     >>> frequencies((2, 4))[1][0].tolist()
     [0, 1, 2, -1]
@@ -38,89 +38,104 @@ def frequencies(shape: Shape) -> tuple[Ints, Ints]:
 
 
 def radius(u: Ints, v: Ints, shape: Shape, norm: Norm = "l2") -> Floats:
-    """How fine each wave (u, v) is: l2 is √(u² + v²), l1 is |u| + |v|, and max is the larger of the two."""
+    """Return how fine each wave (u, v) is: l2 is √(u² + v²), l1 is |u| + |v|, and max is the larger of the two."""
     scaled = np.stack([u * min(shape) / shape[0], v * min(shape) / shape[1]])
-    return np.asarray(np.linalg.norm(scaled, ord={"l1": 1, "l2": 2, "max": np.inf}[norm], axis=0))
+    order = {"l1": 1, "l2": 2, "max": np.inf}[norm]
+    return np.asarray(np.linalg.norm(scaled, ord=order, axis=0))
 
 
 def rings(shape: Shape, norm: Norm = "l1") -> Ints:
-    """An H×W grid of each frequency's radius, rounded. Ring 0 holds the zero frequency alone: the mean colour.
+    """Return an H×W grid of each frequency's radius, rounded. Ring 0 holds the zero frequency alone: the mean colour.
 
     >>> rings((4, 4))[:2].tolist()
     [[0, 1, 2, 1], [1, 2, 3, 2]]
     """
     exact = radius(*frequencies(shape), shape, norm)
-    return np.where(exact > 0, np.maximum(np.floor(exact + 0.5 + 1e-9), 1), 0).astype(np.int64)
+    rounded = np.floor(exact + 0.5 + 1e-9)  # A half goes up, even if float error left it a little short.
+    return np.where(exact > 0, np.maximum(rounded, 1), 0).astype(np.int64)
 
 
 def directions(shape: Shape) -> Ints:
-    """One row (u, v) for each distinct wave: (u, v) and (-u, -v) count once, and (0, 0) not at all.
+    """Return one row (u, v) for each distinct wave: (u, v) and (-u, -v) count once, and (0, 0) not at all.
 
     >>> directions((224, 224)).shape
     (25089, 2)
     """
     u, v = frequencies(shape)
     mirror_u, mirror_v = _signed(-u, shape[0]), _signed(-v, shape[1])
-    chosen = ((u > mirror_u) | ((u == mirror_u) & (v >= mirror_v))) & ((u != 0) | (v != 0))
+    is_greater_of_the_two = (u > mirror_u) | ((u == mirror_u) & (v >= mirror_v))
+    is_zero = (u == 0) & (v == 0)
+    chosen = is_greater_of_the_two & ~is_zero
     return np.column_stack([u[chosen], v[chosen]])
 
 
 def half_spectrum(images: Tensor) -> Tensor:
-    """The DFT over the number of pixels, from (..., H, W) to (..., H, W // 2 + 1). The rest is its mirror image."""
+    """Return the DFT divided by the number of pixels, as (..., H, W // 2 + 1). The rest is its mirror image."""
     spectrum: Tensor = torch.fft.rfft2(images, norm="forward")
     return spectrum
 
 
 def from_half_spectrum(spectrum: Tensor, shape: Shape) -> Tensor:
+    """Return the (..., H, W) images whose `half_spectrum` this is."""
     images: Tensor = torch.fft.irfft2(spectrum, shape, norm="forward")
     return images
 
 
 def halved(grid: NDArray[Any]) -> Floats:
-    """Weights on the whole grid as weights on its half. Each counts for itself and its mirror image equally."""
+    """Return weights on the whole grid as weights on its half: each is the mean of itself and its mirror image."""
     mirrored = np.roll(np.flip(grid, (-2, -1)), 1, (-2, -1))
     return ((grid.astype(np.float32) + mirrored) / 2)[..., : grid.shape[-1] // 2 + 1]
 
 
 def multiplicity(shape: Shape) -> Ints:
-    """How many frequencies each column of a half spectrum stands for: 2, or 1 if it holds its own mirror image."""
-    return np.where(2 * np.arange(shape[1] // 2 + 1) % shape[1] == 0, 1, 2)
+    """Return how many frequencies each column of a half spectrum stands for: 2, or 1 if it is its own mirror image."""
+    width = shape[1]
+    v = np.arange(width // 2 + 1)
+    is_own_mirror = 2 * v % width == 0
+    return np.where(is_own_mirror, 1, 2)
 
 
 def power(spectrum: Tensor) -> Tensor:
-    """The squared magnitude, several times faster than through `abs`."""
+    """Return the squared magnitude, several times faster than through `abs`."""
     return torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
 
 
 def filtered(images: Tensor, masks: Iterable[NDArray[Any]]) -> Iterator[Tensor]:
-    """The (..., H, W) images with only the frequencies of each H×W mask in turn: the real part, unclipped.
+    """Yield the (..., H, W) images with only the frequencies of each H×W mask in turn: the real part, unclipped.
 
     >>> (mean_alone,) = filtered(torch.tensor([[0.0, 1.0], [1.0, 0.0]]), [rings((2, 2)) == 0])
     >>> mean_alone.tolist()
     [[0.5, 0.5], [0.5, 0.5]]
     """
     spectrum = half_spectrum(images)
+    shape = (images.shape[-2], images.shape[-1])
     for mask in masks:
-        yield from_half_spectrum(
-            spectrum * to_device(halved(mask), images.device), (images.shape[-2], images.shape[-1])
-        )
+        yield from_half_spectrum(spectrum * to_device(halved(mask), images.device), shape)
 
 
 def wave_factors(uv: Ints, shape: Shape, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Matrices, H×2 and 2×W for each row (u, v), whose product is `waves`. Adding that product is one operation."""
-    cycles = to_device(uv, device)
-    # Whole turns go first, in integers, so that high frequencies lose no precision.
-    down, along = (
-        cycles[..., axis, None] * torch.arange(size, device=device) % size * (2 * math.pi / size)
-        for axis, size in enumerate(shape)
-    )
-    is_own_mirror = (2 * cycles[..., 0] % shape[0] == 0) & (2 * cycles[..., 1] % shape[1] == 0)
+    """Return matrices, H×2 and 2×W for each row (u, v), whose product is `waves`. Adding it is then one operation.
+
+    With the phases a = 2πuy/H down the image and b = 2πvx/W along it, cos(a + b) = cos a cos b - sin a sin b.
+    """
+    height, width = shape
+    u, v = to_device(uv, device).unbind(dim=-1)
+    down, along = _phases(u, height), _phases(v, width)
+    # A wave's mean square is 1/2, or 1 if it is its own mirror image, whose pixels are all ±1.
+    is_own_mirror = (2 * u % height == 0) & (2 * v % width == 0)
     scale = ((2 - is_own_mirror.float()) / math.prod(shape)).sqrt()[..., None, None]
     return scale * torch.stack([down.cos(), -down.sin()], dim=-1), torch.stack([along.cos(), along.sin()], dim=-2)
 
 
+def _phases(cycles: Tensor, size: int) -> Tensor:
+    """Return the phase in radians at each of `size` pixels, of waves that repeat `cycles` times across them."""
+    # Whole turns are taken out first, in integers, so that high frequencies lose no precision.
+    steps = cycles[..., None] * torch.arange(size, device=cycles.device) % size
+    return steps * (2 * math.pi / size)
+
+
 def waves(uv: Ints, shape: Shape, device: torch.device | None = None) -> Tensor:
-    """An H×W image for each row (u, v): the stripes cos 2π(uy/H + vx/W), scaled to an L2 length of 1.
+    """Return an H×W image for each row (u, v): the stripes cos 2π(uy/H + vx/W), scaled to an L2 length of 1.
 
     >>> waves(np.array([[0, 2]]), (1, 4)).round(decimals=2).tolist()
     [[[0.5, -0.5, 0.5, -0.5]]]
@@ -129,7 +144,7 @@ def waves(uv: Ints, shape: Shape, device: torch.device | None = None) -> Tensor:
 
 
 def spacing_text(pixels: float) -> str:
-    """For the distance between stripes, which readers know better than their cycles per image.
+    """Return the distance between stripes as text. Readers know it better than their cycles per image.
 
     >>> spacing_text(224 / 9), spacing_text(224 / 60), spacing_text(2)
     ('25', '3.7', '2')

@@ -8,6 +8,17 @@ from freqaudit.stats.estimates import LEVEL, Better, Estimate, Floats, Metric, U
 from freqaudit.stats.intervals import bootstrap, drop, rate, wilson
 
 __all__ = [
-    "LEVEL", "Better", "Estimate", "Floats", "Metric", "Unit", "bootstrap", "difference", "drop", "paired_difference",
-    "rate", "simultaneous", "wilson",
-]  # fmt: skip
+    "LEVEL",
+    "Better",
+    "Estimate",
+    "Floats",
+    "Metric",
+    "Unit",
+    "bootstrap",
+    "difference",
+    "drop",
+    "paired_difference",
+    "rate",
+    "simultaneous",
+    "wilson",
+]

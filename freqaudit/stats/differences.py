@@ -1,34 +1,44 @@
 """Intervals for the difference between two estimates."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from freqaudit.stats.estimates import LEVEL, Estimate, Floats, Metric
+from freqaudit.stats.estimates import LEVEL, Estimate, Floats, Metric, Rivals
 from freqaudit.stats.intervals import far_limits
 
 
 def difference(first: Estimate, second: Estimate) -> Estimate:
-    """`first` minus `second`, for independent samples (Newcombe's square-and-add).
+    """Return `first` minus `second`, for independent samples.
+
+    On each side, the two intervals' half-widths are added in squares (Newcombe's square-and-add).
 
     >>> from freqaudit.stats import rate
     >>> difference(rate(np.arange(400) < 215), rate(np.arange(400) < 200)).metric().above(0)
     False
     """
     value = first.value - second.value
-    low = value - np.hypot(first.value - first.low, second.high - second.value)
-    high = value + np.hypot(first.high - first.value, second.value - second.low)
-    ours, theirs = first.draws, second.draws
-    draws = (lambda: np.concatenate(ours()[:, None] - theirs())) if ours and theirs else None
+    return Estimate(
+        value=value,
+        low=value - np.hypot(first.value - first.low, second.high - second.value),
+        high=value + np.hypot(first.high - first.value, second.value - second.low),
+        n=first.n + second.n,
+        draws=_difference_of_draws(first, second),
+        level=min(first.level, second.level),
+        at_level=lambda level: difference(first.widened(level), second.widened(level)),
+    )
 
-    def at_level(level: float) -> Estimate:
-        return difference(first.widened(level), second.widened(level))
 
-    return Estimate(value, low, high, first.n + second.n, draws, min(first.level, second.level), at_level)
+def _difference_of_draws(first: Estimate, second: Estimate) -> Callable[[], Floats] | None:
+    """Return a function that gives the draws' differences, with a case for each combination of their cases."""
+    first_draws, second_draws = first.draws, second.draws
+    if first_draws is None or second_draws is None:
+        return None
+    return lambda: np.concatenate(first_draws()[:, None] - second_draws())
 
 
 def paired_difference(first: Metric, second: Metric, level: float = LEVEL) -> Metric | None:
-    """`first` minus `second`, for one statistic of the same units in the same order. None if either has no draws.
+    """Return `first` minus `second`, for one statistic of the same units in the same order, or None without draws.
 
     Both were drawn with the same weight on each unit, so what the units do to both cancels:
 
@@ -36,34 +46,63 @@ def paired_difference(first: Metric, second: Metric, level: float = LEVEL) -> Me
     >>> paired_difference(rate(np.arange(400) < 215).metric(), rate(np.arange(400) < 200).metric()).above(0)
     True
     """
-    ours, theirs = first._draws.values, second._draws.values
-    if ours is None or theirs is None or first.value is None or second.value is None or not 1 < first.n == second.n:
+    first_draws, second_draws = first._draws.values, second._draws.values
+    if first_draws is None or second_draws is None or first.value is None or second.value is None:
         return None
-    value, (a, b) = first.value - second.value, (first._draws.largest_of, second._draws.largest_of)
-    if a and b and (a.values.shape, a.is_maximum) == (b.values.shape, b.is_maximum):
-        # max a - max b is at least a - b where b is largest, and at most a - b where a is. Minima are the reverse.
-        lows, highs = _paired_limits(a.values - b.values, a.draws, b.draws, first.n, level)
-        below, above = (b, a) if a.is_maximum else (a, b)
-        low, high = lows[below.could_be_chosen].min(), highs[above.could_be_chosen].max()
-        # Where one model is worst in a band that the other hardly minds, setting that band against all is tighter.
-        low = max(low, _across_levels(a, b, below is a, first.n, level)[0][below.could_be_chosen].min())
-        high = min(high, _across_levels(a, b, above is a, first.n, level)[1][above.could_be_chosen].max())
+    if first.n != second.n or first.n < 2:
+        return None
+
+    value = first.value - second.value
+    first_rivals, second_rivals = first._draws.largest_of, second._draws.largest_of
+    if first_rivals and second_rivals and _are_alike(first_rivals, second_rivals):
+        low, high = _limits_between_extremes(first_rivals, second_rivals, n=first.n, level=level)
     else:
-        low, high = _paired_limits(value, ours, theirs, first.n, level)
+        low, high = _paired_limits(value, first_draws, second_draws, n=first.n, level=level)
     return Metric(value=value, low=float(low), high=float(high), n=first.n)
 
 
-def _across_levels(a: Any, b: Any, b_is_fixed: bool, n: int, level: float) -> tuple[Floats, Floats]:
-    """Limits of a - b, with one of them at its extreme level alone. The level allows for that choice."""
-    fixed = b if b_is_fixed else a
-    place = [fixed.values.argmax() if fixed.is_maximum else fixed.values.argmin()]
-    ours, theirs = (slice(None), place) if b_is_fixed else (place, slice(None))
-    level = 1 - (1 - level) / fixed.could_be_chosen.sum()
-    return _paired_limits(a.values[ours] - b.values[theirs], a.draws[..., ours], b.draws[..., theirs], n, level)
+def _are_alike(first: Rivals, second: Rivals) -> bool:
+    """Return whether both are maxima, or both minima, over equally many estimates."""
+    return first.values.shape == second.values.shape and first.is_maximum == second.is_maximum
 
 
-def _paired_limits(value: Floats | float, ours: Floats, theirs: Floats, n: int, level: float) -> tuple[Floats, Floats]:
-    """Over every combination of their cases."""
+def _limits_between_extremes(a: Rivals, b: Rivals, *, n: int, level: float) -> tuple[Floats, Floats]:
+    """Return the limits of max a - max b, or of min a - min b.
+
+    max a - max b is at least a - b where b is largest, and at most a - b where a is. Minima are the reverse.
+    """
+    sets_low, sets_high = (b, a) if a.is_maximum else (a, b)
+    lows, highs = _paired_limits(a.values - b.values, a.draws, b.draws, n=n, level=level)
+    # Where one model is worst in a band that the other hardly minds, setting that band against all is tighter.
+    other_lows, _ = _limits_with_one_fixed(a, b, varying=sets_low, n=n, level=level)
+    _, other_highs = _limits_with_one_fixed(a, b, varying=sets_high, n=n, level=level)
+    low = max(lows[sets_low.could_be_chosen].min(), other_lows[sets_low.could_be_chosen].min())
+    high = min(highs[sets_high.could_be_chosen].max(), other_highs[sets_high.could_be_chosen].max())
+    return low, high
+
+
+def _limits_with_one_fixed(a: Rivals, b: Rivals, *, varying: Rivals, n: int, level: float) -> tuple[Floats, Floats]:
+    """Return the limits of a - b at each estimate of `varying`, which is one of them, with the other at its extreme.
+
+    The sample chose that extreme, so the level is raised for all that could have been chosen (Bonferroni).
+    """
+    if varying is a:
+        fixed = b
+        values = a.values - b.values[[b.chosen]]
+        a_draws, b_draws = a.draws, b.draws[..., [b.chosen]]
+    else:
+        fixed = a
+        values = a.values[[a.chosen]] - b.values
+        a_draws, b_draws = a.draws[..., [a.chosen]], b.draws
+    raised_level = 1 - (1 - level) / fixed.could_be_chosen.sum()
+    return _paired_limits(values, a_draws, b_draws, n=n, level=raised_level)
+
+
+def _paired_limits(
+    value: Floats | float, first_draws: Floats, second_draws: Floats, *, n: int, level: float
+) -> tuple[Floats, Floats]:
+    """Return the limits of the difference `value` that span every combination of the two draws' cases."""
     with np.errstate(invalid="ignore"):
-        limits = np.array([far_limits(value, case - theirs, n, level) for case in ours])
-    return limits[:, 0].min(axis=0), limits[:, 1].max(axis=0)
+        limits_by_case = [far_limits(value, case - second_draws, n, level) for case in first_draws]
+    lows, highs = zip(*limits_by_case, strict=True)
+    return np.min(lows, axis=0), np.max(highs, axis=0)

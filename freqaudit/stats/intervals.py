@@ -9,36 +9,42 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri, stdtrit
 
 from freqaudit.base.digests import generator
-from freqaudit.stats.estimates import LEVEL, Estimate, Floats
+from freqaudit.stats.estimates import LEVEL, Estimate, Floats, z_score
 
 _DRAWS = 4000
 _FEWEST_DRAWS_IN_A_TAIL = 10
 _MOST_UNITS = 5000
 _WEIGHTS_AT_ONCE = 2_000_000
+_BISECTIONS = 50
 
 
 def rate(successes: ArrayLike, level: float = LEVEL) -> Estimate:
-    """The share of true values, with Wilson's interval. `successes` is (units, ...).
+    """Return the share of true values, with Wilson's interval. `successes` is (units, ...).
 
     >>> rate([True] * 45 + [False] * 5).metric().interval_text("percent")
     '78.6% to 95.7%'
     """
     outcomes = np.asarray(successes, dtype=bool)
     share = outcomes.mean(axis=0)
-    n, draws = len(outcomes), cache(partial(_draws, outcomes, 0, (0, 1)))
-    return Estimate(share, *wilson(share, n, level), n, draws, level, partial(rate, outcomes))
+    n = len(outcomes)
+    low, high = wilson(share, n, level)
+    draws = cache(partial(_reweighted_means, outcomes, seed=0, extremes=(0, 1)))
+    return Estimate(share, low, high, n=n, draws=draws, level=level, at_level=partial(rate, outcomes))
 
 
 def wilson(share: Floats, n: Floats | int, level: float = LEVEL) -> tuple[Floats, Floats]:
-    """The low and high limits for shares of `n` trials, each of the shape of `share`."""
-    z = ndtri((1 + level) / 2)
+    """Return Wilson's low and high limits for shares p of `n` trials, each of the shape of `share`.
+
+    The limits are (np + z²/2 ± z √(np(1 - p) + z²/4)) / (n + z²).
+    """
+    z = z_score(level)
     centre = (n * share + z**2 / 2) / (n + z**2)
     half_width = z * np.sqrt(n * share * (1 - share) + z**2 / 4) / (n + z**2)
     return np.clip(centre - half_width, 0, share), np.clip(centre + half_width, share, 1)
 
 
 def drop(before: ArrayLike, after: ArrayLike, level: float = LEVEL) -> Estimate:
-    """The fall in a rate between two measurements of the same units, with Tango's score interval.
+    """Return the fall in a rate between two measurements of the same units, with Tango's score interval.
 
     `after` is (units, ...), and `before` must broadcast to it. Even if no image flips, the interval has a width:
 
@@ -46,26 +52,35 @@ def drop(before: ArrayLike, after: ArrayLike, level: float = LEVEL) -> Estimate:
     '−7.1 to 7.1'
     """
     was, now = np.asarray(before, dtype=bool), np.asarray(after, dtype=bool)
-    n, lost, gained = len(now), (was & ~now).sum(axis=0), (~was & now).sum(axis=0)
-    z = ndtri((1 + level) / 2)
-    low, high = -_tango_upper(gained, lost, n, z), _tango_upper(lost, gained, n, z)
+    n = len(now)
+    lost = (was & ~now).sum(axis=0)
+    gained = (~was & now).sum(axis=0)
+    z = z_score(level)
+    high = _tango_upper_limit(lost, gained, n, z)
+    low = -_tango_upper_limit(gained, lost, n, z)  # The least fall is the greatest rise.
 
     @cache
     def draws() -> Floats:
-        return _draws(was.astype(float) - now, 0, (-1, 1))
+        return _reweighted_means(was.astype(float) - now, seed=0, extremes=(-1, 1))
 
-    return Estimate((lost - gained) / n, low, high, n, draws, level, partial(drop, was, now))
+    return Estimate((lost - gained) / n, low, high, n=n, draws=draws, level=level, at_level=partial(drop, was, now))
 
 
-def _tango_upper(lost: Floats, gained: Floats, n: int, z: float) -> Floats:
-    """Bisect for the largest difference that the score test does not reject."""
-    inside, outside = (lost - gained) / n, np.ones(np.shape(lost))
-    for _ in range(50):
+def _tango_upper_limit(lost: Floats, gained: Floats, n: int, z: float) -> Floats:
+    """Return the largest fall δ that Tango's score test does not reject, found by bisection.
+
+    The test rejects δ if (nδ - lost + gained)² > z² n (2g + δ(1 - δ)). Here g is the likeliest rate of gains given δ:
+    the larger root of 2n g² + linear × g - gained × δ(1 - δ) = 0.
+    """
+    inside = (lost - gained) / n
+    outside = np.ones(np.shape(lost))
+    for _ in range(_BISECTIONS):
         delta = (inside + outside) / 2
         linear = (2 * n - lost + gained) * delta - lost - gained
         gain_rate = (np.sqrt(linear**2 + 8 * n * gained * delta * (1 - delta) + 1e-9) - linear) / (4 * n)
         rejected = (n * delta - lost + gained) ** 2 > z**2 * n * (2 * gain_rate + delta * (1 - delta))
-        inside, outside = np.where(rejected, inside, delta), np.where(rejected, delta, outside)
+        inside = np.where(rejected, inside, delta)
+        outside = np.where(rejected, delta, outside)
     return inside
 
 
@@ -78,7 +93,7 @@ def bootstrap(
     bounds: tuple[float, float] = (-np.inf, np.inf),
     level: float = LEVEL,
 ) -> Estimate:
-    """A function of the means of `values`, which is (units, ...), with a Bayesian bootstrap interval.
+    """Return a function of the means of `values`, which is (units, ...), with a Bayesian bootstrap interval.
 
     `statistic` gets the means of many reweighted samples at once, as (draws, ...), and returns one result for each:
 
@@ -95,23 +110,30 @@ def bootstrap(
     with np.errstate(divide="ignore", invalid="ignore"):
         value = statistic(data.mean(axis=0, keepdims=True))[0]
         if n < 2:
-            return Estimate(value, value * np.nan, value * np.nan, n)
-        draws = np.stack([statistic(means) for means in _draws(data, seed, extremes)])
+            return Estimate(value, low=value * np.nan, high=value * np.nan, n=n)
+        draws = np.stack([statistic(means) for means in _reweighted_means(data, seed, extremes)])
 
     def at_level(level: float) -> Estimate:
         with np.errstate(invalid="ignore"):
             low, high = draw_limits(value, draws, n, level)
-        return Estimate(value, np.clip(low, *bounds), np.clip(high, *bounds), n, lambda: draws, level, at_level)
+        low, high = np.clip(low, *bounds), np.clip(high, *bounds)
+        return Estimate(value, low, high, n=n, draws=lambda: draws, level=level, at_level=at_level)
 
     return at_level(level)
 
 
-def _draws(data: NDArray[Any], seed: int, extremes: Sequence[ArrayLike]) -> Floats:
-    """Column means by case and draw. The weights depend only on the seed and on the number of rows."""
+def _reweighted_means(data: NDArray[Any], seed: int, extremes: Sequence[ArrayLike]) -> Floats:
+    """Return the columns' means under random weights, by case and draw. Each of `extremes` makes one case.
+
+    The weights depend only on the seed and on the number of rows.
+    """
     rng = generator(seed, "bootstrap")
     totals, weights = _weighted_totals(data, rng)
-    half = rng.gamma(0.5, size=weights.shape)
-    return np.stack([(totals + half * np.asarray(row)) / (weights + half) for row in extremes] or [totals / weights])
+    half_weight = rng.gamma(0.5, size=weights.shape)  # A whole observation's weight is Gamma(1).
+    cases = [(totals + half_weight * np.asarray(row)) / (weights + half_weight) for row in extremes]
+    if not cases:
+        cases = [totals / weights]
+    return np.stack(cases)
 
 
 def draw_limits(value: Floats | float, draws: Floats, n: int, level: float) -> tuple[Floats, Floats]:
@@ -130,7 +152,8 @@ def far_limits(value: Floats | float, draws: Floats, n: int, level: float) -> tu
     tail = (1 - level) / 2
     if tail * _DRAWS >= _FEWEST_DRAWS_IN_A_TAIL:
         return low, high
-    mean, reach = draws.mean(axis=1), ndtri(1 - tail) * draws.std(axis=1)
+    mean = draws.mean(axis=1)
+    reach = ndtri(1 - tail) * draws.std(axis=1)
     normal_low, normal_high = _spanning_the_cases(value, mean - reach, mean + reach, n, level)
     return np.fmin(low, normal_low), np.fmax(high, normal_high)
 
@@ -140,18 +163,23 @@ def _spanning_the_cases(
 ) -> tuple[Floats, Floats]:
     """Return the widest of the cases' limits, around `value`."""
     # Bootstrap quantiles are too narrow in small samples; this brings a mean's up to Student's.
-    upper = (1 + level) / 2
-    widen = stdtrit(n - 1, upper) / ndtri(upper) * np.sqrt((n + 1) / (n - 1))
-    below, above = np.maximum(value - lows.min(axis=0), 0), np.maximum(highs.max(axis=0) - value, 0)
-    return value - widen * below, value + widen * above
+    student_t = stdtrit(n - 1, (1 + level) / 2)
+    stretch = student_t / z_score(level) * np.sqrt((n + 1) / (n - 1))
+    reach_below = np.maximum(value - lows.min(axis=0), 0)
+    reach_above = np.maximum(highs.max(axis=0) - value, 0)
+    return value - stretch * reach_below, value + stretch * reach_above
 
 
 def _weighted_totals(data: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """For each draw, the rows summed with exponential weights, and the sum of those weights."""
-    flat = np.column_stack([data.reshape(len(data), -1), np.ones(len(data))])
-    if len(flat) > _MOST_UNITS:  # Random groups of rows are independent units too, and far fewer.
-        flat = np.add.reduceat(rng.permutation(flat), np.arange(_MOST_UNITS) * len(flat) // _MOST_UNITS)
-    step = max(1, _WEIGHTS_AT_ONCE // len(flat))
-    sizes = [min(step, _DRAWS - start) for start in range(0, _DRAWS, step)]
-    sums = np.concatenate([rng.standard_exponential((size, len(flat))) @ flat for size in sizes])
-    return sums[:, :-1].reshape(_DRAWS, *data.shape[1:]), sums[:, -1].reshape(_DRAWS, *[1] * (data.ndim - 1))
+    """Return, for each draw, the rows summed with exponential weights, and the sum of those weights."""
+    units = np.column_stack([data.reshape(len(data), -1), np.ones(len(data))])  # The last column sums the weights.
+    if len(units) > _MOST_UNITS:  # Random groups of rows are independent units too, and far fewer.
+        group_starts = np.arange(_MOST_UNITS) * len(units) // _MOST_UNITS
+        units = np.add.reduceat(rng.permutation(units), group_starts)
+    draws_at_once = max(1, _WEIGHTS_AT_ONCE // len(units))
+    chunk_sizes = [min(draws_at_once, _DRAWS - start) for start in range(0, _DRAWS, draws_at_once)]
+    sums = np.concatenate([rng.standard_exponential((size, len(units))) @ units for size in chunk_sizes])
+    row_shape = data.shape[1:]
+    totals = sums[:, :-1].reshape(_DRAWS, *row_shape)
+    weights = sums[:, -1].reshape(_DRAWS, *(1 for _ in row_shape))
+    return totals, weights
