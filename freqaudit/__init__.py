@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         ModelRequest as ModelRequest,
     )
     from freqaudit.contract.location import Location as Location
+    from freqaudit.contract.outcome import Outcome as Outcome
     from freqaudit.contract.perturbation import PerturbationProbe as PerturbationProbe
     from freqaudit.contract.preprocessing import Preprocessing as Preprocessing
     from freqaudit.contract.probe import Columns as Columns, Probe as Probe, Run as Run
@@ -66,6 +67,7 @@ _EXPORTS = {
     "contract.hookspecs": ["hookimpl"],
     "contract.loader": ["LoadedModel", "ModelLoader", "ModelRequest"],
     "contract.location": ["Location"],
+    "contract.outcome": ["Outcome"],
     "contract.perturbation": ["PerturbationProbe"],
     "contract.preprocessing": ["Preprocessing"],
     "contract.probe": ["Columns", "Probe", "Run"],
@@ -75,14 +77,15 @@ _EXPORTS = {
     "report.report": ["Report"],
     "stats": ["Metric"],
 }
-_HOME = {name: module for module, names in _EXPORTS.items() for name in names}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOME:
+    """Import a public name when it is first used."""
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'freqaudit' has no attribute {name!r}")
-    return getattr(import_module(f"freqaudit.{_HOME[name]}"), name)
+    return getattr(import_module(f"freqaudit.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return sorted(_HOME)
+    return sorted(_MODULE_OF)

@@ -35,6 +35,7 @@ class Measurement(BaseModel):
     name: ClassVar[str]
     version: ClassVar[int] = 1
     _source: ClassVar[str] = ""
+    """A digest of the source files of the subclass's package."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -50,8 +51,9 @@ class Probe(Measurement):
     """One way to question a classifier. Most probes write `measure` and `summarize`."""
 
     cost: ClassVar[str] = "not stated"
+    """How many passes it takes, in words, for `freqaudit probes`."""
     requires_fp32: ClassVar[bool] = False
-    """Measure in fp32 whatever --precision says."""
+    """Whether to measure in fp32 whatever --precision says."""
     prompts: ClassVar[Sequence[str]] = ()
     """Classes of its own that a zero-shot model should be ready to score, in `model.each(variants, classes)`."""
     demo_settings: ClassVar[Mapping[str, Any]] = {}
@@ -64,15 +66,18 @@ class Probe(Measurement):
         return self
 
     def passes(self, run: "Run") -> int:
-        """About how many images `collect` will send through the model, for the progress bar and the limit."""
+        """Return about how many images `collect` will send through the model, for the progress bar and the limit."""
         return len(run)
 
     def rival_levels(self, run: "Run") -> int:
-        """For `--within`: over how many levels a headline takes the worst. 1 for plain rates, and 0 for no rate."""
+        """Return over how many levels a headline takes the worst, for `--within`: 1 for plain rates, 0 for no rate."""
         return 0
 
     def settings_for(self, images: int, effort: float) -> dict[str, Any]:
-        """For `--time` and `--within`. `effort` is 1, or more if the whole split leaves time to spare."""
+        """Return the settings for a sample whose size `--time` or `--within` chose.
+
+        `effort` is 1, or more if the whole split leaves time to spare.
+        """
         return {}
 
     def collect(self, run: "Run") -> DataFrame:
@@ -84,33 +89,34 @@ class Probe(Measurement):
         raise NotImplementedError(f"{type(self).__name__} must define measure or collect")
 
     def summarize_embeddings(self, rows: DataFrame) -> Section:
-        """In place of `summarize`, for a backbone without labels. A probe that lacks it is not run on one."""
+        """Do what `summarize` does, for a backbone without labels. A probe that lacks it is not run on one."""
         raise NeedsClassesError
 
     def needs_classes(self, run: "Run") -> bool:
+        """Return whether to leave this probe out for a backbone without labels."""
         return type(self).summarize_embeddings is Probe.summarize_embeddings
 
     def shared_settings(self, rows: DataFrame) -> dict[str, Any]:
-        """The settings under which another model gets the same test. Fill in any that the rows decided."""
+        """Return the settings under which another model gets the same test, with any that the rows decided."""
         return self.model_dump(mode="json")
 
     def checkpoint_settings(self, rows: DataFrame) -> dict[str, Any]:
-        """From the rows of a training's last checkpoint: settings for the earlier ones, beyond the shared ones."""
+        """Return settings beyond the shared ones for a training's earlier checkpoints, from its last one's rows."""
         return {}
 
     def illustrate(self, batch: "Batch", rows: DataFrame) -> Iterator[tuple[str, "Tensor"]]:
-        """For report.html: captioned CHW pictures of what the probe does to a batch of one image, given its rows."""
+        """Yield captioned CHW pictures, for report.html, of what the probe does to a batch of one image."""
         return iter(())
 
     def exhibits(self, run: "Run", rows: DataFrame, section: Section) -> Iterator[tuple[str, str, "Tensor"]]:
-        """For report.html: pictures that back up the finding, each with its group's title and its caption.
+        """Yield pictures for report.html that back up the finding, each with its group's title and its caption.
 
         Only the main rank calls this, so of `run` it may use only `batch`.
         """
         return iter(())
 
     def new_warnings(self, earlier: Section, later: Section) -> list[str]:
-        """The keys of those of a later model's warnings that should fail `compare --fail-if-worse`.
+        """Return the keys of the later model's warnings that should fail `compare --fail-if-worse`.
 
         A probe that defines this counts as checked even if it warned of neither model, unless its metrics are all
         undefined.
@@ -119,8 +125,9 @@ class Probe(Measurement):
 
 
 def section_of(probe: Probe, rows: DataFrame) -> Section:
-    has_classes = SampleInfo.of(rows).has_classes
-    return Section.model_validate(probe.summarize(rows) if has_classes else probe.summarize_embeddings(rows))
+    """Return the probe's section, from whichever of its two summaries suits the rows."""
+    summarize = probe.summarize if SampleInfo.of(rows).has_classes else probe.summarize_embeddings
+    return Section.model_validate(summarize(rows))
 
 
 class Run(ABC):
@@ -134,20 +141,21 @@ class Run(ABC):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Return the images' height and width."""
         return self.info.shape
 
     @property
     @abstractmethod
     def predictions(self) -> NDArray[np.int64]:
-        """The clean prediction for each position in the sample."""
+        """Return the clean prediction for each position in the sample."""
 
     @property
     @abstractmethod
     def labels(self) -> NDArray[np.int64]:
-        """The label for each position in the sample. With no labels, the clean prediction."""
+        """Return the label for each position in the sample or, with no labels, the clean prediction."""
 
     def generator(self, tag: str) -> np.random.Generator:
-        """For draws over the whole sample. It is the same on every rank."""
+        """Return a random generator for draws over the whole sample. It is the same on every rank."""
         return generator(self.info.seed, tag)
 
     @abstractmethod
@@ -168,30 +176,30 @@ class Run(ABC):
 
     @abstractmethod
     def mean(self, name: str, per_image: Callable[["Tensor"], "Tensor"]) -> NDArray[np.float64]:
-        """The sample's mean of `per_image(images)`. Probes that give the same name and function share it."""
+        """Return the sample's mean of `per_image(images)`. Probes that give the same name and function share it."""
 
     @abstractmethod
     def total(
         self, measure: Callable[..., "Tensor"], pairs: Sequence[tuple[int, int]], **arguments: Any
     ) -> NDArray[np.float64]:
-        """The sum of `measure(batch, model, **arguments)` over batches of pairs, for what is too large for rows."""
+        """Return the sum of `measure(batch, model, **arguments)` over batches of pairs, if rows would be too large."""
 
     @abstractmethod
     def rows(self, probe: Probe) -> DataFrame:
-        """A probe's rows, measured once however often they are asked for."""
+        """Return a probe's rows, which are measured once however often they are asked for."""
 
     @abstractmethod
     def configured(self, kind: type[P]) -> P:
-        """A probe of this class, with the user's settings for it."""
+        """Return a probe of this class, with the user's settings for it."""
 
     @abstractmethod
     def reports(self, probe: Probe) -> bool:
-        """Whether this audit reports on `probe` anyway, so that its rows cost nothing more."""
+        """Return whether this audit reports on `probe` anyway, so that its rows cost nothing more."""
 
     @abstractmethod
     def batch(self, positions: list[int]) -> "Batch":
-        """Some of the sample, outside a sweep."""
+        """Return some of the sample, outside a sweep."""
 
     @abstractmethod
     def blank_batch(self) -> "Batch":
-        """One grey image, to try code on before any pass is made."""
+        """Return one grey image, to try code on before any pass is made."""

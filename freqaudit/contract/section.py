@@ -12,11 +12,12 @@ from freqaudit.base.records import NAME_PATTERN, Cell, Record
 from freqaudit.stats import Metric, Unit
 
 
-def _records(table: Any) -> Any:
+def _as_rows(table: Any) -> Any:
+    """Return a DataFrame as a list of rows, and anything else as it is."""
     return table.to_dict("records") if hasattr(table, "to_dict") else table
 
 
-Table = Annotated[list[dict[str, Cell]], BeforeValidator(_records)]
+Table = Annotated[list[dict[str, Cell]], BeforeValidator(_as_rows)]
 
 
 class Headline(Record):
@@ -41,13 +42,17 @@ class Series(Record):
 
     @classmethod
     def of(cls, column: str, label: str | None = None) -> Self:
-        """With the interval that `Estimate.columns` puts beside `column`."""
+        """Return the series of `column`, with the interval that `Estimate.columns` puts beside it."""
         return cls(y=column, low=f"{column}_low", high=f"{column}_high", label=label)
 
 
 def _as_series(given: Any) -> Any:
-    labels = {given: None} if isinstance(given, str) else given
-    return [Series.of(*item) for item in labels.items()] if isinstance(labels, dict) else given
+    """Return a column's name, or a dict of names and labels, as a list of series. Anything else stays as it is."""
+    if isinstance(given, str):
+        return [Series.of(given)]
+    if isinstance(given, dict):
+        return [Series.of(column, label) for column, label in given.items()]
+    return given
 
 
 class Chart(Record):
@@ -57,7 +62,7 @@ class Chart(Record):
     table: str
     x: str
     series: Annotated[list[Series], BeforeValidator(_as_series)]
-    """Or a column's name, or a dict of names and labels, for columns that `Estimate.columns` made."""
+    """The curves. For columns that `Estimate.columns` made, one name or a dict of names and labels will do."""
     x_label: str
     y_label: str
     style: Literal["line", "bars", "points"] = "line"
@@ -66,14 +71,20 @@ class Chart(Record):
     y_unit: Unit = "number"
     log_y: bool = False
     x_marks: dict[str, float] = {}
+    """Vertical lines to draw, by their labels."""
     y_marks: dict[str, float] = {}
+    """Horizontal lines to draw, by their labels."""
 
     def showing(self, series: Any, title: str, y_label: str, **changes: Any) -> "Chart":
-        """Another panel, over the same table and horizontal axis."""
-        return Chart(**dict(self) | {"series": series, "title": title, "y_label": y_label} | changes)
+        """Return another panel, over the same table and horizontal axis."""
+        fields = dict(self) | {"series": series, "title": title, "y_label": y_label} | changes
+        return Chart(**fields)
 
     def columns(self) -> set[str]:
-        named = [self.x, self.ticks, *(c for s in self.series for c in (s.y, s.low, s.high))]
+        """Return the columns that the chart needs in its table."""
+        named = [self.x, self.ticks]
+        for series in self.series:
+            named += [series.y, series.low, series.high]
         return {column for column in named if column is not None}
 
 
@@ -92,6 +103,7 @@ class SpectrumMap(Record):
     """The end of the colour scale. By default, the largest value."""
 
     def columns(self) -> set[str]:
+        """Return the columns that the map needs in its table."""
         return {"u", "v", self.value}
 
 
@@ -110,6 +122,7 @@ class Grid(Record):
     """What sets a cell's colour, if not its value: its lower limit, say, so that noise stays pale."""
 
     def columns(self) -> set[str]:
+        """Return the columns that the grid needs in its table."""
         return {self.row, self.column, self.value, self.shade or self.value}
 
 
@@ -132,6 +145,7 @@ class Section(Record):
     """A probe's report. All text is plain. A table is a DataFrame or a list of rows."""
 
     finding: str
+    """The result, in one sentence."""
     warnings: dict[str, str] = {}
     """What a reader must not miss, by what it is about. Each says what to do."""
     is_incomplete: bool = False
@@ -139,20 +153,26 @@ class Section(Record):
     method: str = ""
     metrics: dict[str, Metric] = {}
     level_metrics: dict[str, Metric] = {}
-    """Those of each band or level. Comparisons hold their differences, but they are neither plotted nor logged."""
+    """The metrics of each band or level. Comparisons hold their differences, but they are not plotted or logged."""
     headlines: list[Headline] = []
     figures: list[Figure] = []
     tables: dict[str, Table] = {}
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
+        """Refuse a headline or a figure that names something which the section lacks."""
         for headline in self.headlines:
             if headline.metric not in self.metrics:
                 raise ValueError(f"the headline {headline.metric!r} is not among the metrics")
-        for panel in (panel for figure in self.figures for panel in figure.panels):
-            rows = self.tables.get(panel.table)
-            if not rows:
-                raise ValueError(f"a figure draws the table {panel.table!r}, which is missing or empty")
-            if missing := panel.columns() - rows[0].keys():
-                raise ValueError(f"a figure draws {sorted(missing)}, which the table {panel.table!r} lacks")
+        for figure in self.figures:
+            for panel in figure.panels:
+                self._check_table_of(panel)
         return self
+
+    def _check_table_of(self, panel: Panel) -> None:
+        rows = self.tables.get(panel.table)
+        if not rows:
+            raise ValueError(f"a figure draws the table {panel.table!r}, which is missing or empty")
+        missing = panel.columns() - rows[0].keys()
+        if missing:
+            raise ValueError(f"a figure draws {sorted(missing)}, which the table {panel.table!r} lacks")
