@@ -1,1 +1,1 @@
-"""Sets finished audits side by side."""
+"""Compares finished runs on one sample. Start with `comparison.py`."""

@@ -1,90 +1,78 @@
 """Whether a new model may take an old one's place: `freqaudit compare --fail-if-worse`."""
 
 import math
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from freqaudit.base.errors import InputError
-from freqaudit.comparison.side_by_side import SideBySide
-from freqaudit.contract.section import Section
+from freqaudit.comparison.criteria import (
+    Criterion,
+    MetricCriterion,
+    WarningCriterion,
+    available_criteria,
+    may_match_a_metric_of,
+    names_the_probe,
+)
+from freqaudit.comparison.interface import ComparisonLike
+from freqaudit.comparison.pairing import probe_that_made
+from freqaudit.contract.probe import Probe
+from freqaudit.report.differences import can_be_ranked, clearly_better_or_worse
 from freqaudit.report.report import Report
-from freqaudit.report.summary import BASELINE, Measure, measures
 
 _FALSE_ALARMS = 0.04  # Of 0.05. The rest is left for the probes' warnings.
-_WILDCARD = re.compile(r"[*?\[]")
 
 
 @dataclass(frozen=True)
 class GateResult:
-    """It has regressions, or else everything that was asked for was checked."""
+    """What the gate found. It has regressions, or else everything that was asked for was checked."""
 
     regressions: list[str]
+    """A sentence for each way in which the new model is clearly worse."""
     checked: list[str]
+    """The names of the criteria that were measured in both runs."""
     not_checked: list[str]
     """Sentences that say what was left out, and why."""
 
 
-@dataclass(frozen=True)
-class _Criterion:
-    """One way in which the new model could be worse: a measure, or else a probe's warnings."""
-
-    probe: str
-    measure: Measure | None
-    is_usual: bool
-    """Whether it counts without being named."""
-    lacking: list[str]
-    """The runs that did not measure it."""
-
-    @property
-    def name(self) -> str:
-        if self.measure is None:
-            return f"the warnings of {self.probe}"
-        return self.measure.name if self.probe == BASELINE else f"{self.probe}.{self.measure.name}"
-
-    def is_chosen_by(self, pattern: str) -> bool:
-        if self.measure is not None and fnmatchcase(self.name, pattern):
-            return True
-        return self.is_usual and _names_the_probe(pattern, self.probe)
-
-
-def run_gate(comparison: SideBySide, patterns: Sequence[str], margin: float) -> GateResult:
+def run_gate(comparison: ComparisonLike, patterns: Sequence[str], margin: float) -> GateResult:
     """Return what is clearly worse in the second run, and what was checked.
 
-    Raises `InputError` if nothing is worse, but something that was asked for could not be checked.
+    `patterns` are those of `--measure`, and `margin` is in percentage points. Raises `InputError` if nothing is worse,
+    but something that was asked for could not be checked.
     """
     _refuse_what_cannot_be_judged(comparison, margin)
-    available = [criterion for probe in [BASELINE, *comparison.probes] for criterion in _criteria(comparison, probe)]
+    available = available_criteria(comparison)
     if patterns:
         asked = [criterion for criterion in available if any(map(criterion.is_chosen_by, patterns))]
         gaps = _gaps_in_the_patterns(comparison, patterns, available)
-        required = asked
     else:
-        asked = [criterion for criterion in available if criterion.is_usual]
+        asked = [criterion for criterion in available if criterion.is_default]
         gaps = list(comparison.left_out.values())
-        # Many samples are too small to test for shortcuts. That stops a build only if they are named.
-        required = [criterion for criterion in asked if len(criterion.lacking) < 2]
-    gaps += [_not_measured(criterion) for criterion in required if criterion.lacking]
 
-    checked = [criterion for criterion in asked if not criterion.lacking]
-    # A warning counts even if the search for others was incomplete.
-    judged = [criterion for criterion in asked if criterion.measure is None or not criterion.lacking]
-    regressions = _regressions(comparison, judged, margin)
+    # A gap stops a build, and a remark does not.
+    checked = []
+    remarks = []
+    for criterion in asked:
+        if not criterion.unmeasured_runs:
+            checked.append(criterion.name)
+        elif len(criterion.unmeasured_runs) == len(comparison.reports) and not patterns:
+            # Many samples are too small to test for shortcuts. That stops a build only if they are named.
+            remarks.append(criterion.why_unmeasured)
+        else:
+            gaps.append(criterion.why_unmeasured)
+    remarks += _about_probes_without_criteria(comparison, patterns, asked)
+
+    regressions = [*_new_warnings(comparison, asked), *_worse_metrics(comparison, asked, margin)]
     if gaps and not regressions:
         raise InputError(
             f"Not everything could be checked, so the new model may be worse. {' '.join(gaps)} Audit both models "
             "with the same probes in one command, or choose other measures with --measure."
         )
-    remarks = [_not_measured(criterion) for criterion in asked if criterion not in required]
-    for probe in comparison.probes:
-        is_asked = not patterns or any(_names_the_probe(pattern, probe) for pattern in patterns)
-        if is_asked and not any(criterion.probe == probe for criterion in asked):
-            remarks.append(_nothing_to_judge(probe))
-    return GateResult(regressions, [criterion.name for criterion in checked], list(dict.fromkeys(gaps + remarks)))
+    return GateResult(regressions=regressions, checked=checked, not_checked=list(dict.fromkeys(gaps + remarks)))
 
 
-def _refuse_what_cannot_be_judged(comparison: SideBySide, margin: float) -> None:
+def _refuse_what_cannot_be_judged(comparison: ComparisonLike, margin: float) -> None:
+    """Raise `InputError` unless there are an old run and a new one, with labels and equal tasks, and a sound margin."""
     if len(comparison.reports) != 2:
         raise InputError(f"--fail-if-worse takes two runs, the old and then the new, not {len(comparison.reports)}.")
     if not comparison.is_in_named_order:
@@ -96,7 +84,7 @@ def _refuse_what_cannot_be_judged(comparison: SideBySide, margin: float) -> None
         )
     if not (math.isfinite(margin) and 0 <= margin < 100):
         raise InputError(f"--margin takes percentage points, from 0 to below 100, not {margin:g}.")
-    if not comparison.first.results.dataset.labelled:
+    if not can_be_ranked(comparison.first.results):
         raise InputError(
             "--fail-if-worse needs labels. Without them each model is only set against its own answers on unchanged "
             "images, and an untrained one can score best. Audit both on a labelled dataset."
@@ -113,105 +101,87 @@ def _refuse_what_cannot_be_judged(comparison: SideBySide, margin: float) -> None
 def _tell_the_same_classes_apart(old: Report, new: Report, probes: list[str]) -> bool:
     """Return whether images that share a label in one run share one in the other, whatever the labels are called."""
     for probe in probes:
-        if all({"id", "label"} <= set(report.rows[probe]) for report in (old, new)):
-            old_labels, new_labels = (report.rows[probe][["id", "label"]].drop_duplicates() for report in (old, new))
-            pairs = old_labels.merge(new_labels, on="id")[["label_x", "label_y"]].drop_duplicates()
-            if not (pairs["label_x"].is_unique and pairs["label_y"].is_unique):
+        if all({"id", "label"} <= set(report.rows[probe].columns) for report in (old, new)):
+            old_labels = old.rows[probe][["id", "label"]].drop_duplicates()
+            new_labels = new.rows[probe][["id", "label"]].drop_duplicates()
+            both_labels = old_labels.merge(new_labels, on="id", suffixes=("_old", "_new"))
+            pairs = both_labels[["label_old", "label_new"]].drop_duplicates()
+            if not (pairs["label_old"].is_unique and pairs["label_new"].is_unique):
                 return False
     return True
 
 
-def _criteria(comparison: SideBySide, probe: str) -> list[_Criterion]:
-    """Return one for each metric that says in either run which way is better, and one for any warnings."""
-    headlines = {
-        row.name: row
-        for report in comparison.reports.values()
-        for row in measures(report.results)
-        if row.probe == probe
-    }
-    metrics = {run: comparison.metrics(run, probe) for run in comparison.reports}
-    directed = {name: metric for by_name in metrics.values() for name, metric in by_name.items() if metric.better}
-    criteria = []
-    for name, metric in directed.items():
-        lacking = [run for run, by_name in metrics.items() if name not in by_name or by_name[name].low is None]
-        if name in headlines:
-            headline = headlines[name]
-            measure = Measure(probe, name, headline.label, headline.unit, metric)
-            criteria.append(_Criterion(probe, measure, headline.judged, lacking))
-        else:
-            criteria.append(_Criterion(probe, Measure(probe, name, "", "number", metric), False, lacking))
-    if probe != BASELINE and comparison.can_warn(probe):
-        sections = {run: report.results.probes[probe] for run, report in comparison.reports.items()}
-        lacking = [run for run, section in sections.items() if _was_not_fully_tested(section)]
-        criteria.append(_Criterion(probe, None, True, lacking))
-    return criteria
+def _gaps_in_the_patterns(comparison: ComparisonLike, patterns: Sequence[str], available: list[Criterion]) -> list[str]:
+    """Return a sentence for each left-out probe that a pattern may ask for, and for each pattern that picks nothing.
 
-
-def _was_not_fully_tested(section: Section) -> bool:
-    if section.is_incomplete:
-        return True
-    if section.warnings or not section.metrics:
-        return False
-    return all(metric.value is None for metric in section.metrics.values())
-
-
-def _gaps_in_the_patterns(comparison: SideBySide, patterns: Sequence[str], available: list[_Criterion]) -> list[str]:
-    """Return a sentence for each left-out probe that a pattern may ask for, and for each pattern that picks nothing."""
+    Raises `InputError` for a pattern that does not even name a probe.
+    """
     gaps = []
     for pattern in patterns:
-        left_out = [reason for probe, reason in comparison.left_out.items() if _may_reach(pattern, probe)]
+        left_out = [reason for probe, reason in comparison.left_out.items() if may_match_a_metric_of(pattern, probe)]
         gaps += left_out
         if left_out or any(criterion.is_chosen_by(pattern) for criterion in available):
             continue
-        named_probes = [probe for probe in comparison.probes if _names_the_probe(pattern, probe)]
+        named_probes = [probe for probe in comparison.probes if names_the_probe(pattern, probe)]
         if not named_probes:
-            usual = [criterion.name for criterion in available if criterion.is_usual and criterion.measure]
-            raise InputError(
-                f"--measure {pattern} matches nothing that was measured and says which way is better. These runs have "
-                f"{', '.join(usual)}, and comparison.csv may list more."
-            )
+            raise _matches_nothing(pattern, available)
         gaps += map(_nothing_to_judge, named_probes)
     return list(dict.fromkeys(gaps))
 
 
-def _names_the_probe(pattern: str, probe: str) -> bool:
-    return fnmatchcase(probe, pattern) or fnmatchcase(f"{probe}.*", pattern)
+def _matches_nothing(pattern: str, available: list[Criterion]) -> InputError:
+    """Return the refusal of a pattern, with the metrics that count by default as examples."""
+    names = [
+        criterion.name for criterion in available if isinstance(criterion, MetricCriterion) and criterion.is_default
+    ]
+    return InputError(
+        f"--measure {pattern} matches nothing that was measured and says which way is better. These runs have "
+        f"{', '.join(names)}, and comparison.csv may list more."
+    )
 
 
-def _may_reach(pattern: str, probe: str) -> bool:
-    """Return whether the pattern could match a metric of a probe whose metrics are unknown, as when it failed."""
-    if _names_the_probe(pattern, probe) or pattern.startswith(f"{probe}."):
-        return True
-    fixed_start = _WILDCARD.split(pattern)[0]
-    return fixed_start != pattern and probe.startswith(fixed_start)
-
-
-def _not_measured(criterion: _Criterion) -> str:
-    runs = " or ".join(criterion.lacking)
-    if criterion.measure is None:
-        return f"{criterion.probe} was not tested in full for {runs}."
-    return f"{criterion.name} has no value with an interval for {runs}."
+def _about_probes_without_criteria(
+    comparison: ComparisonLike, patterns: Sequence[str], asked: list[Criterion]
+) -> Iterator[str]:
+    """Yield a sentence for each probe that was asked for, by name or by default, but has nothing to be judged by."""
+    probes_with_criteria = {criterion.probe for criterion in asked}
+    for probe in comparison.probes:
+        is_asked = not patterns or any(names_the_probe(pattern, probe) for pattern in patterns)
+        if is_asked and probe not in probes_with_criteria:
+            yield _nothing_to_judge(probe)
 
 
 def _nothing_to_judge(probe: str) -> str:
     return f"{probe} has no headline that says which way is better."
 
 
-def _regressions(comparison: SideBySide, criteria: list[_Criterion], margin: float) -> list[str]:
+def _new_warnings(comparison: ComparisonLike, asked: list[Criterion]) -> Iterator[str]:
+    """Yield the new run's warnings that the old one does not share, as their probe sees it.
+
+    A warning counts even if the search for others was incomplete.
+    """
+    old, new = comparison.reports.values()
+    for name in [criterion.probe for criterion in asked if isinstance(criterion, WarningCriterion)]:
+        earlier, later = old.results.probes[name], new.results.probes[name]
+        probe = probe_that_made(name, later, comparison.installed_probes) or Probe()
+        for subject in probe.new_warnings(earlier, later):
+            yield f"{name}: {later.warnings[subject]}"
+
+
+def _worse_metrics(comparison: ComparisonLike, asked: list[Criterion], margin: float) -> Iterator[str]:
+    """Yield a sentence for each metric that both runs have, and on which the new one is clearly worse."""
     old, new = comparison.reports
-    found = []
-    for criterion in criteria:
-        if criterion.measure is None:
-            found += [f"{criterion.probe}: {text}" for text in comparison.new_warnings(old, new, criterion.probe)]
-    rows = {criterion.name: criterion.measure for criterion in criteria if criterion.measure}
+    criteria = [
+        criterion for criterion in asked if isinstance(criterion, MetricCriterion) and not criterion.unmeasured_runs
+    ]
     # Only one side of each interval can fail, and their chances add up to no more than the allowance (Bonferroni).
-    level = 1 - 2 * _FALSE_ALARMS / max(1, len(rows))
-    for name, row in rows.items():
-        change = comparison.difference(new, old, row.probe, row.name, level).metric
-        takes_the_margin = row.unit in ("percent", "points") or not row.label
-        allowed = margin / 100 if takes_the_margin else 0
-        is_worse = change.below(-allowed) if row.metric.better == "higher" else change.above(allowed)
-        if is_worse:
-            was, now = (comparison.metrics(run, row.probe)[row.name].value_text(row.unit) for run in (old, new))
-            found.append(f"{name}: {row.label or 'It'} went from {was} to {now}.")
-    return found
+    level = 1 - 2 * _FALSE_ALARMS / max(1, len(criteria))
+    for criterion in criteria:
+        change = comparison.difference(new, old, criterion.probe, criterion.metric, level).metric
+        # A metric with no headline states no unit, and is taken for a rate.
+        takes_the_margin = criterion.unit in ("percent", "points") or not criterion.label
+        allowed_loss = margin / 100 if takes_the_margin else 0
+        if clearly_better_or_worse(change, criterion.better, allowed_loss) == "worse":
+            before = comparison.metrics(old, criterion.probe)[criterion.metric].value_text(criterion.unit)
+            after = comparison.metrics(new, criterion.probe)[criterion.metric].value_text(criterion.unit)
+            yield f"{criterion.name}: {criterion.label or 'It'} went from {before} to {after}."

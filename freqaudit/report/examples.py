@@ -1,4 +1,7 @@
-"""The dataset images that report.html shows: which flip most, and how a run's folder stores them."""
+"""The dataset images that report.html shows: which flip most, and how a run's folder stores them.
+
+A trial is one row of a probe. It flips if the model gets it wrong, though it gets the unchanged image right.
+"""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -9,19 +12,23 @@ import pandas as pd
 from freqaudit import stats
 
 FEWEST_IN_A_CLASS = 5
-_SHOWN = 8
+_MOST_SHOWN = 8
 
 
 class Example(NamedTuple):
+    """One picture of report.html."""
+
     probe: str
     kind: Literal["exhibit", "variant", "thumbnail"]
+    """A picture that the probe made to show its finding, a changed image, or an image that often flips."""
     id: str
-    """The image's, or the title of an exhibit's group."""
+    """The image's id, or the title of an exhibit's group."""
     caption: str
     webp: bytes
 
 
 def examples_file(examples: list[Example]) -> bytes:
+    """Return the content of examples.parquet."""
     return pd.DataFrame(examples, columns=Example._fields).to_parquet()
 
 
@@ -30,35 +37,50 @@ def read_examples(file: Path) -> list[Example]:
 
 
 def flipped_images(rows: pd.DataFrame) -> pd.DataFrame:
-    """By id: `class_name`, `flips`, `trials`, `share` and `taken_for`."""
-    images = _by_image(rows)
-    worst = images[images["flips"] > 0].sort_values("share", ascending=False, kind="stable").head(_SHOWN)
+    """Return the few images that flip most, by id, with `class_name`, `flips`, `trials`, `share` and `taken_for`."""
+    images = _flips_by_image(rows)
+    flipped = images[images["flips"] > 0]
+    worst = flipped.sort_values("share", ascending=False, kind="stable").head(_MOST_SHOWN)
     return worst.join(_commonest_mistakes(rows, "id", worst.index))
 
 
 def flipped_classes(rows: pd.DataFrame, leave_out: Collection[str] = ()) -> pd.DataFrame:
-    """By name: `images`, `share` and `taken_for`. Ranked by the share's lower limit, so that luck does not lead."""
-    classes = _by_image(rows).groupby("class_name")["share"].agg(images="size", share="mean")
-    classes["least"] = stats.wilson(classes["share"].to_numpy(float), classes["images"].to_numpy(float))[0]
-    classes = classes[(classes["share"] > 0) & (classes["images"] >= FEWEST_IN_A_CLASS)]
-    worst = (
-        classes.drop(list(leave_out), errors="ignore").sort_values("least", ascending=False, kind="stable").head(_SHOWN)
-    )
+    """Return the few classes that flip most, by name, with `images`, `share` and `taken_for`.
+
+    They are ranked by the lower limit of the share's Wilson interval, so that luck does not lead.
+    """
+    classes = _flips_by_image(rows).groupby("class_name")["share"].agg(images="size", share="mean")
+    lower_limits, _ = stats.wilson(classes["share"].to_numpy(float), classes["images"].to_numpy(float))
+    classes["lower_limit"] = lower_limits
+    flipped = classes[(classes["share"] > 0) & (classes["images"] >= FEWEST_IN_A_CLASS)]
+    ranked = flipped.drop(list(leave_out), errors="ignore").sort_values("lower_limit", ascending=False, kind="stable")
+    worst = ranked.head(_MOST_SHOWN)
     return worst.join(_commonest_mistakes(rows, "class_name", worst.index))
 
 
-def _commonest_mistakes(rows: pd.DataFrame, by: str, keys: pd.Index) -> pd.Series:
-    """What each of these images or classes was most often taken for, if the rows say."""
+def _commonest_mistakes(rows: pd.DataFrame, column: str, keys: pd.Index) -> pd.Series:
+    """Return what each of these images or classes was most often taken for, or "" if the rows do not say.
+
+    `keys` are values of `column`. Of a class with several names, only the first is given.
+    """
     if keys.empty or "taken_for" not in rows:
         return pd.Series("", keys, name="taken_for")
-    wrong = rows[rows[by].isin(keys) & rows["clean_correct"] & ~rows["correct"]]
-    return wrong["taken_for"].astype(str).groupby(wrong[by]).agg(lambda names: names.mode()[0].partition(",")[0])
+    flips = rows[rows[column].isin(keys) & rows["clean_correct"] & ~rows["correct"]]
+    mistakes = flips["taken_for"].astype(str).groupby(flips[column])
+    return mistakes.agg(lambda names: names.mode()[0].partition(",")[0])
 
 
-def _by_image(rows: pd.DataFrame) -> pd.DataFrame:
-    if not {"id", "class_name", "clean_correct", "correct"} <= set(rows.columns) or rows["correct"].dtype != bool:
+def _flips_by_image(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return `class_name`, `flips`, `trials` and their ratio `share`, for each image that is right when unchanged.
+
+    It is empty if the probe's rows do not say whether each trial was right.
+    """
+    has_columns = {"id", "class_name", "clean_correct", "correct"} <= set(rows.columns)
+    if not has_columns or rows["correct"].dtype != bool:
         return pd.DataFrame(columns=["class_name", "flips", "trials", "share"], dtype=float)
-    grouped = rows.groupby("id")
-    images = grouped[["class_name", "clean_correct"]].first().assign(trials=grouped.size())
-    images["flips"] = images["trials"] - grouped["correct"].sum()
-    return images.assign(share=images["flips"] / images["trials"])[images["clean_correct"]]
+    by_image = rows.groupby("id")
+    images = by_image[["class_name", "clean_correct"]].first()
+    images["trials"] = by_image.size()
+    images["flips"] = images["trials"] - by_image["correct"].sum()
+    images["share"] = images["flips"] / images["trials"]
+    return images[images["clean_correct"]]

@@ -21,7 +21,9 @@ _RIGHT_TO_LEFT = ("R", "AL")  # The font has these letters, but Matplotlib befor
 
 def drawable(figure: Figure, tables: dict[str, Table]) -> tuple[Figure, dict[str, Table]]:
     """Return the figure and the tables with only text that can be drawn. The caption gains any key."""
-    key, panels, drawn_tables = _Key(), [], dict(tables)
+    key = _Key()
+    panels = []
+    drawn_tables = dict(tables)
     for panel in figure.panels:
         panels.append(_with_numbers(panel, key))
         for column in _label_columns(panel):
@@ -40,6 +42,8 @@ def caption_with_key(figure: Figure, tables: dict[str, Table]) -> str:
 
 
 class _Key:
+    """Gives a number to each run of words that can't be drawn, and the same one each time that it comes again."""
+
     def __init__(self) -> None:
         self.numbers: dict[str, int] = {}
 
@@ -50,6 +54,7 @@ class _Key:
         return "\n".join(map(self._numbered_line, text.split("\n")))
 
     def _numbered_line(self, line: str) -> str:
+        """Return one line with "[1]", "[2]" and so on in place of the runs of words that can't be drawn."""
         parts = []
         for can_be_drawn, run in groupby(line.split(" "), _can_be_drawn):
             words = " ".join(run)
@@ -62,6 +67,7 @@ class _Key:
 
 
 def _with_numbers(panel: Panel, key: _Key) -> Panel:
+    """Return the panel with numbers for the words in its title and labels that can't be drawn."""
     changes = {name: key.numbered(text) for name, text in panel if name in ("title", "x_label", "y_label")}
     if isinstance(panel, Chart):
         changes["series"] = [series.model_copy(update={"label": key.numbered(series.label)}) for series in panel.series]
@@ -85,6 +91,7 @@ def _can_be_drawn(word: str) -> bool:
 
 @cache
 def _drawable_characters() -> frozenset[str]:
+    """Return the characters that both the regular and the bold font have, but for those that run right to left."""
     folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
     regular, bold = (FT2Font(str(folder / file)).get_charmap().keys() for file in _FONT_FILES)
     characters = map(chr, regular & bold)

@@ -1,80 +1,134 @@
-"""Chooses what a section shows outside its folded blocks: what a stranger can read in twenty seconds."""
+"""Chooses a section's front: what it shows outside its folded blocks, for a stranger to read in twenty seconds."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Self
 
 from freqaudit.contract.results import ProbeRecord, Results
 from freqaudit.contract.section import Figure
 from freqaudit.report import summary
-from freqaudit.report.summary import BASELINE, Measure
+from freqaudit.report.summary import BASELINE, HeadlineMetric, headline_metrics, is_built_in
 
 MOST_WORDS = 200
-_MOST_WARNINGS, _MOST_ROWS = 2, 7
+_MOST_WARNINGS = 2
+_MOST_HEADLINES = 7
+_MOST_FIGURES = 1
+
+
+class ProbeFigure(NamedTuple):
+    """A figure, with the name of the probe that it belongs to."""
+
+    probe: str
+    figure: Figure
 
 
 @dataclass(frozen=True)
 class Parts:
-    """Some of what a section has to say."""
+    """All or some of what a section has to say."""
 
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
-    """The probes' names."""
-    measures: list[Measure] = field(default_factory=list)
-    figures: list[tuple[str, Figure]] = field(default_factory=list)
-    """Each with its probe's name."""
+    """The names of the probes whose findings are meant."""
+    headlines: list[HeadlineMetric] = field(default_factory=list)
+    figures: list[ProbeFigure] = field(default_factory=list)
 
     @classmethod
-    def of(cls, results: Results) -> "Parts":
-        figures = [(name, figure) for name, probe in results.probes.items() for figure in probe.figures]
-        return cls(summary.warnings(results), results.notes, [*results.probes], [*summary.measures(results)], figures)
+    def of(cls, results: Results) -> Self:
+        """Return all that the run's section has to say, in the section's order."""
+        return cls(
+            warnings=summary.warnings(results),
+            notes=results.notes,
+            findings=list(results.probes),
+            headlines=list(headline_metrics(results)),
+            figures=[ProbeFigure(name, figure) for name, probe in results.probes.items() for figure in probe.figures],
+        )
+
+    def plus(self, other: "Parts") -> "Parts":
+        """Return these parts, followed by those of `other` that are not among them."""
+        return self._combined(other.without(self), lambda ours, added: ours + added)
 
     def without(self, other: "Parts") -> "Parts":
-        kinds = vars(self).items()
-        return Parts(**{kind: [item for item in items if item not in vars(other)[kind]] for kind, items in kinds})
+        """Return those of these parts that `other` lacks."""
+        return self._combined(other, lambda ours, theirs: [item for item in ours if item not in theirs])
+
+    def in_order_of(self, whole: "Parts") -> "Parts":
+        """Return these parts, in the order that they have in `whole`."""
+        return self._combined(whole, lambda ours, every: [item for item in every if item in ours])
+
+    def _combined(self, other: "Parts", combine: Callable[[list[Any], list[Any]], list[Any]]) -> "Parts":
+        """Return the parts that `combine` makes of the two lists of warnings, the two lists of notes, and so on."""
+        kinds = [kind.name for kind in fields(self)]
+        return Parts(**{kind: combine(getattr(self, kind), getattr(other, kind)) for kind in kinds})
 
 
-def front(results: Results, words_in: Callable[[Parts], int]) -> Parts:
-    """Each part in order of need, if it still fits."""
-    whole, chosen = Parts.of(results), Parts()
+def choose_front(results: Results, count_words: Callable[[Parts], int]) -> Parts:
+    """Return the parts to leave unfolded. They are tried with the most needed first, and taken if they still fit."""
+    whole = Parts.of(results)
+    probes = sorted(results.probes, key=lambda name: _priority(results.probes[name]))
+    failed_probes = [name for name in probes if results.probes[name].error]
+    figures = sorted(whole.figures, key=lambda item: (_priority(results.probes[item.probe]), not item.figure.lead))
+    table_order = [BASELINE, *probes]
+    headlines = sorted(_leading_headlines(results), key=lambda headline: table_order.index(headline.probe))
+    candidates = [
+        *(Parts(warnings=[warning]) for warning in whole.warnings),
+        *(Parts(notes=[note]) for note in results.essential_notes),
+        *(Parts(findings=[name]) for name in failed_probes),
+        *(Parts(figures=[figure]) for figure in figures),
+        *(Parts(headlines=[headline]) for headline in headlines),
+    ]
+    front = _add_what_fits(Parts(), candidates, count_words)
 
-    def take(kind: str, items: Iterable[Any], most: int = MOST_WORDS) -> None:
-        nonlocal chosen
-        for item in items:
-            if len(so_far := vars(chosen)[kind]) < most and item not in so_far:
-                longer = replace(chosen, **{kind: [*so_far, item]})
-                chosen = longer if words_in(longer) <= MOST_WORDS else chosen
-
-    def need(name: str) -> tuple[bool, bool, bool]:
-        """Whoever added a probe of their own wants to see it."""
-        probe = results.probes[name]
-        return probe.needs_classes and _is_built_in(probe), not probe.warnings, _is_built_in(probe)
-
-    probes, rows = sorted(results.probes, key=need), _rows(results, whole.measures)
-    take("warnings", whole.warnings, _MOST_WARNINGS)
-    take("notes", results.essential_notes)
-    take("findings", [name for name in probes if results.probes[name].error])
-    take("figures", sorted(whole.figures, key=lambda own: (*need(own[0]), not own[1].lead)), 1)
-    take("measures", sorted(rows, key=lambda row: row.probe != BASELINE and 1 + probes.index(row.probe)), _MOST_ROWS)
     # A warning says more than its probe's finding would.
-    shown = {
-        name for name in probes if (own := results.probes[name].warnings) and {*own.values()} <= {*chosen.warnings}
-    }
-    take("findings", [name for name in probes if name not in shown])
-    return whole.without(whole.without(chosen))  # In the section's own order.
+    findings = [Parts(findings=[name]) for name in probes if not _shows_the_warnings_of(front, results.probes[name])]
+    return _add_what_fits(front, findings, count_words).in_order_of(whole)
 
 
-def _rows(results: Results, measures: list[Measure]) -> list[Measure]:
-    """Those that their probes put forward, and each plugin's first. If there are none, every probe's first."""
-    leads = {(name, own.metric) for name, probe in results.probes.items() for own in probe.headlines if own.lead}
-    firsts = {
-        (name, probe.headlines[0].metric)
+def _priority(probe: ProbeRecord) -> tuple[bool, bool, bool]:
+    """Return a key that sorts the probes with the best claim to the front first.
+
+    A built-in probe that measured nothing comes last. Of the others, those with warnings come first, and then plugins,
+    since whoever added a probe of their own wants to see it.
+    """
+    is_idle_built_in = probe.needs_classes and is_built_in(probe)
+    return is_idle_built_in, not probe.warnings, is_built_in(probe)
+
+
+def _leading_headlines(results: Results) -> list[HeadlineMetric]:
+    """Return the clean accuracy, and the headlines that their probes mark with `lead`.
+
+    A plugin that marks none gives its first. So does a built-in probe, but only if no probe marks any.
+    """
+    leads = {
+        name: [headline.metric for headline in probe.headlines if headline.lead]
         for name, probe in results.probes.items()
-        if probe.headlines and not any(own.lead for own in probe.headlines) and not (leads and _is_built_in(probe))
     }
-    return [row for row in measures if row.probe == BASELINE or (row.probe, row.name) in leads | firsts]
+    is_any_marked = any(leads.values())
+    for name, probe in results.probes.items():
+        may_give_its_first = not is_built_in(probe) or not is_any_marked
+        if probe.headlines and not leads[name] and may_give_its_first:
+            leads[name] = [probe.headlines[0].metric]
+    return [
+        headline
+        for headline in headline_metrics(results)
+        if headline.probe == BASELINE or headline.name in leads[headline.probe]
+    ]
 
 
-def _is_built_in(probe: ProbeRecord) -> bool:
-    return (probe.package or "").startswith("freqaudit ")
+def _shows_the_warnings_of(front: Parts, probe: ProbeRecord) -> bool:
+    """Return whether the probe has warnings, and the front has all of them."""
+    return bool(probe.warnings) and all(warning in front.warnings for warning in probe.warnings.values())
+
+
+def _add_what_fits(front: Parts, candidates: list[Parts], count_words: Callable[[Parts], int]) -> Parts:
+    """Return the front with each candidate in turn that keeps it within the limits."""
+    for candidate in candidates:
+        longer = front.plus(candidate)
+        if (
+            len(longer.warnings) <= _MOST_WARNINGS
+            and len(longer.headlines) <= _MOST_HEADLINES
+            and len(longer.figures) <= _MOST_FIGURES
+            and count_words(longer) <= MOST_WORDS
+        ):
+            front = longer
+    return front

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -14,47 +13,59 @@ from freqaudit.report.layout import WITH_IMAGES
 
 DEFAULT_PARENT = Path("freqaudit-runs")
 Digests = dict[str, list[str]]
+"""For each file's path within the folder, the SHA-256 of each content that counts as ours."""
 
 
 class WrittenFiles:
-    def __init__(self, folder: Path, manifest: str, listed_elsewhere: Digests | None = None) -> None:
+    """The files that we wrote into a folder, as a manifest in that folder lists them."""
+
+    def __init__(self, folder: Path, manifest: str) -> None:
         """`manifest` names the file that lists the digests of the others. It may come from someone else."""
-        self._folder, self._manifest, self._digests = folder, folder / manifest, listed_elsewhere or {}
-        with suppress(OSError, ValueError):
-            listed = TypeAdapter(dict[str, list[str] | str]).validate_json(self._manifest.read_bytes())
-            self._digests = self._with({name: [own] if isinstance(own, str) else own for name, own in listed.items()})
+        self._folder = folder
+        self._manifest = folder / manifest
+        self._digests = _read_manifest(self._manifest)
 
     def obstacle(self, names: Iterable[str], figures: Iterable[str]) -> str | None:
-        """In words, those of these files that are there and not ours. `figures` are patterns of names."""
-        found = (f"figures/{file.name}" for pattern in figures for file in self._folder.glob(f"figures/{pattern}"))
-        foreign = [name for name in (*names, *found) if (self._folder / name).exists() and not self._is_ours(name)]
-        return f"{listing(foreign)}, which freqaudit did not write or which changed since" if foreign else None
+        """Return words that list those of these files that exist and are not ours, or None if there are none.
+
+        `figures` are patterns of names within figures/.
+        """
+        wanted = list(names)
+        for pattern in figures:
+            wanted += [f"figures/{file.name}" for file in self._folder.glob(f"figures/{pattern}")]
+        foreign = [name for name in wanted if (self._folder / name).exists() and not self._is_ours(name)]
+        if not foreign:
+            return None
+        return f"{listing(foreign)}, which freqaudit did not write or which changed since"
 
     def replace(self, contents: Mapping[str, bytes], drafts_in: Path) -> None:
-        """Put these in place of all that we wrote before."""
-        written = {name: [hashlib.sha256(content).hexdigest()] for name, content in contents.items()}
+        """Put these files in place of all that we wrote before."""
+        new_digests = {name: [hashlib.sha256(content).hexdigest()] for name, content in contents.items()}
         stale = [name for name in self._digests if name not in contents and self._is_ours(name)]
-        # A process that is killed among the renames leaves some files of each kind, so both are listed until then.
-        files = {self._manifest: _json(self._with(written))}
         self._keep_out_of_git([name for name in contents if name in WITH_IMAGES], drafts_in)
-        replace_files(files | {self._folder / name: content for name, content in contents.items()}, drafts_in)
+
+        # A process that is killed among the renames leaves some old files and some new, so both are listed until then.
+        files = {self._manifest: _manifest_file(_merged(self._digests, new_digests))}
+        files |= {self._folder / name: content for name, content in contents.items()}
+        replace_files(files, drafts_in)
         for name in stale:
             (self._folder / name).unlink()
-        replace_files({self._manifest: _json(written)}, drafts_in)
+        replace_files({self._manifest: _manifest_file(new_digests)}, drafts_in)
 
     def _keep_out_of_git(self, names: list[str], drafts_in: Path) -> None:
         """Add these to the folder's .gitignore, unless it speaks of them already, as with `!report.html`."""
         file = self._folder / ".gitignore"
         rules = file.read_bytes() if file.is_file() else b""
-        missing = [f"/{name}\n" for name in names if name.encode() not in rules]
-        if missing:
-            added = "# These hold images of the dataset, and their names.\n" + "".join(missing)
-            replace_files({file: (rules + b"\n" if rules else b"") + added.encode()}, drafts_in)
-
-    def _with(self, more: Digests) -> Digests:
-        return {name: self._digests.get(name, []) + more.get(name, []) for name in self._digests | more}
+        missing_rules = [f"/{name}\n" for name in names if name.encode() not in rules]
+        if not missing_rules:
+            return
+        if rules:
+            rules += b"\n"
+        rules += b"# These hold images of the dataset, and their names.\n" + "".join(missing_rules).encode()
+        replace_files({file: rules}, drafts_in)
 
     def _is_ours(self, name: str) -> bool:
+        """Return whether it is a file within the folder, with a content that the manifest lists for it."""
         file = self._folder / name
         if not (file.resolve().is_relative_to(self._folder.resolve()) and file.is_file()):
             return False
@@ -62,5 +73,18 @@ class WrittenFiles:
             return hashlib.file_digest(content, "sha256").hexdigest() in self._digests.get(name, [])
 
 
-def _json(digests: Digests) -> bytes:
+def _read_manifest(file: Path) -> Digests:
+    """Return what a manifest lists, or nothing if it is missing or damaged. An older one has one digest to a file."""
+    try:
+        listed = TypeAdapter(dict[str, list[str] | str]).validate_json(file.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return {name: [digests] if isinstance(digests, str) else digests for name, digests in listed.items()}
+
+
+def _manifest_file(digests: Digests) -> bytes:
     return json.dumps(digests, indent=1, sort_keys=True).encode()
+
+
+def _merged(first: Digests, second: Digests) -> Digests:
+    return {name: first.get(name, []) + second.get(name, []) for name in first | second}

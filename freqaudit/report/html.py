@@ -16,25 +16,34 @@ from freqaudit.report import summary
 from freqaudit.report.examples import FEWEST_IN_A_CLASS, Example, flipped_classes, flipped_images
 from freqaudit.report.figure_text import caption_with_key, drawable
 from freqaudit.report.figures import render_panel
+from freqaudit.report.subject import subject_of
 
 
 @dataclass(frozen=True)
 class Gallery:
-    """One probe's pictures."""
+    """The pictures that the page shows for one probe, and what flips most under it."""
 
     exhibits: list[list[Example]]
+    """The pictures that the probe made to show its finding, in groups."""
     variants: list[list[Example]]
+    """For each of a few images, the versions of it that the probe gave the model."""
     images: list[dict[str, Any]]
+    """The rows of `flipped_images`, each with its `id` and any thumbnail as `webp`."""
     classes: list[dict[str, Any]]
+    """The rows of `flipped_classes`, each with its `class_name`."""
     unranked: list[str]
-    """Classes with a warning, which a shortcut can make look the safest."""
+    """The classes with a warning, which are not ranked since a shortcut can make a class look the safest."""
 
 
 def render_page(results: Results, rows: Mapping[str, pd.DataFrame], examples: list[Example]) -> str:
-    return render_html("run", results=results, galleries=galleries(results, rows, examples))
+    """Return the text of a run's report.html."""
+    return render_html(
+        "run", results=results, subject=subject_of(results), galleries=galleries(results, rows, examples)
+    )
 
 
 def render_html(template: str, **values: Any) -> str:
+    """Return templates/TEMPLATE.html.jinja, filled in with these values. They are escaped, and have no secrets."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("freqaudit.report"),
         undefined=jinja2.StrictUndefined,
@@ -44,49 +53,62 @@ def render_html(template: str, **values: Any) -> str:
         # Value by value, since a picture's base64 might look like a token.
         finalize=lambda value: redact(value) if type(value) is str else value,
     )
-    environment.filters |= {"embedded": embedded, "settings": summary.settings_text, "shell": shlex.join}
-    environment.globals |= {"summary": summary, "panels": _panels, "fewest_in_a_class": FEWEST_IN_A_CLASS}
-    environment.globals |= {"caption_with_key": caption_with_key}
+    environment.filters |= {"data_url": data_url, "settings": summary.settings_text, "shell": shlex.join}
+    environment.globals |= {
+        "caption_with_key": caption_with_key,
+        "fewest_in_a_class": FEWEST_IN_A_CLASS,
+        "panel_pictures": _panel_pictures,
+        "summary": summary,
+    }
     return environment.get_template(f"{template}.html.jinja").render(values)
 
 
 def galleries(results: Results, rows: Mapping[str, pd.DataFrame], examples: list[Example]) -> dict[str, Gallery]:
-    """A probe that only reads an earlier one's rows has none of its own."""
-    found: dict[str, Gallery] = {}
-    warned = {subject for probe in results.probes.values() for subject in probe.warnings}
-    for name, own in rows.items():
-        if any(own.equals(rows[earlier]) for earlier in found):
-            continue
-        thumbnails = {item.id: item.webp for item in examples if (item.probe, item.kind) == (name, "thumbnail")}
-        images = flipped_images(own).reset_index(names="id").to_dict("records")
-        found[name] = Gallery(
-            _grouped(examples, name, "exhibit"),
-            _grouped(examples, name, "variant"),
-            [image | {"webp": thumbnails.get(str(image["id"]))} for image in images],
-            flipped_classes(own, warned).reset_index().to_dict("records"),
-            sorted(warned.intersection(own.get("class_name", ()))),
-        )
-    return found
+    """Return each probe's gallery by its name. A probe that only reads an earlier one's rows gets none."""
+    warned_about = {subject for probe in results.probes.values() for subject in probe.warnings}
+    by_probe: dict[str, Gallery] = {}
+    for name, probe_rows in rows.items():
+        repeats_earlier_rows = any(probe_rows.equals(rows[earlier]) for earlier in by_probe)
+        if not repeats_earlier_rows:
+            probe_examples = [example for example in examples if example.probe == name]
+            by_probe[name] = _gallery(probe_rows, probe_examples, warned_about)
+    return by_probe
 
 
-def _grouped(examples: list[Example], probe: str, kind: str) -> list[list[Example]]:
+def _gallery(rows: pd.DataFrame, examples: list[Example], warned_about: set[str]) -> Gallery:
+    """Return the gallery of the probe that has these rows and examples."""
+    thumbnails = {example.id: example.webp for example in examples if example.kind == "thumbnail"}
+    images = flipped_images(rows).reset_index(names="id").to_dict("records")
+    return Gallery(
+        exhibits=_grouped_by_id(examples, kind="exhibit"),
+        variants=_grouped_by_id(examples, kind="variant"),
+        images=[image | {"webp": thumbnails.get(str(image["id"]))} for image in images],
+        classes=flipped_classes(rows, leave_out=warned_about).reset_index().to_dict("records"),
+        unranked=sorted(warned_about.intersection(rows.get("class_name", ()))),
+    )
+
+
+def _grouped_by_id(examples: list[Example], kind: str) -> list[list[Example]]:
+    """Return the examples of this kind, with a list for each id."""
     groups: dict[str, list[Example]] = {}
     for example in examples:
-        if (example.probe, example.kind) == (probe, kind):
+        if example.kind == kind:
             groups.setdefault(example.id, []).append(example)
     return list(groups.values())
 
 
-def _panels(figure: Figure, tables: dict[str, Table], *, key: bool = False) -> list[tuple[str, bytes]]:
-    """Each is a picture of its own, so that they can stack on a phone."""
-    drawn, drawn_tables = drawable(figure, tables)
-    pictures = [render_panel(panel, drawn_tables, key=key) for panel in drawn.panels]
-    return [(panel.title or "", picture) for panel, picture in zip(figure.panels, pictures, strict=True)]
+def _panel_pictures(figure: Figure, tables: dict[str, Table], *, key: bool = False) -> list[tuple[str, bytes]]:
+    """Return each panel's title and PNG. They are separate pictures, so that they can stack on a phone."""
+    drawable_figure, drawable_tables = drawable(figure, tables)
+    titles = [panel.title or "" for panel in figure.panels]
+    pictures = [render_panel(panel, drawable_tables, key=key) for panel in drawable_figure.panels]
+    return list(zip(titles, pictures, strict=True))
 
 
-class _Address(str):
-    pass
+class _DataUrl(str):
+    """Text that must not be searched for secrets, since a picture's base64 might look like one."""
 
 
-def embedded(image: bytes, kind: str) -> _Address:
-    return _Address(f"data:image/{kind};base64,{base64.b64encode(image).decode()}")
+def data_url(image: bytes, image_format: str) -> _DataUrl:
+    """Return an address that holds the image itself."""
+    return _DataUrl(f"data:image/{image_format};base64,{base64.b64encode(image).decode()}")

@@ -1,8 +1,9 @@
-"""The model-card section."""
+"""The model-card section, and the rendering of every Markdown template."""
 
 import re
 import shlex
 from functools import cache, partial
+from itertools import zip_longest
 from typing import Any
 
 import jinja2
@@ -13,49 +14,73 @@ from freqaudit.contract.results import Results
 from freqaudit.contract.section import Figure
 from freqaudit.report import reference, summary
 from freqaudit.report.figure_text import caption_with_key
-from freqaudit.report.front import Parts, front
+from freqaudit.report.front import Parts, choose_front
 from freqaudit.report.public import public_results
 from freqaudit.report.recipe import END_MARKER, Recipe
+from freqaudit.report.subject import subject_of
 
 # An underscore within a word is plain text already, and ids are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])")
 _COMMAND_WIDTH = 76
-_WORDS_IN_TITLES = 13
+_WORDS_IN_TITLES_OF_FOLDED_BLOCKS = 13
 FIGURES = "figures"
 
 
 def figure_path(probe: str, figure: Figure, folder: str = FIGURES) -> str:
+    """Return the path of a figure's file, relative to the Markdown that shows it."""
     return f"{folder}/{probe}_{figure.name}.png"
 
 
 def render_section(results: Results, figures_in: str = FIGURES) -> str:
-    """With its markers, the first of which holds the recipe."""
+    """Return the section between its two markers, the first of which holds the recipe."""
     body = render_body(results, figures_in)
-    return f"{Recipe.of(public_results(results), redact(body)).start_marker()}\n\n{body}\n{END_MARKER}\n"
+    recipe = Recipe.of(public_results(results), redact(body))
+    return f"{recipe.start_marker()}\n\n{body}\n{END_MARKER}\n"
 
 
 def render_body(results: Results, figures_in: str = FIGURES) -> str:
+    """Return the section without its markers. It is made from the public results, so it has no private name."""
     results = public_results(results)
+    subject = subject_of(results)
     whole = Parts.of(results)
-    render = partial(render_markdown, results=results, summary=summary, path=partial(figure_path, folder=figures_in))
-    if results.experiment:
-        return render("experiment", whole=whole)
-    shown = front(results, lambda parts: _unfolded_words(render("front", shown=parts, folded=whole.without(parts))))
-    return render("section", shown=shown, folded=whole.without(shown))
+
+    def render(template: str, shown: Parts) -> str:
+        return render_markdown(
+            template,
+            results=results,
+            subject=subject,
+            shown=shown,
+            folded=whole.without(shown),
+            path=partial(figure_path, folder=figures_in),
+        )
+
+    front_template = subject.front_template
+    if front_template is None:
+        return render(subject.section_template, shown=whole)
+
+    def count_unfolded_words(front: Parts) -> int:
+        return _count_words(render(front_template, shown=front)) + _WORDS_IN_TITLES_OF_FOLDED_BLOCKS
+
+    return render(subject.section_template, shown=choose_front(results, count_unfolded_words))
 
 
-def _unfolded_words(markdown: str) -> int:
-    """With those that the titles of the folded blocks take."""
-    return _WORDS_IN_TITLES + sum(any(map(str.isalnum, word)) for word in markdown.split())
+def _count_words(markdown: str) -> int:
+    """Return the number of words that have a letter or a digit, which leaves out markup such as a table's bars."""
+    return sum(any(map(str.isalnum, word)) for word in markdown.split())
 
 
 def render_markdown(template: str, **values: Any) -> str:
+    """Return templates/TEMPLATE.md.jinja, filled in with these values."""
     return _environment().get_template(f"{template}.md.jinja").render(values)
+
+
+class _Markdown(str):
+    """Text that the template must not escape."""
 
 
 @cache
 def _environment() -> jinja2.Environment:
-    """Every value is escaped, so that it stays text."""
+    """Return an environment that escapes every value, so that it stays text."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("freqaudit.report"),
         undefined=jinja2.StrictUndefined,
@@ -64,28 +89,37 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
         finalize=lambda value: value if isinstance(value, _Markdown) else escape(str(value)),
     )
-    environment.globals |= {"reference": reference, "caption_with_key": caption_with_key}
-    environment.globals |= {"public": public_results, "stand_ins": stand_ins}
+    environment.globals |= {
+        "caption_with_key": caption_with_key,
+        "public": public_results,
+        "reference": reference,
+        "stand_ins": stand_ins,
+        "summary": summary,
+    }
     environment.filters |= {"markdown": _Markdown, "shell": _shell_block, "settings": summary.settings_text}
     return environment
 
 
-class _Markdown(str):
-    """Text that the template must not escape."""
-
-
 def escape(text: str) -> str:
+    """Return the text on one line, with nothing in it that Markdown would take for markup."""
+    one_line = re.sub(r"\s+", " ", text)
     # Character references, because the Hub reads backslash-bracket as the start of a formula.
-    return _MARKUP.sub(lambda match: f"&#{ord(match.group())};", re.sub(r"\s+", " ", text))
+    return _MARKUP.sub(lambda match: f"&#{ord(match.group())};", one_line)
 
 
 def _shell_block(words: list[str]) -> _Markdown:
+    """Return a command as a block of code, whose fence is longer than any run of backticks within it."""
+    command = _wrapped_command(words)
+    most_backticks = max(map(len, re.findall("`+", command)), default=0)
+    fence = "`" * max(3, most_backticks + 1)
+    return _Markdown(f"{fence}sh\n{command}\n{fence}")
+
+
+def _wrapped_command(words: list[str]) -> str:
+    """Return the command quoted for a shell, with a new line before each option that would not fit with its value."""
     lines = [""]
-    for index, word in enumerate(words):
-        next_word = "".join(words[index + 1 : index + 2])
+    for word, next_word in zip_longest(words, words[1:], fillvalue=""):
         if word.startswith("--") and len(lines[-1]) + len(word) + len(next_word) > _COMMAND_WIDTH:
             lines.append(" ")
         lines[-1] += f" {shlex.quote(word)}"
-    command = " \\\n".join(lines).strip()
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
-    return _Markdown(f"{fence}sh\n{command}\n{fence}")
+    return " \\\n".join(lines).strip()

@@ -5,16 +5,25 @@ from the fields that are listed here, and a new field stays private until it is 
 """
 
 import re
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from freqaudit.base.public_names import public_name
-from freqaudit.contract.results import DatasetRecord, ModelRecord, ProbeRecord, Results, RunRecord
+from freqaudit.contract.results import (
+    DatasetRecord,
+    ExperimentRecord,
+    ModelRecord,
+    ProbeRecord,
+    Reference,
+    Results,
+    RunRecord,
+)
 from freqaudit.contract.section import Section
 from freqaudit.options import RecordedOptions, flag
 
-R = TypeVar("R", bound=BaseModel)
+RecordT = TypeVar("RecordT", bound=BaseModel)
 
 _MODEL_FIELDS = (
     "id", "origin", "revision", "weights_hash", "outputs", "library", "classes", "resizing_hash", "base", "template",
@@ -49,12 +58,6 @@ _FORMER_PRIVATE_NOTES = re.compile(
 
 def public_results(results: Results) -> Results:
     """Return the results with stand-ins for private names. Doing so twice changes nothing more."""
-    experiment, beside = results.experiment, results.beside
-    if experiment:
-        experiment = _copy(experiment, ("name",), training=public_dataset(experiment.training))
-    if beside:
-        notes = _public_notes(beside.notes)
-        beside = _copy(beside, ("differences",), results=public_results(beside.results), notes=notes)
     return _copy(
         results,
         ("format", "baseline"),
@@ -64,13 +67,13 @@ def public_results(results: Results) -> Results:
         notes=_public_notes(results.notes),
         cautions=None if results.cautions is None else _public_notes(results.cautions),
         probes={name: _public_probe(probe) for name, probe in results.probes.items()},
-        experiment=experiment,
-        beside=beside,
+        experiment=_public_experiment(results.experiment),
+        beside=_public_reference(results.beside),
     )
 
 
 def public_dataset(dataset: DatasetRecord) -> DatasetRecord:
-    """Return it without its files' names. On the Hub, a config and a split are part of the dataset's own name."""
+    """Return the record without its files' names. On the Hub, a config and a split are part of the dataset's name."""
     is_on_hub = dataset.origin == "hub"
     return _copy(
         dataset,
@@ -84,13 +87,13 @@ def public_dataset(dataset: DatasetRecord) -> DatasetRecord:
 
 def public_package(package: str | None) -> str | None:
     """Return a package's name and version as they are, and a plugin of one file without that file's name."""
-    file = _PLUGIN_FILE.fullmatch(package or "")
-    return f"PLUGIN_FILE {file['digest']}" if file else package
+    plugin_file = _PLUGIN_FILE.fullmatch(package or "")
+    return f"PLUGIN_FILE {plugin_file['digest']}" if plugin_file else package
 
 
-def _copy(record: R, kept: tuple[str, ...], **replaced: Any) -> R:
-    """Return a record of the same kind with only these fields. The others have their defaults."""
-    return type(record).model_construct(**{name: getattr(record, name) for name in kept}, **replaced)
+def _copy(record: RecordT, unchanged: tuple[str, ...], **replaced: Any) -> RecordT:
+    """Return a record of the same kind with only the `unchanged` and `replaced` fields. Others have their defaults."""
+    return type(record).model_construct(**{name: getattr(record, name) for name in unchanged}, **replaced)
 
 
 def _public_or_none(name: str | None) -> str | None:
@@ -103,59 +106,82 @@ def _public_model(model: ModelRecord) -> ModelRecord:
     )
 
 
+def _public_experiment(experiment: ExperimentRecord | None) -> ExperimentRecord | None:
+    if experiment is None:
+        return None
+    return _copy(experiment, ("name",), training=public_dataset(experiment.training))
+
+
+def _public_reference(reference: Reference | None) -> Reference | None:
+    if reference is None:
+        return None
+    return _copy(
+        reference, ("differences",), results=public_results(reference.results), notes=_public_notes(reference.notes)
+    )
+
+
 def _public_probe(probe: ProbeRecord) -> ProbeRecord:
+    """Return the probe's record without the paths among its settings, and without the cause of any failure."""
+    settings = probe.settings | dict.fromkeys(probe.path_settings, PRIVATE_PATH)
+    shared_settings = {
+        name: PRIVATE_PATH if name in probe.path_settings else value for name, value in probe.shared_settings.items()
+    }
     return _copy(
         probe,
         _PROBE_FIELDS,
         error=None if probe.error is None else _FAILURE,
         package=public_package(probe.package),
-        settings=_without_paths(probe.settings | dict.fromkeys(probe.path_settings, PRIVATE_PATH)),
-        shared_settings=_without_paths(
-            {
-                name: PRIVATE_PATH if name in probe.path_settings else value
-                for name, value in probe.shared_settings.items()
-            }
-        ),
+        settings=_without_paths(settings),
+        shared_settings=_without_paths(shared_settings),
     )
 
 
 def _public_run(results: Results) -> RunRecord:
+    """Return the record of the run, with stand-ins for the names in its options and its command."""
     run = results.run
-    names = {option: _public_or_none(getattr(run.options, option)) for option in _OPTIONS_WITH_NAMES}
-    options: RecordedOptions = _copy(run.options, _OPTION_FIELDS, **names)
+    stand_ins = {option: _public_or_none(getattr(run.options, option)) for option in _OPTIONS_WITH_NAMES}
+    options: RecordedOptions = _copy(run.options, _OPTION_FIELDS, **stand_ins)
     return _copy(run, _RUN_FIELDS, options=options, command=_public_command(results))
 
 
 def _public_command(results: Results) -> list[str]:
+    """Return the command that repeats the run, with stand-ins for private names and for the paths given to --set."""
     flags_with_names = [flag(option) for option in _OPTIONS_WITH_NAMES]
     if results.dataset.origin != "hub":
         flags_with_names += _FLAGS_WITHIN_A_DATASET
     path_settings = {f"{name}.{setting}" for name, probe in results.probes.items() for setting in probe.path_settings}
-    words, public = results.run.command, []
-    for previous, word in zip(["", *words], words, strict=False):
+    public_words = []
+    for previous, word in pairwise(["", *results.run.command]):
         setting, _, value = word.partition("=")
         if previous in flags_with_names:
-            public.append(public_name(word))
+            public_words.append(public_name(word))
         elif previous == "--set" and (setting in path_settings or _holds_a_path(value)):
-            public.append(f"{setting}={PRIVATE_PATH}")
+            public_words.append(f"{setting}={PRIVATE_PATH}")
         else:
-            public.append(word)
-    return public
+            public_words.append(word)
+    return public_words
 
 
 def _holds_a_path(setting_text: str) -> bool:
     """Return whether a setting's text is a path, or is JSON with one among its strings."""
-    return any(map(_PLAINLY_A_PATH.fullmatch, [setting_text, *re.findall(r'"([^"]*)"', setting_text)]))
+    quoted_strings = re.findall(r'"([^"]*)"', setting_text)
+    return any(_PLAINLY_A_PATH.fullmatch(text) for text in [setting_text, *quoted_strings])
 
 
 def _without_paths(value: Any) -> Any:
-    """Return it without what is plainly a path. A run from before 0.4 does not say which of its settings are."""
+    """Return the value with a stand-in for each string within it that is plainly a path.
+
+    A run from before 0.4 does not say which of its settings are paths.
+    """
     if isinstance(value, dict):
         return {key: _without_paths(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_without_paths(item) for item in value]
-    return PRIVATE_PATH if isinstance(value, str) and _PLAINLY_A_PATH.fullmatch(value) else value
+    if isinstance(value, str) and _PLAINLY_A_PATH.fullmatch(value):
+        return PRIVATE_PATH
+    return value
 
 
 def _public_notes(notes: list[str]) -> list[str]:
+    """Return the notes without those in which a release up to 0.3 named files and columns."""
     return [note for note in notes if not _FORMER_PRIVATE_NOTES.match(note)]

@@ -1,65 +1,79 @@
-"""The words and cells of a reference model's column."""
+"""The words and cells of a reference model's column, which `freqaudit card --beside` adds to a section."""
+
+from typing import NamedTuple
 
 from freqaudit.contract.results import Reference, Results
-from freqaudit.report.summary import BASELINE, Measure, measures
-from freqaudit.stats import Metric, Unit
+from freqaudit.report.differences import can_be_ranked, clearly_better_or_worse, difference_texts, ranks_models
+from freqaudit.report.summary import BASELINE, HeadlineMetric, headline_metrics
+from freqaudit.stats import Metric
 
 
-def name_of(results: Results) -> str:
-    """Another version of the same model is told by its commit or, failing that, its weights."""
-    assert results.beside is not None
-    model = results.beside.results.model
-    version = model.revision or model.weights_hash.partition(":")[2]
-    return f"{model.id}@{version[:7]}" if model.id == results.model.id else model.id
+class ReferenceMetrics(NamedTuple):
+    """What the reference adds to one row of the summary table."""
+
+    of_reference: Metric
+    difference: Metric
+    """The audited model's metric minus the reference's."""
 
 
-def metrics_of(reference: Reference, row: Measure) -> tuple[Metric, Metric] | None:
-    """The reference's own, and the difference from it."""
-    if (gap := reference.differences.get(row.probe, {}).get(row.name)) is None or gap.value is None:
+def metrics_of(reference: Reference, headline: HeadlineMetric) -> ReferenceMetrics | None:
+    """Return the reference's metric for this headline and the difference from it, or None if either is missing."""
+    difference = reference.differences.get(headline.probe, {}).get(headline.name)
+    if difference is None or difference.value is None:
         return None
-    theirs = reference.results
-    if row.probe == BASELINE:
-        return theirs.baseline.accuracy, gap
-    return (own, gap) if (own := theirs.probes[row.probe].metrics.get(row.name)) else None
+    if headline.probe == BASELINE:
+        return ReferenceMetrics(reference.results.baseline.accuracy, difference)
+    metric = reference.results.probes[headline.probe].metrics.get(headline.name)
+    if metric is None:
+        return None
+    return ReferenceMetrics(metric, difference)
 
 
-def cells(reference: Reference, row: Measure) -> tuple[str, str]:
-    if (found := metrics_of(reference, row)) is None:
+def cells(reference: Reference, headline: HeadlineMetric) -> tuple[str, str]:
+    """Return the texts for the columns "Reference" and "Difference" in this headline's row."""
+    metrics = metrics_of(reference, headline)
+    if metrics is None:
         return "n/a", "n/a"
-    theirs, gap = found
-    unit: Unit = "points" if row.unit == "percent" else row.unit
-    sign = "+" if (gap.value or 0) > 0 else ""
-    text = f"{sign}{gap.value_text(unit)} ({gap.interval_text(unit)})"
-    word = _word(reference, row, gap)
-    return theirs.value_text(row.unit), f"{word}: {text}" if word else text
+    reference_value = metrics.of_reference.value_text(headline.unit)
+    difference, interval = difference_texts(metrics.difference, headline.unit)
+    word: str | None
+    if can_be_ranked(reference.results) and ranks_models(headline):
+        word = clearly_better_or_worse(metrics.difference, headline.metric.better)
+    else:
+        word = metrics.difference.side(0, "lower", "higher")
+    if word is None:
+        return reference_value, f"{difference} ({interval})"
+    return reference_value, f"{word}: {difference} ({interval})"
 
 
-def _ranks_models(reference: Reference, row: Measure) -> bool:
-    """Without labels no measure does, since an untrained model can agree with itself best."""
-    return reference.results.dataset.labelled and row.judged and row.metric.better is not None
+def introduction(results: Results, reference: Reference) -> str:
+    """Return two sentences, which say what the reference is and how the audited model stands against it."""
+    return f"The reference is {_name(results, reference)}, on the same images. {_verdict(results, reference)}"
 
 
-def _word(reference: Reference, row: Measure, gap: Metric) -> str | None:
-    """Return a word for the difference, if its interval leaves out zero."""
-    if not _ranks_models(reference, row):
-        return gap.side(0, "lower", "higher")
-    return gap.side(0, "worse", "better") if row.metric.better == "higher" else gap.side(0, "better", "worse")
-
-
-def sentence(results: Results) -> str:
-    assert results.beside is not None
-    return f"The reference is {name_of(results)}, on the same images. {_verdict(results, results.beside)}"
+def _name(results: Results, reference: Reference) -> str:
+    """Return the reference's id. Another version of the audited model gets its commit too, or else its weights."""
+    model = reference.results.model
+    if model.id != results.model.id:
+        return model.id
+    version = model.revision or model.weights_hash.partition(":")[2]
+    return f"{model.id}@{version[:7]}"
 
 
 def _verdict(results: Results, reference: Reference) -> str:
-    if not results.dataset.labelled:
+    """Return a sentence that counts the headlines on which the audited model is clearly better or worse."""
+    if not can_be_ranked(results):
         return "Without labels, neither can be called better."
-    words = []
-    for row in measures(results):
-        found = metrics_of(reference, row)
-        if found and _ranks_models(reference, row):
-            words.append(_word(reference, row, gap=found[1]))
-    counts = [f"{word} on {words.count(word)}" for word in ("better", "worse") if word in words]
-    if not counts:
-        return "Neither is clearly better on any measure."
-    return f"This model is clearly {' and '.join(counts)} of {len(words)} measures."
+    standings = []
+    for headline in headline_metrics(results):
+        metrics = metrics_of(reference, headline)
+        if metrics is not None and ranks_models(headline):
+            standings.append(clearly_better_or_worse(metrics.difference, headline.metric.better))
+    wins, losses = standings.count("better"), standings.count("worse")
+    if wins and losses:
+        return f"This model is clearly better on {wins} and worse on {losses} of {len(standings)} measures."
+    if wins:
+        return f"This model is clearly better on {wins} of {len(standings)} measures."
+    if losses:
+        return f"This model is clearly worse on {losses} of {len(standings)} measures."
+    return "Neither is clearly better on any measure."

@@ -23,10 +23,13 @@ from freqaudit.report.run_folder import save_finished
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """A finished run: its results, the rows that they rest on, and the pictures for its page."""
+
     results: Results
     rows: dict[str, pd.DataFrame]
     """What each probe measured, image by image."""
     folder: Path | None = None
+    """Where it was written or read from, if anywhere."""
     failures: dict[str, AuditError] = field(default_factory=dict)
     """The error of each probe that failed. Such a probe has no rows and no metrics."""
     examples: list[Example] = field(default_factory=list)
@@ -41,18 +44,23 @@ class Report:
         return redact(render_section(self.results))
 
     def _repr_html_(self) -> str:
-        figures = (figure_files(name, probe) for name, probe in self.results.probes.items())
-        return for_notebook(render_body(self.results), {path: png for own in figures for path, png in own.items()})
+        """Return the section with its figures, for a notebook to show."""
+        figures: dict[str, bytes] = {}
+        for name, probe in self.results.probes.items():
+            figures |= figure_files(name, probe)
+        return for_notebook(render_body(self.results), figures)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Self:
         """Write the folder that `out` would have, and return the report with it."""
         files = summary_files(self)
         for name, rows in self.rows.items():
             files |= probe_files(name, self.results.probes[name], rows)
-        return replace(self, folder=save_finished(Path(folder).expanduser(), self.results, files, overwrite=overwrite))
+        path = save_finished(Path(folder).expanduser(), self.results, files, overwrite=overwrite)
+        return replace(self, folder=path)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
+        """Return the report in a run's folder. It needs neither the model nor torch."""
         path = Path(folder)
         results = results_of_a_run(path)
         with refusing(f"The rows in {path} can't be read"):
@@ -60,7 +68,7 @@ class Report:
             rows = {name: pd.read_parquet(path / rows_path(name)) for name in results.probes if name not in failures}
             # It holds dataset images, so people leave it out of what they share.
             examples = read_examples(path / EXAMPLES) if (path / EXAMPLES).exists() else []
-        return cls(results, rows, path, failures, examples)
+        return cls(results=results, rows=rows, folder=path, failures=failures, examples=examples)
 
 
 def results_of_a_run(folder: Path) -> Results:
@@ -86,14 +94,17 @@ def _is_a_published_summary(file: Path) -> bool:
 
 
 def probe_files(name: str, section: Section, rows: pd.DataFrame) -> dict[str, bytes]:
+    """Return the files of one probe, which are its rows and its figures, by their paths in a run's folder."""
     return {rows_path(name): rows.to_parquet(compression="zstd")} | figure_files(name, section)
 
 
 def figure_files(name: str, section: Section, folder: str = FIGURES) -> dict[str, bytes]:
+    """Return a PNG of each of a probe's figures, by its path."""
     return {figure_path(name, figure, folder): render_png(figure, section.tables) for figure in section.figures}
 
 
 def summary_files(report: Report) -> dict[str, bytes]:
+    """Return the files of a run's folder that belong to no single probe, by name."""
     return {
         SECTION: report.section.encode(),
         PAGE: render_page(report.results, report.rows, report.examples).encode(),

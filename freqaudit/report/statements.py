@@ -9,40 +9,70 @@ from markdown_it.token import Token
 from freqaudit.base.digests import digest
 
 CELLS = " | "
-_LONGEST = 20_000
+"""Stands between the cells of a statement that is a table's row."""
+_MOST_CHARACTERS = 20_000
+_TEXT_OF_EMPTY_TOKENS = {"softbreak": " ", "hardbreak": " ", "s_open": "~~", "s_close": "~~"}
 
 
 def statements(markdown: str) -> Iterator[str]:
-    """Each heading, paragraph, list item, table row, figure and block of code. HTML stays, since it can hide text."""
-    row: list[str] | None = None
+    """Yield the text of each heading, paragraph, list item, table row, figure and block of code.
+
+    HTML stays in the text, since it can hide what a reader would otherwise see.
+    """
+    cells: list[str] | None = None  # A list while within a table's row.
     for token in _parse(markdown):
-        text = "".join(map(_words, token.children or [])) if token.type == "inline" else token.content
-        text = " ".join(text.replace("\\\n", " ").split())[:_LONGEST]
         if token.type == "tr_open":
-            row = []
-        elif token.type == "tr_close" and row is not None:
-            text, row = CELLS.join(row), None
-        if row is not None and token.type == "inline":
-            row.append(text)
-        elif text:
-            yield text
-
-
-def figure_links(markdown: str) -> list[str]:
-    parts = (part for token in _parse(markdown) for part in token.children or [])
-    return [str(part.attrs["src"]) for part in parts if part.type == "image"]
+            cells = []
+        elif cells is None:
+            text = _block_text(token)
+            if text:
+                yield text
+        elif token.type == "inline":
+            cells.append(_block_text(token))
+        elif token.type == "tr_close":
+            row = CELLS.join(cells)
+            if row:
+                yield row
+            cells = None
 
 
 def checksum(statement: str) -> str:
-    """A recipe lists those of its section, which shows what was edited since. It is no defence against forgery."""
+    """Return six hexadecimal digits for a statement.
+
+    A recipe lists those of its section, which shows what was edited since. It is no defence against forgery.
+    """
     return f"{digest(statement) % 16**6:06x}"
+
+
+def figure_links(markdown: str) -> list[str]:
+    """Return the path or address of every image that the Markdown shows."""
+    return [str(image.attrs["src"]) for image in image_tokens(_parse(markdown))]
+
+
+def image_tokens(tokens: list[Token]) -> Iterator[Token]:
+    """Yield the images within parsed Markdown."""
+    for token in tokens:
+        for child in token.children or []:
+            if child.type == "image":
+                yield child
 
 
 def _parse(markdown: str) -> list[Token]:
     return MarkdownIt().enable(["table", "strikethrough"]).parse(markdown)
 
 
-def _words(part: Token) -> str:
-    if part.type == "image":  # Its folder depends on where the section was put.
-        return f"[{part.content}: {PurePosixPath(str(part.attrs['src'])).name}]"
-    return part.content or {"softbreak": " ", "hardbreak": " ", "s_open": "~~", "s_close": "~~"}.get(part.type, "")
+def _block_text(token: Token) -> str:
+    """Return the token's text on one line, with single spaces. A command loses the backslashes that wrap it."""
+    text = token.content
+    if token.type == "inline":
+        text = "".join(map(_inline_text, token.children or []))
+    words = text.replace("\\\n", " ").split()
+    return " ".join(words)[:_MOST_CHARACTERS]
+
+
+def _inline_text(token: Token) -> str:
+    """Return the text of a piece of a paragraph. An image gives its description and its file's name."""
+    if token.type == "image":
+        file_name = PurePosixPath(str(token.attrs["src"])).name  # Its folder depends on where the section was put.
+        return f"[{token.content}: {file_name}]"
+    return token.content or _TEXT_OF_EMPTY_TOKENS.get(token.type, "")

@@ -1,18 +1,17 @@
-"""The words and the table that the terminal and the section share."""
+"""The words and the table of headline metrics that the terminal, the section and the page share."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from freqaudit.contract.results import DatasetRecord, Results
+from freqaudit.contract.results import DatasetRecord, ProbeRecord, Results
 from freqaudit.stats import Metric, Unit
 
 BASELINE = ""
 """Stands for the probe's name where a metric is of the clean images."""
 _LONGEST_LABEL_MAP = 1000
 ABOUT_FREQUENCIES = "Low frequencies carry broad shapes and colour; high frequencies carry fine detail and texture."
-ABOUT_SEEDS = "Intervals are 95%, and reflect both the seeds of the trainings and the choice of validation images."
 DEMONSTRATION = (
     "This is a demonstration on a few unlabelled photographs, with lighter settings. For numbers to publish, name a "
     "dataset:"
@@ -23,7 +22,64 @@ ABOUT_SHIFT = (
 )
 
 
+@dataclass(frozen=True)
+class HeadlineMetric:
+    """A row of the summary table: the clean accuracy, or a metric that its probe names as a headline."""
+
+    probe: str
+    """The probe's name, or `BASELINE` for the clean accuracy."""
+    name: str
+    """The metric's key among those of its probe."""
+    label: str
+    unit: Unit
+    metric: Metric
+    judged: bool = True
+    """False if the probe asks that no verdict count it."""
+
+    @property
+    def cells(self) -> tuple[str, str, str]:
+        """The label, the value and the interval, as the table shows them."""
+        return self.label, self.metric.value_text(self.unit), self.metric.interval_text(self.unit)
+
+
+def headline_metrics(results: Results) -> Iterator[HeadlineMetric]:
+    """Yield the rows of the summary table. The clean accuracy comes first, if there are labels."""
+    if results.dataset.labelled:
+        accuracy = results.baseline.accuracy.model_copy(update={"better": "higher"})
+        yield HeadlineMetric(probe=BASELINE, name="accuracy", label="Clean accuracy", unit="percent", metric=accuracy)
+    for name, probe in results.probes.items():
+        for headline in probe.headlines:
+            yield HeadlineMetric(
+                probe=name,
+                name=headline.metric,
+                label=headline.label,
+                unit=headline.unit,
+                metric=probe.metrics[headline.metric],
+                judged=headline.judged,
+            )
+
+
+Measure = HeadlineMetric
+measures = headline_metrics
+
+
+def warnings(results: Results) -> list[str]:
+    """Return the text of every warning of every probe."""
+    return [text for probe in results.probes.values() for text in probe.warnings.values()]
+
+
+def is_built_in(probe: ProbeRecord) -> bool:
+    """Return whether the probe came with freqaudit, and not from a plugin."""
+    return (probe.package or "").startswith("freqaudit ")
+
+
+def probe_title(name: str) -> str:
+    """Return a probe's name as a heading: "Band importance" for "band-importance"."""
+    return name.replace("-", " ").capitalize()
+
+
 def real_audit_command(results: Results) -> list[str]:
+    """Return the command that a demonstration suggests, which audits the same model on a real dataset."""
     model = results.model.id if results.model.origin == "hub" else "MODEL_FOLDER"
     return ["freqaudit", "run", model, "--dataset", "HUB_ID_OR_FOLDER"]
 
@@ -32,73 +88,60 @@ def title(results: Results) -> str:
     return f"{probe_title(results.experiment.name) if results.experiment else 'Frequency bias'} of {results.model.id}"
 
 
-def sample_text(results: Results) -> str:
-    height, width = results.dataset.shape
-    return f"{images_text(results.dataset)}, at {height}×{width} pixels"
-
-
 def training_text(results: Results) -> str:
     assert results.experiment is not None
     return f"The {results.model.id} networks were trained from scratch on {images_text(results.experiment.training)}."
 
 
+def sample_text(results: Results) -> str:
+    """Return what was measured, as in "500 images of beans (test), at 224×224 pixels"."""
+    height, width = results.dataset.shape
+    return f"{images_text(results.dataset)}, at {height}×{width} pixels"
+
+
 def images_text(dataset: DatasetRecord) -> str:
-    count = f"{dataset.images:,} image{'s' * (dataset.images != 1)}"
+    """Return how many images were used and of what, as in "a random 500 of the 1,034 images of beans (train)"."""
     if dataset.sampled < dataset.available:
-        count = f"a random {dataset.images:,} of the {dataset.available:,} images"
+        images = f"a random {dataset.images:,} of the {dataset.available:,} images"
+    elif dataset.images == 1:
+        images = "1 image"
+    else:
+        images = f"{dataset.images:,} images"
+    if dataset.partial:
+        return f"{images} read from {_dataset_name(dataset)}"
+    return f"{images} of {_dataset_name(dataset)}"
+
+
+def _dataset_name(dataset: DatasetRecord) -> str:
+    """Return the dataset's name as it stands in a sentence, with any config and split in brackets."""
     name = dataset.id if dataset.origin in ("hub", "local") else f"the {dataset.id}"
-    parts = [part for part in (dataset.config, dataset.split) if part not in (None, "default")]
-    where = f" ({', '.join(map(str, parts))})" if parts else ""
-    return f"{count} {'read from' if dataset.partial else 'of'} {name}{where}"
+    config_and_split = [part for part in (dataset.config, dataset.split) if part is not None and part != "default"]
+    if config_and_split:
+        return f"{name} ({', '.join(config_and_split)})"
+    return name
 
 
 def label_map_text(label_map: dict[str, list[str]]) -> str:
+    """Return the label map written out or, if that would be too long, where to find it."""
     text = "; ".join(f"{name} → {' | '.join(targets)}" for name, targets in label_map.items())
-    return f"{text}." if len(text) <= _LONGEST_LABEL_MAP else f"{len(label_map):,} classes, listed in results.json."
-
-
-@dataclass(frozen=True)
-class Measure:
-    """A row of the summary table."""
-
-    probe: str
-    name: str
-    label: str
-    unit: Unit
-    metric: Metric
-    judged: bool = True
-
-    @property
-    def cells(self) -> tuple[str, str, str]:
-        return self.label, self.metric.value_text(self.unit), self.metric.interval_text(self.unit)
-
-
-def measures(results: Results) -> Iterator[Measure]:
-    if results.dataset.labelled:
-        accuracy = results.baseline.accuracy.model_copy(update={"better": "higher"})
-        yield Measure(BASELINE, "accuracy", "Clean accuracy", "percent", accuracy)
-    for name, probe in results.probes.items():
-        for headline in probe.headlines:
-            yield Measure(
-                name, headline.metric, headline.label, headline.unit, probe.metrics[headline.metric], headline.judged
-            )
-
-
-def warnings(results: Results) -> list[str]:
-    return [text for probe in results.probes.values() for text in probe.warnings.values()]
-
-
-def probe_title(name: str) -> str:
-    return name.replace("-", " ").capitalize()
+    if len(text) > _LONGEST_LABEL_MAP:
+        return f"{len(label_map):,} classes, listed in results.json."
+    return f"{text}."
 
 
 def settings_text(settings: dict[str, Any]) -> str:
+    """Return the settings as in "bands = 10, radius = l1", without those that are None."""
     return ", ".join(f"{name} = {setting_text(value)}" for name, value in settings.items() if value is not None)
 
 
 def setting_text(value: Any) -> str:
+    """Return one setting's value for a reader: a float has four digits, and a list or dict is in round brackets."""
     if isinstance(value, dict):
         return f"({settings_text(value)})"
     if isinstance(value, list | tuple):
         return f"({', '.join(map(setting_text, value))})"
-    return f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, str):
+        return value
+    return json.dumps(value)

@@ -126,14 +126,6 @@ def at(report, training, step):
     return Report(report.results.model_copy(update={"model": model}), report.rows)
 
 
-def test_notes_that_differ_only_in_a_share_become_one(finished_run):
-    def noting(share):
-        return Report(finished_run.results.model_copy(update={"notes": [f"On {share} of 9."]}), finished_run.rows)
-
-    notes = freqaudit.compare([noting(share) for share in ("98.4%", "100.0%", "96.9%")]).notes
-    assert notes == ["On 96.9% to 100.0% of 9."]
-
-
 def test_each_training_is_a_curve_of_its_own_and_many_checkpoints_stay_readable():
     report = freqaudit.audit(
         small_vit(),

@@ -12,7 +12,7 @@ from support import invoke, textures, write_folder
 import freqaudit
 from freqaudit import Report, stats
 from freqaudit.cards.published import published_results
-from freqaudit.comparison.beside import with_reference
+from freqaudit.comparison.reference import with_reference
 from freqaudit.report.statements import statements
 
 PROBES = {"probes": ["image-quality", "band-importance"]}
