@@ -29,6 +29,7 @@ def edges(report):
     return [row["r_max"] for row in report.results.probes["band-importance"].tables["bands"]]
 
 
+@pytest.mark.slow
 def test_models_in_one_run_share_the_first_ones_edges(together, cropping_folder, images_folder):
     first, second = Report.load(together / "tiny-resnet"), Report.load(together / "cropping-resnet")
     alone = freqaudit.audit(cropping_folder, images_folder, settings=LIGHT)
@@ -42,6 +43,7 @@ def test_models_in_one_run_share_the_first_ones_edges(together, cropping_folder,
     assert "band-importance" not in set(apart.to_frame()["probe"])
 
 
+@pytest.mark.slow
 def test_the_run_writes_what_compare_does_from_the_folders(together, tmp_path):
     done = invoke("compare", together / "tiny-resnet", together / "cropping-resnet", "--out", tmp_path)
     assert done.exit_code == 0
@@ -101,6 +103,7 @@ def test_a_slip_in_the_last_model_is_refused_before_the_first_runs(timm_folder, 
     assert (done.exit_code, list(tmp_path.iterdir())) == (2, [])
 
 
+@pytest.mark.slow
 def test_models_of_different_sizes_are_refused_first(timm_folder, images_folder, tmp_path):
     smaller = shutil.copytree(timm_folder, tmp_path / "smaller")
     (smaller / "config.json").write_text((smaller / "config.json").read_text().replace("32, 32", "24, 24"))
@@ -110,6 +113,7 @@ def test_models_of_different_sizes_are_refused_first(timm_folder, images_folder,
     assert freqaudit.audit([timm_folder, smaller], images_folder, **options).probes == ["band-importance"]
 
 
+@pytest.mark.slow
 def test_files_that_we_did_not_write_are_not_replaced(together, tmp_path):
     runs = [together / "tiny-resnet", together / "cropping-resnet"]
     (tmp_path / "comparison.csv").write_text("mine")

@@ -141,6 +141,7 @@ def status_from_python(old, new, measures):
         return 2
 
 
+@pytest.mark.slow
 def test_random_pairs_pass_only_if_all_that_was_asked_for_was_measured_in_both_and_is_not_worse(run_with, gate):
     rng, seen = random.Random(0), Counter()
     for _ in range(400):

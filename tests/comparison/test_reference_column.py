@@ -22,7 +22,7 @@ PROBES = {"probes": ["image-quality", "band-importance"]}
 def broken_folder(timm_folder, tmp_path_factory):
     """The same network and name, but it takes everything for its first class."""
     folder = Path(shutil.copytree(timm_folder, tmp_path_factory.mktemp("earlier") / timm_folder.name))
-    weights = {name: own.clone() for name, own in load_file(folder / "model.safetensors").items()}
+    weights = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
     weights["fc.bias"][0] += 1000
     save_file(weights, folder / "model.safetensors")
     return folder
@@ -72,6 +72,7 @@ def test_the_words_follow_the_intervals(runs):
     ("pattern", "new", "status"),
     [("^", "", 0), (r"\| 34\.8% \|", "| 14.8% |", 1), ("better: ", "worse: ", 1), (r"better on \d", "better on 9", 1)],
 )
+@pytest.mark.slow
 def test_verify_checks_it(pattern, new, status, section, timm_folder, broken_folder, images_folder, tmp_path):
     (card := tmp_path / "README.md").write_text(re.sub(pattern, new, section, count=1))
     done = invoke("verify", card, "--model", timm_folder, "--dataset", images_folder, "--beside", broken_folder)
@@ -85,6 +86,7 @@ def test_verify_needs_the_very_reference(section, timm_folder, images_folder, tm
         assert (done.exit_code, cause in " ".join(done.output.split())) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_probe_that_gave_another_test_has_no_column(runs, timm_folder, cropping_folder, images_folder, tmp_path):
     settings = {"band-importance": {"bands": 3}}
     freqaudit.audit(cropping_folder, images_folder, out=tmp_path / "other", settings=settings, **PROBES)

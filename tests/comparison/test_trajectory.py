@@ -62,6 +62,7 @@ def test_a_trainers_folder_gives_every_metric_against_the_step(trained, tmp_path
     assert alone.results.probes[PATHS] == runs["checkpoint-16"].probes[PATHS]
 
 
+@pytest.mark.slow
 def test_without_labels_the_last_checkpoint_chooses_the_pairs(trained, copied):
     make_trainer(copied).save_model(copied / "checkpoint-0")
     comparison = freqaudit.audit(copied, trained[1], no_labels=True, **FEW_PAIRS)
@@ -75,6 +76,7 @@ def test_without_labels_the_last_checkpoint_chooses_the_pairs(trained, copied):
         freqaudit.audit(*trained, probes=[PATHS], settings={PATHS: {"within_class": [[0, 23]]}})
 
 
+@pytest.mark.slow
 def test_only_the_last_checkpoint_must_beat_chance(tmp_path, trained):
     untrained = make_trainer(tmp_path).model
     untrained.classifier[1].bias.data[0] = 100
@@ -91,6 +93,7 @@ def test_only_the_last_checkpoint_must_beat_chance(tmp_path, trained):
             assert freqaudit.audit(folder, images, probes=[Logits()]).first.results.baseline.accuracy.value == 1 / 3
 
 
+@pytest.mark.slow
 def test_an_early_checkpoint_may_confuse_classes_that_are_matched_by_index(trained, tmp_path):
     model = transformers.AutoModelForImageClassification.from_pretrained(trained[0] / "checkpoint-24")
     model.config.id2label = {index: f"LABEL_{index}" for index in range(3)}
@@ -106,6 +109,7 @@ def test_an_early_checkpoint_may_confuse_classes_that_are_matched_by_index(train
     assert early.results.baseline.accuracy.value < 0.1 < 0.9 < last.results.baseline.accuracy.value
 
 
+@pytest.mark.slow
 def test_a_folder_with_the_final_model_gives_that_unless_checkpoints_are_asked_for(trained, copied, caplog):
     shutil.copytree(copied / "checkpoint-24", copied, dirs_exist_ok=True)
     assert isinstance(freqaudit.audit(copied, trained[1], probes=[Logits()]), Report)
@@ -115,6 +119,7 @@ def test_a_folder_with_the_final_model_gives_that_unless_checkpoints_are_asked_f
         freqaudit.audit(copied / "checkpoint-8", checkpoints=True)
 
 
+@pytest.mark.slow
 def test_checkpoints_left_by_an_earlier_training_are_refused(trained, copied):
     make_trainer(copied, eval_strategy="no", max_steps=8, learning_rate=0.001).train()
     with pytest.raises(InputError, match="checkpoint-8 and checkpoint-16 are from different trainings"):

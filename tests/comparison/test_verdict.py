@@ -18,7 +18,7 @@ def models(finished_run):
     accuracies = {"sharp": (0.9, 0.5), "steady": (0.8, 0.7), "poor": (0.6, 0.3)}
     rng = np.random.default_rng(0)
     ease = rng.random(600)
-    return {name: simulated_report(finished_run.results, name, ease, rng, *own) for name, own in accuracies.items()}
+    return {name: simulated_report(finished_run.results, name, ease, rng, *pair) for name, pair in accuracies.items()}
 
 
 def test_the_verdict_says_who_is_better_at_what_and_what_is_unknown(models):

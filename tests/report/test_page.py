@@ -45,6 +45,7 @@ def pages(finished_run, tmp_path_factory):
 
 @pytest.mark.parametrize(("width", "scheme"), [(360, "dark"), (1200, "light")])
 @pytest.mark.parametrize("kind", ["run", "comparison"])
+@pytest.mark.slow
 def test_a_page_works_offline_on_a_phone_and_in_the_dark(browser, pages, kind, width, scheme):
     page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme, offline=True)
     requests, complaints = [], []

@@ -65,6 +65,7 @@ def test_a_report_shows_itself_in_a_notebook_and_can_be_saved_later(timm_folder,
     assert Report.load(tmp_path).examples == finished_run.examples
 
 
+@pytest.mark.slow
 def test_saving_costs_no_earlier_result_or_edit(timm_folder, images_folder, tmp_path):
     first, second = (freqaudit.audit(timm_folder, images_folder, probes=[Dims()], limit=limit) for limit in (9, 11))
     first.save(tmp_path)
