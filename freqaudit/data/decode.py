@@ -19,6 +19,7 @@ from freqaudit.data.deep_colour import DeepColour, hides_low_bytes, opened_for_l
 
 Depth = Literal["8-bit", "integer", "float"]
 Range = tuple[float, float]
+"""The values that stand for black and for white."""
 Decoded = Image.Image | DeepColour
 
 IN_ALPHA_ALONE = "drawn in its alpha channel alone"
@@ -31,12 +32,15 @@ _BARELY_VISIBLE = 16  # Grey levels.
 
 
 class UnreadableImage(Exception):
-    """The message is the cause. It names no path, since it is published with the results."""
+    """An image that can't be used. The message is the cause, and names no path, since it is published."""
 
 
 @contextmanager
 def _as_unreadable() -> Iterator[None]:
-    """Pillow's readers raise errors of every kind on a damaged file, and none may end an audit."""
+    """Turn any error into `UnreadableImage`.
+
+    Pillow's readers raise errors of every kind on a damaged file, and none may end an audit.
+    """
     try:
         yield
     except UnreadableImage:
@@ -77,18 +81,22 @@ class Conversion:
             return image if image.mode == "RGB" else image.convert("RGB")
 
     def _opaque(self, image: Image.Image) -> Image.Image:
+        """Return an RGBA image on the background. Without one, refuse it if dropping its alpha would blank it."""
         if self.background:
             return Image.alpha_composite(Image.new("RGBA", image.size, self.background), image)
-        *colours, alpha = (high - low for low, high in extremes_of(image))
-        if max(colours) <= _BARELY_VISIBLE < alpha:
+        *colour_spreads, alpha_spread = (greatest - least for least, greatest in extremes_of(image))
+        if max(colour_spreads) <= _BARELY_VISIBLE < alpha_spread:
             raise UnreadableImage(IN_ALPHA_ALONE)
         return image
 
 
 def open_stored(stored: dict[str, Any] | None) -> IO[bytes]:
-    if stored is None or not (stored["bytes"] is not None or stored["path"]):
-        raise UnreadableImage("missing")
-    return io.BytesIO(stored["bytes"]) if stored["bytes"] is not None else xopen(stored["path"], "rb")
+    """Open the file of an image as `datasets` stores it: its `bytes` if it has them, or else its `path`."""
+    if stored is not None and stored["bytes"] is not None:
+        return io.BytesIO(stored["bytes"])
+    if stored is not None and stored["path"]:
+        return xopen(stored["path"], "rb")
+    raise UnreadableImage("missing")
 
 
 def read_stored(stored: dict[str, Any] | None) -> bytes:
@@ -130,6 +138,7 @@ def _from_file(content: bytes) -> Decoded:
 
 
 def _opened(content: bytes) -> ImageFile.ImageFile:
+    """Return the file opened by Pillow, with its pixels not yet loaded."""
     if not _is_heic(content):
         return Image.open(io.BytesIO(content))
     if not _can_read_heic():
@@ -149,6 +158,7 @@ def _is_heic(content: bytes) -> bool:
 
 @cache
 def _can_read_heic() -> bool:
+    """Return whether pillow-heif is installed and, if so, give Pillow its reader."""
     if find_spec("pillow_heif") is None:
         return False
     import_module("pillow_heif").register_heif_opener()
@@ -156,6 +166,7 @@ def _can_read_heic() -> bool:
 
 
 def _check_size(width: int, height: int) -> None:
+    """Refuse an image that has too many pixels, or is too long and thin."""
     if width * height > limits.MOST_IMAGE_PIXELS:
         raise UnreadableImage(_OVER_PIXEL_LIMIT)
     if max(width, height) > limits.MOST_ELONGATED * min(width, height):
@@ -163,6 +174,7 @@ def _check_size(width: int, height: int) -> None:
 
 
 def _load_upright(image: Image.Image) -> None:
+    """Load the pixels, and turn them in place as the EXIF orientation says."""
     image.load()
     try:
         ImageOps.exif_transpose(image, in_place=True)
@@ -180,11 +192,11 @@ def _with_16_bits(high_bytes: Image.Image, content: bytes) -> DeepColour:
         _load_upright(low_bytes)
         values = 256 * high + np.asarray(low_bytes.convert("RGB"))
     elif high.max() > 64:  # It uses over 14 bits, so the top 8 show it well.
-        values = 257 * high
+        values = 257 * high  # Takes 255 to 65535.
     else:
         raise UnreadableImage("16-bit, but Pillow reads only the top 8, which are dark: save it as a 16-bit RGB PNG")
     alpha = high_bytes.convert("RGBA").getchannel("A") if is_transparent(high_bytes) else None
-    return DeepColour(values, alpha, has_frames(high_bytes))
+    return DeepColour(values, alpha=alpha, has_frames=has_frames(high_bytes))
 
 
 def depth_of(image: Decoded) -> Depth:
@@ -200,9 +212,13 @@ def values_of(image: Decoded) -> NDArray[Any]:
 
 
 def is_transparent(image: Decoded) -> bool:
+    """Return whether some pixel is less than opaque."""
     if isinstance(image, DeepColour):
         return image.alpha is not None
-    return image.has_transparency_data and extremes_of(image.convert("RGBA"))[3][0] < 255
+    if not image.has_transparency_data:
+        return False
+    least_alpha, _ = extremes_of(image.convert("RGBA"))[3]
+    return least_alpha < 255
 
 
 def has_frames(image: Decoded) -> bool:
@@ -219,6 +235,7 @@ def extremes_of(image: Image.Image) -> tuple[tuple[int, int], ...]:
 
 
 def _with_8_bits(image: DeepColour, black_and_white: Range) -> Image.Image:
+    """Return the image scaled to 8 bits a channel, with its alpha channel if it has one."""
     if image.values.dtype == np.uint16 and black_and_white == (0, 65535):
         scaled = Image.fromarray((image.values >> 8).astype(np.uint8))  # As a model's own pipeline reads such a file.
     else:

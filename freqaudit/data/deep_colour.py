@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, TiffImagePlugin
 
+# Pillow's letters for big-endian, little-endian and native.
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 _RAW_MODES_FOR_LOW_BYTES = {
     f"{channels};16{order}": f"{channels};16{other}"
@@ -20,11 +21,14 @@ _JPEG2000_DEPTH_AT = 42  # From that start to the first channel's number of bits
 
 @dataclass(frozen=True)
 class DeepColour:
+    """A decoded colour image with all of its bits."""
+
     values: NDArray[Any]
     """Integers or floats, of the shape (height, width, 3)."""
     alpha: Image.Image | None = None
     """None if the image is opaque."""
     has_frames: bool = False
+    """Whether it is the first of several in its file."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -53,8 +57,8 @@ def opened_for_low_bytes(content: bytes) -> Image.Image | None:
     Pillow takes the byte that the file's byte order says is the high one, so it is told the opposite order.
     """
     image = Image.open(io.BytesIO(content))
-    if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tag_v2.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2:
-        return None  # For separate planes, the order that it is told is ignored.
+    if _has_separate_planes(image):
+        return None  # Pillow then ignores the order that it is told.
     tiles = []
     for tile in image.tile:
         raw_mode = _RAW_MODES_FOR_LOW_BYTES.get(_raw_mode(tile.args))
@@ -66,9 +70,17 @@ def opened_for_low_bytes(content: bytes) -> Image.Image | None:
     return image
 
 
+def _has_separate_planes(image: Image.Image) -> bool:
+    """Return whether it is a TIFF that stores one channel after another."""
+    if not isinstance(image, TiffImagePlugin.TiffImageFile):
+        return False
+    return image.tag_v2.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2
+
+
 def _as_tuple(arguments: Any) -> tuple[Any, ...]:
     return arguments if isinstance(arguments, tuple) else (arguments,)
 
 
 def _raw_mode(arguments: Any) -> str:
+    """Return how a tile's bytes are laid out, such as `RGB;16B`, from the arguments of its decoder."""
     return _as_tuple(arguments)[0]

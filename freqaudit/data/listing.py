@@ -18,6 +18,7 @@ IMAGE_SUFFIXES = {
 }  # fmt: skip
 _TABLE_SUFFIXES = {".arrow", ".parquet"}
 LABEL_SUFFIXES = {".csv", ".json", ".jsonl", ".ods", ".parquet", ".tsv", ".txt", ".xls", ".xlsx"}
+# Within a name, such as `train_labels.csv`, `annotations` or `ground_truth.mat`.
 NAMED_FOR_LABELS = re.compile(r"label|annot|truth|metadata", re.IGNORECASE)
 _ANNOTATION_SUFFIXES = {".cls", ".mat", ".xml"}
 _DOCUMENT_SUFFIXES = {".cache", ".db", ".html", ".ini", ".ipynb", ".log", ".md", ".py", ".sh", ".yaml", ".yml"}
@@ -25,28 +26,44 @@ _DOCUMENT_NAMES = {"citation", "copying", "credits", "licence", "license", "noti
 ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 _MOST_ILLUSTRATIONS = 20  # Beside an archive, so few images are the card's pictures, not the data.
 _TABLES_TO_LOOK_INTO = 8
+_FORMATS_THAT_PILLOW_ONLY_RECOGNISES = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 
+# The start of a part of a path, such as `/.DS_Store` or `/__MACOSX/`.
 _SYSTEM_FILE = re.compile(r"/(\.|__MACOSX/|__pycache__/|@eaDir/)")
-_MARKS_OUR_OUTPUT = re.compile(r"(.*/|)(rows/_resume/claim\.json|section\.md|comparison\.md)")
+# A file that shows its folder to be freqaudit's output, such as `audit/section.md`.
+_MARKS_OUR_OUTPUT = re.compile(r"(?P<folder>.*/|)(rows/_resume/claim\.json|section\.md|comparison\.md)")
+# A file that freqaudit writes into such a folder, such as `audit/rows/baseline.parquet`.
 _WITHIN_OUR_OUTPUT = re.compile(
-    r"(.*?/|)(rows/_resume/.*|rows/[a-z0-9-]+\.parquet|examples\.parquet|results\.json|comparison\.csv|figures/[a-z0-9_-]+_[a-z0-9-]+\.png)"
+    r"(?P<folder>.*?/|)"
+    r"(rows/_resume/.*|rows/[a-z0-9-]+\.parquet|examples\.parquet|results\.json|comparison\.csv"
+    r"|figures/[a-z0-9_-]+_[a-z0-9-]+\.png)"
 )
+# Such as `freqaudit/photos-1a2b3c/band-importance_accuracy.png`.
 _FIGURE_OF_A_CARD = re.compile(r"(.*/)?freqaudit/[a-z0-9-]*[0-9a-f]{6}/[a-z0-9-]+_[a-z0-9-]+\.png")
 
 
 @dataclass(frozen=True)
 class Folder:
+    """A dataset's files, on this disk or in a Hub repository."""
+
     root: Path
     files: list[str]
+    """The paths within `root`, with forward slashes."""
     fetch: Callable[[list[str]], object] = list
     """Brings some of `files` into `root`, where that is a cache of a Hub repository."""
     open_remote: Callable[[str], IO[bytes]] | None = None
     """Reads one of `files` in place, without fetching it."""
 
+    @property
+    def prefix(self) -> str:
+        """Return what turns one of `files` into its path on this disk."""
+        return os.path.join(self.root, "")
+
     def open(self, file: str) -> IO[bytes]:
         return self.open_remote(file) if self.open_remote else (self.root / file).open("rb")
 
     def fetched(self, file: str) -> Path:
+        """Return the file's path on this disk, after downloading it if need be."""
         self.fetch([file])
         return self.root / file
 
@@ -62,40 +79,64 @@ class Contents:
     tables: list[str]
     """Parquet and Arrow files, which may hold images."""
     label_tables: list[str]
-    """Of a kind that may hold labels."""
+    """Files such as CSV, which may hold labels."""
     annotations: list[str]
-    """Of a kind that may hold labels, and that is not read."""
+    """Files such as XML, which may hold labels but are not read."""
     others: list[str]
-    """Might have been meant as images, such as DICOM files or videos, so they are counted."""
+    """Archives, and files such as DICOM or videos, which are counted since they might have been meant as images."""
+
+    @property
+    def archives(self) -> list[str]:
+        return [file for file in self.others if is_archive_name(file)]
 
 
 def folder_of(file: str) -> str:
     return file.rpartition("/")[0]
 
 
+def name_of(file: str) -> str:
+    """Return a file's name without its folder."""
+    return file.rpartition("/")[2]
+
+
 def stem_of(file: str) -> str:
     """Return a file's name without its folder and its suffix, which for an archive may be such as `.tar.gz`."""
-    name = file.rpartition("/")[2]
-    suffix = next((suffix for suffix in ARCHIVE_SUFFIXES if name.lower().endswith(suffix)), None)
-    return name[: -len(suffix)] if suffix else os.path.splitext(name)[0]
+    name = name_of(file)
+    for suffix in ARCHIVE_SUFFIXES:
+        if name.lower().endswith(suffix):
+            return name[: -len(suffix)]
+    return os.path.splitext(name)[0]
+
+
+def _suffix_of(file: str) -> str:
+    return file[file.rfind(".") :].lower()
 
 
 def is_image_name(file: str) -> bool:
-    return file[file.rfind(".") :].lower() in IMAGE_SUFFIXES and not _SYSTEM_FILE.search(f"/{file}")
+    return _suffix_of(file) in IMAGE_SUFFIXES and not _SYSTEM_FILE.search(f"/{file}")
+
+
+def is_archive_name(file: str) -> bool:
+    return file.lower().endswith(ARCHIVE_SUFFIXES)
+
+
+def _is_archive_or_npz_name(file: str) -> bool:
+    return is_archive_name(file) or file.lower().endswith(".npz")
 
 
 def local_folder(root: Path) -> Folder:
+    """Return the folder with all the files under it. Links are followed, and system folders are not entered."""
     files = []
     for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_raise):
         wanted = (name for name in subfolders if not _SYSTEM_FILE.match(f"/{name}/"))
-        subfolders[:] = [name for name in wanted if not _leads_back(Path(folder, name))]
+        subfolders[:] = [name for name in wanted if not _links_to_a_folder_above(Path(folder, name))]
         prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
         files += [prefix + name for name in names]
     return Folder(root, files)
 
 
-def _leads_back(folder: Path) -> bool:
-    """A link to a folder above would list every image again, dozens of times."""
+def _links_to_a_folder_above(folder: Path) -> bool:
+    """Return whether the folder is a link to one above it, which would list every image again, dozens of times."""
     return folder.is_symlink() and folder.resolve() in {above.resolve() for above in folder.parents}
 
 
@@ -104,59 +145,68 @@ def _raise(error: OSError) -> None:
 
 
 def contents_of(folder: Folder) -> Contents:
-    found = Contents([], [], [], [], [])
+    """Return the folder's files by kind. A local file of an unknown suffix is opened, to see if it is an image."""
+    contents = Contents(images=[], tables=[], label_tables=[], annotations=[], others=[])
     for file in sorted(_without_clutter(folder.files)):
-        suffix = file[file.rfind(".") :].lower()
+        suffix = _suffix_of(file)
         if suffix in IMAGE_SUFFIXES:
-            found.images.append(file)
+            contents.images.append(file)
             continue
-        name = file.rpartition("/")[2].lower()
+        name = name_of(file).lower()
         if name.partition(".")[0] in _DOCUMENT_NAMES:
             continue
         if suffix in _TABLE_SUFFIXES:
-            found.tables.append(file)
+            contents.tables.append(file)
         if suffix in LABEL_SUFFIXES:
-            found.label_tables.append(file)
+            contents.label_tables.append(file)
         elif suffix in _ANNOTATION_SUFFIXES:
-            found.annotations.append(file)
+            contents.annotations.append(file)
         elif suffix in _DOCUMENT_SUFFIXES or suffix in _TABLE_SUFFIXES:
             continue
         elif not folder.open_remote and _opens_as_an_image(folder.root / file):
-            found.images.append(file)
-        elif NAMED_FOR_LABELS.search(name) and not name.endswith((*ARCHIVE_SUFFIXES, ".npz")):
-            found.annotations.append(file)
+            contents.images.append(file)
+        elif NAMED_FOR_LABELS.search(name) and not _is_archive_or_npz_name(name):
+            contents.annotations.append(file)
         else:
-            found.others.append(file)
-    return found
+            contents.others.append(file)
+    return contents
 
 
 def _without_clutter(files: list[str]) -> Iterable[str]:
-    """An audit that was run inside the dataset must not find its own figures there the next time."""
+    """Yield the files that are neither the system's nor freqaudit's own.
+
+    An audit that was run inside the dataset must not find its own figures there the next time.
+    """
     marks = (_MARKS_OUR_OUTPUT.fullmatch(file) for file in files if file.endswith((".md", ".json")))
-    outputs = {found[1] for found in marks if found}
+    output_folders = {mark["folder"] for mark in marks if mark}
     for file in files:
-        within = _WITHIN_OUR_OUTPUT.fullmatch(file) if outputs else None
-        is_figure = "freqaudit/" in file and _FIGURE_OF_A_CARD.fullmatch(file)
-        if not (_SYSTEM_FILE.search(f"/{file}") or is_figure or (within and within[1] in outputs)):
-            yield file
+        if _SYSTEM_FILE.search(f"/{file}"):
+            continue
+        if "freqaudit/" in file and _FIGURE_OF_A_CARD.fullmatch(file):
+            continue
+        if output_folders:
+            output_file = _WITHIN_OUR_OUTPUT.fullmatch(file)
+            if output_file and output_file["folder"] in output_folders:
+                continue
+        yield file
 
 
 def _opens_as_an_image(file: Path) -> bool:
     try:
         with Image.open(file) as image:
-            return image.format not in ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")  # Pillow only recognises these.
+            return image.format not in _FORMATS_THAT_PILLOW_ONLY_RECOGNISES
     except Exception:
         return False
 
 
 def is_folder_of_images(folder: Folder, contents: Contents) -> bool:
-    """Whether the image files are the data, rather than pictures that lie beside its archives or tables."""
+    """Return whether the image files are the data, rather than pictures that lie beside its archives or tables."""
     count = len(contents.images)
-    if count <= _MOST_ILLUSTRATIONS and any(
-        file.lower().endswith((*ARCHIVE_SUFFIXES, ".npz")) for file in contents.others
-    ):
+    if count == 0:
         return False
-    return count > 0 and not tables_hold(count, folder, contents.tables)
+    if count <= _MOST_ILLUSTRATIONS and any(map(_is_archive_or_npz_name, contents.others)):
+        return False
+    return not tables_hold_images(folder, contents.tables, at_least=count)
 
 
 def has_spreadsheets(contents: Contents) -> bool:
@@ -164,19 +214,19 @@ def has_spreadsheets(contents: Contents) -> bool:
     return any(not file.lower().endswith((".json", ".txt")) for file in contents.label_tables)
 
 
-def tables_hold(images: int, folder: Folder, tables: list[str]) -> bool:
-    """Return whether the first few of these Parquet or Arrow files hold so many images."""
-    totals = accumulate(_images_in_table(folder, file) for file in tables[:_TABLES_TO_LOOK_INTO])
-    return any(total >= images for total in totals)
+def tables_hold_images(folder: Folder, tables: list[str], *, at_least: int = 1) -> bool:
+    """Return whether the first few of these Parquet or Arrow files hold so many images between them."""
+    totals = accumulate(_count_images_in_table(folder, file) for file in tables[:_TABLES_TO_LOOK_INTO])
+    return any(total >= at_least for total in totals)
 
 
-def _images_in_table(folder: Folder, name: str) -> int:
-    """A table of predictions or embeddings has none."""
+def _count_images_in_table(folder: Folder, name: str) -> int:
+    """Return the table's number of rows, or 0 if it has no images, as a table of predictions or embeddings has not."""
     with folder.open(name) as file:
         try:
             if name.lower().endswith(".parquet"):
                 table = pq.ParquetFile(file)
-                return table.metadata.num_rows * _has_images(table.schema_arrow)
+                return table.metadata.num_rows if _has_images(table.schema_arrow) else 0
             stream = pa.ipc.open_stream(file)
             return sum(map(len, stream)) if _has_images(stream.schema) else 0
         except pa.ArrowInvalid:
@@ -184,4 +234,5 @@ def _images_in_table(folder: Folder, name: str) -> int:
 
 
 def _has_images(schema: pa.Schema) -> bool:
+    """Return whether some column has the type in which `datasets` stores images."""
     return any(pa.types.is_struct(kind) and set(kind.names) == {"bytes", "path"} for kind in schema.types)

@@ -5,9 +5,13 @@ import re
 from freqaudit.data.listing import folder_of, stem_of
 
 _MASK = r"(mask|trimap|seg|segmentation)s?"
+# Such as `masks` or `train_seg`.
 _FOLDER_OF_MASKS = re.compile(rf"(.*[_ -])?{_MASK}", re.IGNORECASE)
+# Such as `images`, `raw_scans` or `JPEGImages`.
 _FOLDER_OF_IMAGES = re.compile(r"(.*[_ -]|jpeg)?(image|img|photo|scan)s?", re.IGNORECASE)
+# Such as `a_mask` or `a_mask_2`, for the image `a`.
 _STEM_OF_A_MASK = re.compile(rf"(?P<image>.+?)[_ -]{_MASK}([_ -]?\d+)?", re.IGNORECASE)
+# A quick first test, which spares most datasets the others.
 _MAY_NAME_A_MASK = re.compile("mask|trimap|seg", re.IGNORECASE)
 
 
@@ -19,17 +23,17 @@ def masks_among(files: list[str]) -> set[str]:
     suspects = [file for file in files if _MAY_NAME_A_MASK.search(file)]
     if not suspects:
         return set()
-    without_suffixes = {(folder_of(file), stem_of(file)) for file in files}
+    folders_and_stems = {(folder_of(file), stem_of(file)) for file in files}
     folders = {folder_of(file) for file in files}
     kinds = {folder: _kind_of_folder(folder) for folder in folders}
-    stems_of_images = {stem for folder, stem in without_suffixes if kinds[folder] == "images"}
+    stems_of_images = {stem for folder, stem in folders_and_stems if kinds[folder] == "images"}
 
     masks = set()
     for file in suspects:
         folder, stem = folder_of(file), stem_of(file)
         named_as_a_mask = _STEM_OF_A_MASK.fullmatch(stem)
         image_stem = named_as_a_mask["image"] if named_as_a_mask else stem
-        lies_beside_its_image = named_as_a_mask and (folder, image_stem) in without_suffixes
+        lies_beside_its_image = named_as_a_mask and (folder, image_stem) in folders_and_stems
         lies_apart_from_its_image = kinds[folder] == "masks" and image_stem in stems_of_images
         if lies_beside_its_image or lies_apart_from_its_image:
             masks.add(file)

@@ -1,9 +1,13 @@
-"""Tells a user what the files are in a dataset that has no readable image, and how to make images of them."""
+"""Refuses a dataset that has no readable image, and tells the user what it holds and how to make images of that."""
 
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
+from freqaudit.base.errors import InputError
+from freqaudit.data.listing import Contents
+
+# Each is its suffixes, what such files are called, and what to do with them.
 _FORMATS = (
     (
         (".dcm", ".dicom", ".ima"),
@@ -43,6 +47,20 @@ _FORMATS = (
 )
 
 
+def no_images_refusal(name: str, contents: Contents) -> InputError:
+    """Return the error for a folder or an archive in which no image was found."""
+    cause = explain_other_files(contents.others + contents.annotations) or "It holds no image, Parquet or tar file."
+    return InputError(f"{name} has no images that can be read. {cause}")
+
+
+def script_refusal(script: str, reason: str) -> InputError:
+    """Return the error for a dataset that only a script can load. `reason` says why no conversion serves instead."""
+    return InputError(
+        f"The dataset is made by a loading script, {script}, which `datasets` no longer runs, and {reason}. "
+        "Name a copy of it in Parquet or as image folders."
+    )
+
+
 def explain_other_files(files: Iterable[str]) -> str:
     """Return sentences that say what the commonest kind of these files is and what to do, or "" for no files.
 
@@ -54,9 +72,9 @@ def explain_other_files(files: Iterable[str]) -> str:
     for suffix, count in counts.most_common():
         for suffixes, kind, advice in _FORMATS:
             if suffix in suffixes:
-                return f"It holds {_counted(count, suffix)}, and freqaudit does not read {kind}. {advice}"
+                return f"It holds {_files_text(count, suffix)}, and freqaudit does not read {kind}. {advice}"
     suffix, count = counts.most_common(1)[0]
-    return f"It holds {_counted(count, suffix)}, which Pillow can't open. Convert any images among them to PNG."
+    return f"It holds {_files_text(count, suffix)}, which Pillow can't open. Convert any images among them to PNG."
 
 
 def _suffix(file: str) -> str:
@@ -64,6 +82,7 @@ def _suffix(file: str) -> str:
     return ".nii.gz" if name.endswith(".nii.gz") else PurePosixPath(name).suffix
 
 
-def _counted(count: int, suffix: str) -> str:
+def _files_text(count: int, suffix: str) -> str:
+    """Return words such as "3 .dcm files"."""
     noun = "file" if count == 1 else "files"
     return f"{count:,} {suffix} {noun}" if suffix else f"{count:,} {noun} without a suffix"

@@ -10,27 +10,29 @@ from freqaudit.base.errors import InputError
 from freqaudit.data.decode import Decoded, Depth, Range, depth_of, values_of
 from freqaudit.data.deep_colour import DeepColour
 
-_USUAL_WHITES: dict[Depth, tuple[int, ...]] = {"integer": (255, 65535), "float": (1, 255)}
-_MOST_NEARLY_BLACK = 0.05
-_MOST_STRAYS = 0.05
+_USUAL_WHITES: dict[Depth, tuple[int, int]] = {"integer": (255, 65535), "float": (1, 255)}
+_MOST_NEARLY_BLACK = 0.05  # As a share of the images.
+_MOST_STRAYS = 0.05  # As a share of the sample.
 
 
 @dataclass(frozen=True)
 class Values:
-    """Of one such image."""
+    """The spread of the values in one image of more than 8 bits."""
 
     depth: Depth
     least: float
     dark: float
+    """The 1st percentile, which a dead pixel does not move."""
     bright: float
-    """The 1st and 99th percentiles, which a dead pixel or a burnt-in label does not move."""
+    """The 99th percentile, which a burnt-in label does not move."""
     greatest: float
     is_colour: bool
 
     @classmethod
     def of(cls, image: Decoded) -> Self:
         least, dark, bright, greatest = np.quantile(values_of(image), [0, 0.01, 0.99, 1], method="nearest").tolist()
-        return cls(depth_of(image), least, dark, bright, greatest, is_colour=isinstance(image, DeepColour))
+        is_colour = isinstance(image, DeepColour)
+        return cls(depth_of(image), least=least, dark=dark, bright=bright, greatest=greatest, is_colour=is_colour)
 
 
 def are_strays(images: Sequence[Values], sampled: int) -> bool:
@@ -40,41 +42,60 @@ def are_strays(images: Sequence[Values], sampled: int) -> bool:
 
 
 def settle_ranges(images: Sequence[Values], asked: Range | None, *, must_fit: bool) -> dict[Depth, Range]:
-    """Return black and white for each depth. `asked` holds for these images or, if there are none, for 8-bit ones."""
+    """Return the values of black and white for each depth.
+
+    `asked` holds for these images or, if there are none, for 8-bit ones. Without it each depth gets its usual range,
+    and with `must_fit` that is refused if it would spoil the images.
+    """
     by_depth: dict[Depth, list[Values]] = {}
     for depth in _USUAL_WHITES:
-        alike = [image for image in images if image.depth == depth]
-        if alike:
-            by_depth[depth] = alike
+        of_depth = [image for image in images if image.depth == depth]
+        if of_depth:
+            by_depth[depth] = of_depth
     if asked is not None:
         return dict.fromkeys(by_depth or ["8-bit"], asked)
-    return {depth: _usual_range(depth, alike, must_fit=must_fit) for depth, alike in by_depth.items()}
+    return {depth: _usual_range(depth, of_depth, must_fit=must_fit) for depth, of_depth in by_depth.items()}
 
 
 def _usual_range(depth: Depth, images: list[Values], *, must_fit: bool) -> Range:
-    least, greatest = min(image.least for image in images), max(image.greatest for image in images)
-    white = next((white for white in _USUAL_WHITES[depth] if greatest <= white), _USUAL_WHITES[depth][-1])
-    loses_nothing = (depth, white) == ("integer", 255)
+    """Return 0 and the lowest usual white that no value exceeds, or else the highest."""
+    least = min(image.least for image in images)
+    greatest = max(image.greatest for image in images)
+    lower_white, higher_white = _USUAL_WHITES[depth]
+    white = lower_white if greatest <= lower_white else higher_white
+    if not must_fit:
+        return 0, white
+
     is_within = least >= 0 and greatest <= white
-    if must_fit and not (is_within and (loses_nothing or _fills(images, white))):
-        dark, bright = _bulk(images)
-        harm = "many would be dark or nearly flat" if is_within else "they would be clipped"
-        raise InputError(
-            f"The sample's {depth} images hold values from {least:.6g} to {greatest:.6g}, mostly {dark:.6g} to "
-            f"{bright:.6g}. Read as 0 to {white}, {harm}. Say which values were black and white when the model was "
-            "trained, with --pixel-range LOW,HIGH: for 12 bits, 0,4095."
-        )
-    return 0, white
+    loses_nothing = depth == "integer" and white == 255
+    if is_within and (loses_nothing or _fill_the_range(images, white)):
+        return 0, white
+    dark, bright = _range_of_most_values(images)
+    if is_within:
+        harm = f"Read as 0 to {white}, many would be dark or nearly flat."
+    else:
+        harm = f"Read as 0 to {white}, they would be clipped."
+    raise InputError(
+        f"The sample's {depth} images hold values from {least:.6g} to {greatest:.6g}, mostly {dark:.6g} to "
+        f"{bright:.6g}. {harm} Say which values were black and white when the model was trained, with "
+        "--pixel-range LOW,HIGH: for 12 bits, 0,4095."
+    )
 
 
-def _bulk(images: list[Values]) -> Range:
+def _range_of_most_values(images: list[Values]) -> Range:
+    """Return the 10th percentile of the images' dark values, and the 90th of their bright ones."""
     dark, bright = np.array([(image.dark, image.bright) for image in images]).T
     return float(np.quantile(dark, 0.1)), float(np.quantile(bright, 0.9))
 
 
-def _fills(images: list[Values], white: float) -> bool:
-    """False for 15 bits or fewer in a 16-bit file, for a narrow range on an offset, and for a mix of two scales."""
-    (dark, bright), greatest = _bulk(images), np.array([image.greatest for image in images])
-    nearly_black = np.mean((greatest > 0) & (greatest <= white / 16))
+def _fill_the_range(images: list[Values], white: float) -> bool:
+    """Return whether the images use enough of the range from 0 to `white` for it to be theirs.
+
+    That is false for 15 bits or fewer in a 16-bit file, for a narrow range on an offset, and for a mix of two scales.
+    """
+    dark, bright = _range_of_most_values(images)
+    greatest = np.array([image.greatest for image in images])
+    share_nearly_black = np.mean((greatest > 0) & (greatest <= white / 16))
     is_bright_enough = greatest.max() > white / 2 and bright > white / 4
-    return bool(is_bright_enough and bright - dark > white / 8 and nearly_black <= _MOST_NEARLY_BLACK)
+    is_wide_enough = bright - dark > white / 8
+    return bool(is_bright_enough and is_wide_enough and share_nearly_black <= _MOST_NEARLY_BLACK)

@@ -11,10 +11,11 @@ import datasets
 
 from freqaudit.data.labels.labelling import UNLABELLED, Labelling
 
+# Such as `cat_jpg.rf.0123456789abcdef0123456789abcdef.jpg`.
 _ROBOFLOW_NAME = re.compile(r"(?P<original>[^/\\]+)\.rf\.[0-9a-f]{32}\.\w+$")
 _ROWS_TO_JUDGE_BY = 20
 _ROWS_AT_ONCE = 1000
-_BYTES_TO_GLANCE_AT = 4096
+_MIDDLE_BYTES = 4096
 
 
 def original_photographs(images: datasets.Dataset, labelling: Labelling | None) -> list[str] | None:
@@ -22,15 +23,15 @@ def original_photographs(images: datasets.Dataset, labelling: Labelling | None) 
 
     Roboflow names the variants that it makes of NAME.jpg as NAME_jpg.rf.HASH.jpg.
     """
-    some = images.select(range(0, len(images), max(1, len(images) // _ROWS_TO_JUDGE_BY)))
-    if not any(map(_ROBOFLOW_NAME.search, _file_names(some))):
+    spread = images.select(range(0, len(images), max(1, len(images) // _ROWS_TO_JUDGE_BY)))
+    if not any(map(_ROBOFLOW_NAME.search, _file_names(spread))):
         return None
     originals = []
     for row, name in enumerate(_file_names(images)):
-        found = _ROBOFLOW_NAME.search(name)
+        variant = _ROBOFLOW_NAME.search(name)
         # Each class may have had a 1.jpg of its own.
         label = UNLABELLED if labelling is None else labelling.classes[row]
-        originals.append(f"{label}/{found['original']}" if found else str(row))
+        originals.append(f"{label}/{variant['original']}" if variant else str(row))
     return originals if len(set(originals)) < len(originals) else None
 
 
@@ -40,26 +41,35 @@ def _file_names(images: datasets.Dataset) -> list[str]:
 
 
 def count_copies_in(files: Sequence[str], others: Sequence[str]) -> int:
-    """Return how many of `files` stand byte for byte among `others`, of which few are read whole."""
-    by_size = defaultdict(list)
+    """Return how many of `files` stand byte for byte among `others`.
+
+    One of `others` is read whole only if its size and its middle are those of one of `files`.
+    """
+    files_by_size = defaultdict(list)
+    middles = set()
     for file in files:
-        by_size[os.path.getsize(file)].append(file)
-    glances = {_glance(file, size) for size, of_size in by_size.items() for file in of_size}
-    suspects = set()
+        size = os.path.getsize(file)
+        files_by_size[size].append(file)
+        middles.add(_middle_bytes(file, size))
+
+    other_digests_by_size = defaultdict(set)
     for other in others:
         with suppress(OSError):  # The training split is not audited, so a broken file there is no fault.
             size = os.path.getsize(other)
-            if size in by_size and _glance(other, size) in glances:
-                suspects.add((size, _digest(other)))
-    sizes = {size for size, _ in suspects}
-    return sum((size, _digest(file)) in suspects for size in sizes for file in by_size[size])
+            if size in files_by_size and _middle_bytes(other, size) in middles:
+                other_digests_by_size[size].add(_digest(other))
+
+    copies = 0
+    for size, other_digests in other_digests_by_size.items():
+        copies += sum(_digest(file) in other_digests for file in files_by_size[size])
+    return copies
 
 
-def _glance(file: str, size: int) -> bytes:
+def _middle_bytes(file: str, size: int) -> bytes:
     """Return a piece from the file's middle, since headers and borders are often alike."""
     with open(file, "rb") as content:
         content.seek(size // 2)
-        return content.read(_BYTES_TO_GLANCE_AT)
+        return content.read(_MIDDLE_BYTES)
 
 
 def _digest(file: str) -> bytes:

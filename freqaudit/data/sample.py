@@ -3,6 +3,7 @@
 import hashlib
 import heapq
 import json
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -32,56 +33,72 @@ class Sample:
         return len(self.rows)
 
     def id(self, position: int) -> int | str:
+        """Return the image's path or row number, which names it within its split."""
         return self.split.ids[self.rows[position]]
 
     def image(self, position: int) -> Image:
-        return self.conversion.apply(decode(*self.stored([position])))
+        """Return the image, decoded to 8-bit RGB."""
+        (stored,) = self.stored([position])
+        return self.conversion.apply(decode(stored))
 
     def stored(self, positions: Sequence[int]) -> list[Any]:
-        """Not yet decoded."""
-        return list(self.split.images[[self.rows[position] for position in positions]]["image"])
+        """Return these images as the dataset stores them, each a dict of `bytes` and `path`."""
+        rows = [self.rows[position] for position in positions]
+        return list(self.split.images[rows]["image"])
 
     def class_name(self, position: int) -> str | None:
-        classes = self.split.classes
-        return None if classes is None else self.split.class_names[classes[self.rows[position]]]
+        """Return the dataset's name for the image's class, or None if the audit has no labels."""
+        if self.split.classes is None:
+            return None
+        class_index = self.split.classes[self.rows[position]]
+        return self.split.class_names[class_index]
 
     def fetch(self) -> None:
-        """Download its images, where they are not at hand."""
+        """Download those of the sample's images that are not on this disk yet."""
         self.split.fetch([str(self.split.ids[row]) for row in self.rows])
 
 
 def usable_rows(split: Split) -> list[int]:
+    """Return the rows that have a label, or every row if the audit has no labels."""
     if split.classes is None:
         return list(range(len(split.ids)))
     return np.flatnonzero(split.classes != UNLABELLED).tolist()
 
 
 def draw_sample(split: Split, limit: int | Literal["all"], seed: int) -> Sample:
-    """A simple random sample of the images or, if they are grouped, of the groups and then of one image in each."""
+    """Return a simple random sample of the images or, if they are grouped, of the groups with one image of each."""
     return Sample(split, sorted(drawn_rows(split, limit, seed)))
 
 
 def drawn_rows(split: Split, limit: int | Literal["all"], seed: int) -> list[int]:
-    """Under a limit they are ranked, by a hash, so that a larger sample begins with a smaller one."""
+    """Return the rows of a sample.
 
-    def rank(name: int | str) -> int:
-        return digest(seed, name, "sample")
-
-    rows, names = [row for row in usable_rows(split) if row not in split.set_aside], split.groups or split.ids
+    With a number as the limit, they are in the order of a hash, so that a larger sample begins with a smaller one.
+    """
+    rows = [row for row in usable_rows(split) if row not in split.set_aside]
     if split.groups:
-        members = defaultdict(list)
-        for row in rows:
-            members[names[row]].append(row)
-        rows = [min(own, key=lambda row: digest(seed, split.ids[row], "member")) for own in members.values()]
-    if limit != "all":
-        rows = heapq.nsmallest(limit, rows, key=lambda row: rank(names[row]))
-    return rows
+        rows = _one_row_of_each_group(rows, groups=split.groups, ids=split.ids, seed=seed)
+    if limit == "all":
+        return rows
+    names = split.groups or split.ids
+    return heapq.nsmallest(limit, rows, key=lambda row: digest(seed, names[row], "sample"))
+
+
+def _one_row_of_each_group(rows: list[int], *, groups: list[str], ids: Sequence[int | str], seed: int) -> list[int]:
+    rows_by_group = defaultdict(list)
+    for row in rows:
+        rows_by_group[groups[row]].append(row)
+    return [min(members, key=lambda row: digest(seed, ids[row], "member")) for members in rows_by_group.values()]
 
 
 def fingerprint(split: Split) -> str:
-    """Tells apart two splits of the same name, whatever was sampled: by every id, and a spread of the files."""
+    """Return a hash of every id and of a spread of the files.
+
+    It tells apart two splits of the same name, whatever was sampled.
+    """
     content = hashlib.sha256(json.dumps(split.ids).encode())
-    rows = list(range(0, len(split.ids), -(-len(split.ids) // _FILES_IN_A_FINGERPRINT)))
+    step = math.ceil(len(split.ids) / _FILES_IN_A_FINGERPRINT)
+    rows = list(range(0, len(split.ids), step))
     for stored in split.images[rows]["image"]:
         with suppress(OSError, UnreadableImage), open_stored(stored) as file:
             content.update(file.read())

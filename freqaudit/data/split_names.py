@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 
+from freqaudit.data.listing import name_of
+
 HELD_OUT = ("validation", "valid", "val", "dev", "test", "testing", "eval", "holdout")
 TRAINING = ("train", "training")
 _FOR_TESTING = ("test", "testing", "eval", "holdout")
@@ -11,19 +13,28 @@ SPLIT_WORDS = (*HELD_OUT, *TRAINING)
 ALL_IMAGES = "all"
 """What --split takes to audit every image, where a table divides them."""
 
+# Where two words meet without a space: `seg|Train`, or before a last word such as in `test|set` and `train|data`.
+_BETWEEN_JOINED_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|(?i:(?<=[a-z])(?=(?:set|data|images)$))")
+# A run of letters or a run of digits, so that `val2017` is two.
+_WORD_OR_NUMBER = re.compile(r"[^\W\d_]+|\d+")
+
 
 def words_of(name: str) -> list[str]:
     """Return the name's words and numbers, in lower case."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?i:(?<=[a-z])(?=(?:set|data|images)$))", " ", name)
-    return re.findall(r"[^\W\d_]+|\d+", spaced.lower())
+    spaced = _BETWEEN_JOINED_WORDS.sub(" ", name)
+    return _WORD_OR_NUMBER.findall(spaced.lower())
 
 
 def split_word(name: str | None) -> str | None:
+    """Return the first word of the name that names a split, such as `val` in `val2017`."""
     return next((word for word in words_of(name or "") if word in SPLIT_WORDS), None)
 
 
 def use_of(name: str | None) -> str | None:
-    """`train`, `validation` or `test`, as the `datasets` library names them."""
+    """Return what the name says that its images are for: `train`, `validation`, `test`, or None if it does not say.
+
+    Those are the names that the `datasets` library gives to splits.
+    """
     word = split_word(name)
     if word is None:
         return None
@@ -34,21 +45,30 @@ def use_of(name: str | None) -> str | None:
 
 def use_of_table(path: str) -> str | None:
     """Return the use of the one split that a table is named for. `train_test_split.csv` is named for none."""
-    uses = {use_of(word) for word in words_of(path.rpartition("/")[2]) if word in SPLIT_WORDS}
+    uses = {use_of(word) for word in words_of(name_of(path)) if word in SPLIT_WORDS}
     return uses.pop() if len(uses) == 1 else None
 
 
 def is_for_training_and_validation(path: str) -> bool:
     """Return whether a table is named as `trainval.txt` or `train_val_list.txt` are."""
-    words = words_of(path.rpartition("/")[2])
+    words = words_of(name_of(path))
     uses = {use_of(word) for word in words if word in SPLIT_WORDS}
     return "trainval" in words or (uses == {"train", "validation"} and "split" not in words)
 
 
-def names_of_splits(folders: Collection[str]) -> set[str]:
-    """`seg_train` and `seg_test` differ only in their split word. `bullet_train` and `test_tube` are classes."""
-    alike = defaultdict(set)
-    for name in folders:
-        if word := split_word(name):
-            alike[tuple(other for other in words_of(name) if other != word)].add(name)
-    return {name for rest, names in alike.items() if not rest or len(names) > 1 for name in names}
+def names_of_splits(names: Collection[str]) -> set[str]:
+    """Return the names that are a split word alone, or that differ from another only in their split word.
+
+    So `seg_train` and `seg_test` are splits, but `bullet_train` and `test_tube` are classes.
+    """
+    names_by_other_words = defaultdict(set)
+    for name in names:
+        word = split_word(name)
+        if word is not None:
+            other_words = tuple(other for other in words_of(name) if other != word)
+            names_by_other_words[other_words].add(name)
+    splits: set[str] = set()
+    for other_words, alike in names_by_other_words.items():
+        if not other_words or len(alike) > 1:
+            splits |= alike
+    return splits

@@ -1,3 +1,5 @@
+"""A label map is read in every form that people write it, and a faulty one is refused."""
+
 import json
 import re
 

@@ -264,6 +264,7 @@ def test_a_table_that_was_named_must_fit(tmp_path):
 
 
 @pytest.mark.parametrize("is_inside", [True, False])
+@pytest.mark.slow
 def test_a_named_table_is_recorded_and_verified(timm_folder, images_folder, tmp_path, is_inside):
     shutil.copytree(images_folder, data := tmp_path / "data")
     table = (data if is_inside else tmp_path) / "truth.csv"

@@ -57,11 +57,7 @@ def distracting_columns(pictures, rng):
     return {heading: columns[heading] for heading in rng.sample(sorted(columns), rng.randint(0, 3))}
 
 
-def write_dataset(root, pictures, rng):
-    labels_in = rng.choice(["folders", "labels.csv", "metadata.csv", "notes/all.csv"])
-    has_splits = any(picture.split == "train" for picture in pictures)
-    splits_in = rng.choice(["top folders", "inner folders", "column", "lists"]) if has_splits else None
-    names = dict(zip(["train", "test"], rng.choice([["train", "test"], ["Training", "val"]]), strict=True))
+def write_images(root, pictures, rng, *, labels_in, splits_in, names):
     extra_level = rng.choice([[], [], ["site_A", "site_B"], ["part_1", "part_2"]])
     for number, picture in enumerate(pictures):
         folders = [picture.label] if labels_in == "folders" else []
@@ -73,6 +69,14 @@ def write_dataset(root, pictures, rng):
             folders.append(names[picture.split])
         picture.path = "/".join([*folders, f"im{number}.png"])
         save_image(root / picture.path, picture.pixels)
+
+
+def write_dataset(root, pictures, rng):
+    labels_in = rng.choice(["folders", "labels.csv", "metadata.csv", "notes/all.csv"])
+    has_splits = any(picture.split == "train" for picture in pictures)
+    splits_in = rng.choice(["top folders", "inner folders", "column", "lists"]) if has_splits else None
+    names = dict(zip(["train", "test"], rng.choice([["train", "test"], ["Training", "val"]]), strict=True))
+    write_images(root, pictures, rng, labels_in=labels_in, splits_in=splits_in, names=names)
 
     columns = {}
     if labels_in != "folders":
@@ -114,6 +118,7 @@ def packed(root, rng):
     return archive
 
 
+@pytest.mark.slow
 def test_the_audit_is_true_or_refused_and_every_image_is_accounted_for(tmp_path):
     outcomes = Counter()
     for seed in range(LAYOUTS):

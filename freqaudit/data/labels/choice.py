@@ -5,6 +5,7 @@ a doubt is that just one candidate has the model's class names.
 """
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from freqaudit.base.errors import InputError
 from freqaudit.data.labels.labelling import Candidates, Labelling, Standing, Unread
 from freqaudit.data.labels.names import Outputs, plain
 from freqaudit.data.labels.spelling import tidied
+from freqaudit.options import Options
 
 _MOST_LISTED = 8
 _NAMES_TO_JUDGE_BY = 2000
@@ -43,7 +45,19 @@ def refuse_unread(candidates: Candidates) -> None:
         )
 
 
+def refuse_unmet_options(candidates: Candidates, request: Options, *, split_name: str | None) -> None:
+    """Refuse a split without labels if the user named a table or a column for them."""
+    if request.labels is None and request.label_column is None:
+        return
+    option = f"--labels {Path(request.labels).name}" if request.labels else f"--label-column {request.label_column}"
+    where = f"the split {split_name}" if split_name else "the dataset"
+    if candidates.unread:
+        raise InputError(f"{option} labels no image of {where}: {unread_text(candidates.unread)}.")
+    raise InputError(f"{option} labels no image of {where}. Name another table, column or --split.")
+
+
 def unread_text(unread: list[Unread]) -> str:
+    """Return the first few places that were not read, each with the reason, as a list within a sentence."""
     text = "; ".join(str(item) for item in unread[:_MOST_LISTED])
     if len(unread) > _MOST_LISTED:
         return f"{text}; and {len(unread) - _MOST_LISTED:,} more"
@@ -51,10 +65,12 @@ def unread_text(unread: list[Unread]) -> str:
 
 
 def _gives_labels(labelling: Labelling) -> bool:
+    """Return whether it labels some image, or would but for a flaw that the user should hear of."""
     return labelling.flaw is not None or bool(labelling.labelled.any())
 
 
 def _the_obvious_one(labellings: list[Labelling], unread: list[Unread], model: Outputs | None) -> Labelling | None:
+    """Return the one labelling with the model's class names or else the one without a rival, or None if in doubt."""
     contenders = [labelling for labelling in labellings if labelling.standing != Standing.UNLIKELY]
     has_unread_rival = any(item.is_rival for item in unread)
     stands_alone = len(contenders) == 1 and contenders[0].standing == Standing.OBVIOUS and not has_unread_rival
@@ -75,11 +91,12 @@ def _has_model_names(labelling: Labelling, model: Outputs | None) -> bool:
     """Return whether half of its names or more are the model's. Numbers don't count, since any column may hold them."""
     if model is None or model.are_numbers or not labelling.names:
         return False
-    outputs = model.options_for_list(labelling.names[:_NAMES_TO_JUDGE_BY])
-    return 2 * sum(bool(found) for found in outputs) >= len(outputs)
+    outputs_by_name = model.outputs_for_each(labelling.names[:_NAMES_TO_JUDGE_BY])
+    return 2 * sum(bool(outputs) for outputs in outputs_by_name) >= len(outputs_by_name)
 
 
 def _are_numbered_labels(labelling: Labelling) -> bool:
+    """Return whether it is an obvious column, such as `label`, in which most classes are numbers."""
     is_obvious_column = labelling.standing == Standing.OBVIOUS and not labelling.in_folders
     return is_obvious_column and 2 * sum(name.isdecimal() for name in labelling.names) > len(labelling.names)
 
@@ -87,6 +104,7 @@ def _are_numbered_labels(labelling: Labelling) -> bool:
 def _pairs_of_classes(first: Labelling, second: Labelling) -> list[tuple[int, int]]:
     """Return each pair of classes that the two give to some image."""
     in_both = first.labelled & second.labelled
+    # Each pair is coded as one number, which NumPy sorts far faster.
     codes = np.unique(first.classes[in_both] * len(second.names) + second.classes[in_both])
     return [divmod(code, len(second.names)) for code in codes.tolist()]
 
@@ -97,7 +115,7 @@ def _same_groups(first: Labelling, second: Labelling) -> bool:
     return len(pairs) == len({ours for ours, _ in pairs}) == len({theirs for _, theirs in pairs})
 
 
-def _repeats(smaller: Labelling, larger: Labelling) -> bool:
+def _is_repeated_by(smaller: Labelling, larger: Labelling) -> bool:
     """Return whether `larger` gives every image that `smaller` labels a class of the same name."""
     if smaller.flaw or larger.flaw or (smaller.labelled & ~larger.labelled).any():
         return False
@@ -106,23 +124,30 @@ def _repeats(smaller: Labelling, larger: Labelling) -> bool:
 
 
 def _without_repeats(labellings: list[Labelling]) -> list[Labelling]:
-    """Return one of each set of places that agree, such as class folders and a table that was made from them."""
-    kept: list[Labelling] = []
+    """Return one of each set of places that agree, such as class folders and a table that was made from them.
+
+    It is the one that labels the most images, and it counts as obvious if any of the set does.
+    """
+    distinct: list[Labelling] = []
     for labelling in sorted(labellings, key=lambda labelling: -labelling.labelled.sum()):
-        place = next((place for place, larger in enumerate(kept) if _repeats(labelling, larger)), None)
-        if place is None:
-            kept.append(labelling)
+        twin = next((index for index, larger in enumerate(distinct) if _is_repeated_by(labelling, larger)), None)
+        if twin is None:
+            distinct.append(labelling)
         elif labelling.standing == Standing.OBVIOUS:
-            kept[place] = replace(kept[place], standing=Standing.OBVIOUS)
-    return kept
+            distinct[twin] = replace(distinct[twin], standing=Standing.OBVIOUS)
+    return distinct
 
 
 def _choice_refusal(labellings: list[Labelling], unread: list[Unread]) -> InputError:
+    """Return the error that lists each place where the labels could be, with the option that chooses it."""
     likeliest_first = sorted(labellings, key=lambda labelling: labelling.standing.value)
     lines = ["It is not plain where the labels are. Choose with one of these:"]
     for labelling in likeliest_first[:_MOST_LISTED]:
         examples = ", ".join(repr(name[:40]) for name in labelling.names[:3])
-        lines.append(f"  {labelling.option}   for {labelling.source}" + (f": {examples}" if examples else ""))
+        if examples:
+            lines.append(f"  {labelling.option}   for {labelling.source}: {examples}")
+        else:
+            lines.append(f"  {labelling.option}   for {labelling.source}")
     if len(labellings) > _MOST_LISTED:
         lines.append(f"  or the same for one of {len(labellings) - _MOST_LISTED:,} other places")
     if unread:

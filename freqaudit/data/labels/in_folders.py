@@ -12,18 +12,21 @@ from freqaudit.data.listing import folder_of
 Place = tuple[str, ...]
 """The folders on an image's path, without those that wrap the dataset or name its split."""
 
-PART = re.compile(r"(.*[_ -])?(part|batch|shard|chunk|images?|data)[_ -]?\d+", re.IGNORECASE)
-"""The name of a folder or an archive that only divides a large dataset."""
+FOLDERS_COLUMN = "label"
+"""What the `datasets` library calls the class folders, so that an option for a column may name them too."""
+
+PART_NAME = re.compile(r"(.*[_ -])?(part|batch|shard|chunk|images?|data)[_ -]?\d+", re.IGNORECASE)
+"""The name of a folder or an archive that only divides a large dataset, such as `images_001` or `ham_part_2`."""
+# The name of a lone folder that is no class, such as `images` or `unlabeled`.
 _HOLDS_ALL = re.compile(r"images?|imgs?|data|photos|pictures|jpe?g|png|unknown|unlabell?ed", re.IGNORECASE)
-_WNID = re.compile(r"(?<![a-z0-9])n\d{8}(?!\d)")
-_NAMES_TO_JUDGE_BY = 100
 
 
 def folder_labellings(
     images: Sequence[str], places: dict[str, Place], places_in_all_splits: Collection[Place]
 ) -> dict[int, Labelling]:
     """Return a labelling for each level of folders that could be the classes, by its number from 1."""
-    folder_of_image, folders = pd.factorize(pd.Series([folder_of(image) for image in images], dtype=object))
+    # Each folder is labelled once, and each image then takes the label of its folder.
+    folder_index_of_image, folders = pd.factorize(pd.Series([folder_of(image) for image in images], dtype=object))
     split_places = [places.get(folder, ()) for folder in folders]
     is_filed_by_letter = _are_filed_by_letter(split_places)
     labellings = {}
@@ -38,27 +41,13 @@ def folder_labellings(
             in_folders=True,
             is_below_the_top_folders=level > 1,
             names_in_all_splits=sorted(filter(None, in_all_splits)),
-        ).of_rows(folder_of_image)
+        ).of_rows(folder_index_of_image)
         if not _could_be_classes(labelling, level):
             continue
-        if all(map(PART.fullmatch, labelling.names)) or (level == 1 and is_filed_by_letter):
+        if all(map(PART_NAME.fullmatch, labelling.names)) or (level == 1 and is_filed_by_letter):
             labelling = replace(labelling, standing=Standing.UNLIKELY)
         labellings[level] = labelling
     return labellings
-
-
-def wnid_labelling(images: Sequence[str]) -> Labelling | None:
-    """Return the ImageNet class ids in the files' names, if most have one."""
-
-    def wnid(image: str) -> str | None:
-        found = _WNID.search(image.rpartition("/")[2].lower())
-        return found[0] if found else None
-
-    some = images[:: max(1, len(images) // _NAMES_TO_JUDGE_BY)]
-    if 2 * sum(wnid(image) is not None for image in some) <= len(some):
-        return None
-    source = "the wnids in the files' names"
-    return Labelling.of([wnid(image) for image in images], source, option="", note=f"The labels are from {source}.")
 
 
 def _are_filed_by_letter(places: list[Place]) -> bool:
@@ -68,6 +57,7 @@ def _are_filed_by_letter(places: list[Place]) -> bool:
 
 
 def _name_at(place: Place, level: int, *, is_filed_by_letter: bool) -> str | None:
+    """Return the class that a place has at this level of folders, from 1, or None if it is not so deep."""
     if len(place) < level:
         return None
     if level == 2 and is_filed_by_letter:  # Places365 also has `a/arena/hockey`.

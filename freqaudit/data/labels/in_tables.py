@@ -27,7 +27,9 @@ TableFiles = Mapping[str, Callable[[], Path]]
 """By its path in the dataset, a way to get each table."""
 
 MOST_TABLES = 20
+# A table in the form that `datasets` reads, such as `test/metadata.csv`.
 _METADATA = re.compile(r"(.*/)?metadata\.(csv|jsonl|parquet)", re.IGNORECASE)
+# Within a file's name, such as `sample_submission.csv`, `val_preds.csv` or `results.json`.
 _NAMED_FOR_PREDICTIONS = re.compile(
     r"submission|(?<![a-z])(pred(s|ict[a-z]*)?|inference)(?![a-z])"
     r"|^(results?|outputs?|out)\.",
@@ -42,24 +44,31 @@ class Table:
     """A table that names images."""
 
     name: str
+    """Its path in the dataset, or its whole path if it lies elsewhere."""
     cells: pd.DataFrame
-    """By the path of each row's image, and without the columns that give splits."""
+    """Its rows by the path of their image, without the columns that give splits."""
     split_columns: dict[str, pd.Series]
-    numbers: dict[str, str]
+    """The columns that give splits, by their headings."""
+    heading_by_number: dict[str, str]
     """The heading of each column, by its number from 1."""
+
+    def find_heading(self, given: str) -> str | None:
+        """Return the heading of the column that the user means by this name or number."""
+        return find_column(given, self.cells.columns, self.heading_by_number)
 
     def of_split(self, images: pd.Index, use: str | None) -> "Table":
         """Return the rows of these images. Splits often name their files alike, so a row's own split counts too."""
         is_kept = self.cells.index.isin(images)
         if use is not None and self.split_columns:
-            stated = uses_of(next(iter(self.split_columns.values()))).to_numpy()
-            is_for_another = pd.notna(stated) & (stated != use)
-            is_kept &= ~(is_for_another & (self.cells.index.duplicated(keep=False) | (stated == "train")))
+            stated_uses = _uses_by_first_column(self.split_columns).to_numpy()
+            is_for_another_split = pd.notna(stated_uses) & (stated_uses != use)
+            shares_its_image = self.cells.index.duplicated(keep=False)
+            is_kept &= ~(is_for_another_split & (shares_its_image | (stated_uses == "train")))
         return replace(self, cells=self.cells[is_kept], split_columns={})
 
 
 @dataclass(frozen=True)
-class SplitTables:
+class TablesOfSplit:
     """What the tables hold for one split."""
 
     tables: list[Table]
@@ -69,8 +78,20 @@ class SplitTables:
 
     @property
     def are_only_lists(self) -> bool:
-        """Whether they name images, and say nothing about them."""
+        """Return whether the tables name images, and say nothing about them."""
         return bool(self.tables) and all(table.cells.columns.empty for table in self.tables)
+
+    def groups(self, images: list[str], column: str) -> pd.Series:
+        """Return each image's value in the column that --group-column names, which just one table must have."""
+        with_the_column = [table for table in self.tables if table.find_heading(column) is not None]
+        if not with_the_column:
+            raise unknown("column", column, [heading for table in self.tables for heading in table.cells])
+        if len(with_the_column) > 1:
+            names = listing(table.name for table in with_the_column)
+            raise InputError(f"The tables {names} each have a column {column!r}. Choose one with --labels.")
+        (table,) = with_the_column
+        values = table.cells[table.find_heading(column)]
+        return values[~values.index.duplicated()].reindex(images)
 
 
 class LabelTables:
@@ -80,10 +101,11 @@ class LabelTables:
         self._index = index
         self._request = request
         self._files = dict(files)
-        self._read: dict[str, Table | Unread] = {}
+        self._already_read: dict[str, Table | Unread] = {}
         self.named_within: str | None = None
         """The path in the dataset of the table that --labels names, unless it lies elsewhere."""
         self._named: str | None = None
+        """The table that --labels names, as a key of `_files`."""
         if request.labels is not None:
             self.named_within = _path_within(files, request.labels)
             self._named = self.named_within or os.path.abspath(os.path.expanduser(request.labels))
@@ -92,11 +114,17 @@ class LabelTables:
     def splits(self) -> dict[str, list[str]]:
         """Return the images of each split that the tables give: in a column, or by names such as `test.txt`."""
         names, _ = self._to_open(list(self._files))
-        named = self._splits_in([self._named]) if self._named else {}
-        splits = named or self._splits_in(names)
-        training = {image for name, images in splits.items() if use_of(name) == "train" for image in images}
-        held_out = [image for name, images in splits.items() if use_of(name) != "train" for image in images]
-        in_both = training.intersection(held_out)
+        splits = self._splits_in([self._named]) if self._named else {}
+        if not splits:
+            splits = self._splits_in(names)
+        training: set[str] = set()
+        held_out: set[str] = set()
+        for name, images in splits.items():
+            if use_of(name) == "train":
+                training |= images
+            else:
+                held_out |= images
+        in_both = training & held_out
         if in_both:
             raise InputError(
                 f"The dataset's tables put {len(in_both):,} images in both the training split and another, such as "
@@ -104,18 +132,19 @@ class LabelTables:
             )
         return {name: sorted(images) for name, images in splits.items()}
 
-    def for_split(self, images: list[str], use: str | None, is_elsewhere: Callable[[str], bool]) -> SplitTables:
+    def for_split(self, images: list[str], use: str | None, is_elsewhere: Callable[[str], bool]) -> TablesOfSplit:
         """Return the tables that name these images. `is_elsewhere` tells the paths within another split's folder."""
         unread: list[Unread]
         if self._named:
-            names, unread = [self._named], []
+            names = [self._named]
+            unread = []
         else:
             names, unread = self._to_open([name for name in self._files if not is_elsewhere(name)])
-        read = [self._table(name) for name in names]
-        if self._named and isinstance(read[0], Unread):
-            raise InputError(f"--labels {self._request.labels} can't be used: {read[0].why}.")
-        unread += [item for item in read if isinstance(item, Unread)]
-        tables = [item for item in read if isinstance(item, Table)]
+        outcomes = [self._table(name) for name in names]
+        if self._named and isinstance(outcomes[0], Unread):
+            raise InputError(f"--labels {self._request.labels} can't be used: {outcomes[0].why}.")
+        unread += [item for item in outcomes if isinstance(item, Unread)]
+        tables = [item for item in outcomes if isinstance(item, Table)]
 
         metadata = [table for table in tables if self._is_metadata(table.name)]
         listed = {path for table in metadata for path in table.cells.index}
@@ -123,57 +152,47 @@ class LabelTables:
         wanted = pd.Index(images + missing, dtype=object)
         others = [table.of_split(wanted, use) for table in tables if not self._is_metadata(table.name)]
         joined = [_joined([table.of_split(wanted, use) for table in metadata])] if metadata else []
-        return SplitTables([table for table in joined + others if len(table.cells)], unread, missing)
+        with_rows = [table for table in joined + others if len(table.cells) > 0]
+        return TablesOfSplit(tables=with_rows, unread=unread, missing_files=missing)
 
-    def candidates(self, found: SplitTables, images: list[str]) -> Candidates:
+    def candidates(self, of_split: TablesOfSplit, images: list[str]) -> Candidates:
         """Return the labellings of `images` that the tables give, or only that of the column that was named."""
         labellings: list[Labelling] = []
-        unread = list(found.unread)
-        for table in found.tables:
+        unread = list(of_split.unread)
+        for table in of_split.tables:
+            in_table = self._candidates_in(table)
             share = table.cells.index.nunique() / len(images)
             if share < 0.5 and not (self._named or self._is_metadata(table.name)):
-                why = (
-                    f"it names only {share:.0%} of the images; to audit those, pass --labels {shlex.quote(table.name)}"
-                )
-                unread.append(Unread(table.name, why, is_rival=bool(self._candidates_in(table).labellings)))
+                why = f"it names only {share:.0%} of the images; to audit those, pass {_option_for(table)}"
+                unread.append(Unread(table.name, why, is_rival=bool(in_table.labellings)))
                 continue
-            in_table = self._candidates_in(table)
             unread += in_table.unread
             for labelling in in_table.labellings:
                 is_usual = self._is_metadata(table.name) and labelling.standing == Standing.OBVIOUS
-                labelling = replace(labelling, note=None if is_usual else _NOTE)
-                labellings.append(_for_images(labelling, table.cells.index, images))
+                with_note = replace(labelling, note=None if is_usual else _NOTE)
+                labellings.append(_for_images(with_note, table.cells.index, images))
         return Candidates(labellings, unread, named_table=self.named_within)
 
-    def groups(self, found: SplitTables, images: list[str], column: str) -> pd.Series:
-        """Return each image's value in the column that --group-column names."""
-        having = [(table, find_column(column, table.cells.columns, table.numbers)) for table in found.tables]
-        having = [(table, heading) for table, heading in having if heading is not None]
-        if not having:
-            raise unknown("column", column, [heading for table in found.tables for heading in table.cells])
-        if len(having) > 1:
-            names = listing(table.name for table, _ in having)
-            raise InputError(f"The tables {names} each have a column {column!r}. Choose one with --labels.")
-        ((table, heading),) = having
-        return table.cells[heading][~table.cells.index.duplicated()].reindex(images)
-
     def _candidates_in(self, table: Table) -> Candidates:
-        asked, group_column = self._request.label_column, self._request.group_column
-        option = f"--labels {shlex.quote(table.name)}"
-        columns = Columns(table.cells, PurePosixPath(table.name).name, option)
+        """Return the column that --label-column names, or else every column of the table that could hold labels."""
+        columns = Columns(table.cells, table=PurePosixPath(table.name).name, table_option=_option_for(table))
+        asked = self._request.label_column
         if asked is None:
-            group_heading = group_column and find_column(group_column, table.cells.columns, table.numbers)
-            cells = table.cells.drop(columns=[group_heading]) if group_heading else table.cells
-            return replace(columns, cells=cells).labellings()
-        heading = find_column(asked, table.cells.columns, table.numbers) or asked
+            group_column = self._request.group_column
+            group_heading = table.find_heading(group_column) if group_column else None
+            if group_heading:
+                columns = replace(columns, cells=table.cells.drop(columns=[group_heading]))
+            return columns.candidates()
+        heading = table.find_heading(asked) or asked
         if heading in table.cells or heading == ONE_HOT:
             return Candidates([columns.labelling(heading)])
         why = str(unknown("column", asked, table.cells))
-        return Candidates([], [Unread(table.name, why.rstrip("."))])
+        return Candidates([], [Unread(table.name, why.rstrip("."))])  # A reason is shown in brackets, with no stop.
 
     def _splits_in(self, names: list[str]) -> dict[str, set[str]]:
+        """Return the images of each split, by these tables' columns or else by their names."""
         splits: dict[str, set[str]] = defaultdict(set)
-        seen_in_training: set[str] = set()
+        in_training_or_validation: set[str] = set()
         for table in map(self._table, names):
             if isinstance(table, Unread):
                 continue
@@ -185,19 +204,20 @@ class LabelTables:
             elif use is not None and not self.is_within_a_class(table.name):
                 splits[use].update(table.cells.index)
             elif is_for_training_and_validation(table.name):
-                seen_in_training.update(table.cells.index)
-        seen_in_training -= splits.get("validation", set())
-        if seen_in_training:
-            splits["train"] |= seen_in_training
+                in_training_or_validation.update(table.cells.index)
+        in_training = in_training_or_validation - splits.get("validation", set())
+        if in_training:
+            splits["train"] |= in_training
         return splits
 
     def is_within_a_class(self, table: str) -> bool:
         """Return whether it lies in one of several folders of images, as `bullet_train/bullet_train.csv` does."""
-        home = folder_of(table)
-        is_beside = [image.startswith(f"{home}/") for image in self._index.images]
+        folder = folder_of(table)
+        is_beside = [image.startswith(f"{folder}/") for image in self._index.images]
         return any(is_beside) and not all(is_beside)
 
     def _is_metadata(self, name: str) -> bool:
+        """Return whether it is a `metadata.*` that the user did not name, which is read as `datasets` reads it."""
         return name != self._named and bool(_METADATA.fullmatch(name))
 
     def _to_open(self, names: list[str]) -> tuple[list[str], list[Unread]]:
@@ -216,53 +236,82 @@ class LabelTables:
                 unread.append(Unread(what, "each is named for one image"))
         if len(others) > MOST_TABLES:
             is_rival = not all(name.lower().endswith(_ALSO_FOR_OTHER_THINGS) for name in others)
-            unread.append(Unread(f"{len(others):,} tables such as {others[0]}", "too many to open", is_rival))
+            unread.append(Unread(f"{len(others):,} tables such as {others[0]}", "too many to open", is_rival=is_rival))
             others = [name for name in others if stem_of(name).lower() in SPLIT_WORDS][:MOST_TABLES]
         return metadata + others, unread
 
     @without_garbage_collection()
     def _table(self, name: str) -> Table | Unread:
-        if name not in self._read:
-            is_always_a_table = not name.lower().endswith(_ALSO_FOR_OTHER_THINGS)
-            is_named_for_labels = bool(NAMED_FOR_LABELS.search(PurePosixPath(name).name))
-            try:
-                with refusing("it can't be read"):
-                    table = self._joined_to_images(name)
-                why = f"it names none of the dataset's images, such as {listing(self._index.images[:1])}"
-                is_rival = is_always_a_table and is_named_for_labels and not self._index.stems_elsewhere
-                self._read[name] = table or Unread(name, why, is_rival)
-            except InputError as error:
-                self._read[name] = Unread(name, describe(error), is_always_a_table or is_named_for_labels)
-        return self._read[name]
+        if name not in self._already_read:
+            self._already_read[name] = self._read(name)
+        return self._already_read[name]
+
+    def _read(self, name: str) -> Table | Unread:
+        """Return the table, or why it can't be used. That makes it a rival if it seems meant to hold the labels."""
+        is_always_a_table = not name.lower().endswith(_ALSO_FOR_OTHER_THINGS)
+        is_named_for_labels = bool(NAMED_FOR_LABELS.search(PurePosixPath(name).name))
+        try:
+            with refusing("it can't be read"):
+                table = self._joined_to_images(name)
+        except InputError as error:
+            return Unread(name, describe(error), is_rival=is_always_a_table or is_named_for_labels)
+        if table is not None:
+            return table
+        why = f"it names none of the dataset's images, such as {listing(self._index.images[:1])}"
+        may_be_for_another_split = bool(self._index.stems_in_other_splits)
+        return Unread(name, why, is_rival=is_always_a_table and is_named_for_labels and not may_be_for_another_split)
 
     def _joined_to_images(self, name: str) -> Table | None:
+        """Return the table's rows by the path of their image, or None if it is about none of these images."""
         cells = read_table(self._files[name](), self._index.finder(name))
         if cells is None:
             return None
-        asked = find_name(self._request.label_column or "", cells.columns)
-        splits = split_columns(cells.drop(columns=[asked]) if asked else cells)
-        named_for = use_of_table(name)
+        label_heading = find_name(self._request.label_column or "", cells.columns)
+        splits = split_columns(cells.drop(columns=[label_heading]) if label_heading else cells)
         paths = self._index.listed_paths(name, cells.index) if self._is_metadata(name) else None
         if paths is None:
-            if splits:
-                uses = uses_of(next(iter(splits.values()))).tolist()
-            elif named_for is None and name == self._named:
-                uses = [use_of(self._request.split)] * len(cells)
-            else:
-                uses = [named_for] * len(cells)
-            paths = self._index.named_paths(name, cells.index, uses)
-        is_found = paths.notna()
-        # Splits often number their images alike, so the labels of a split that is not here would fit another's images.
-        uses_of_images = {self._index.use_of_folder(folder) for folder in set(map(folder_of, paths[is_found]))}
-        is_for_another = named_for and not splits and uses_of_images.isdisjoint({None, named_for})
-        if not is_found.any() or (is_for_another and name != self._named):
+            paths = self._index.named_paths(name, cells.index, self._uses_of_rows(name, splits, len(cells)))
+        has_image = paths.notna()
+        if not has_image.any():
+            return None
+        if not splits and name != self._named and self._is_named_for_another_split(name, paths[has_image]):
             return None
         return Table(
-            name,
-            cells.drop(columns=list(splits)).set_axis(paths)[is_found],
-            {heading: column.set_axis(paths)[is_found] for heading, column in splits.items()},
-            cells.attrs["numbers"],
+            name=name,
+            cells=cells.drop(columns=list(splits)).set_axis(paths)[has_image],
+            split_columns={heading: column.set_axis(paths)[has_image] for heading, column in splits.items()},
+            heading_by_number=cells.attrs["heading_by_number"],
         )
+
+    def _uses_of_rows(self, name: str, splits: dict[str, pd.Series], row_count: int) -> list[str | None]:
+        """Return what each row is for: by a column of `splits`, by the table's name, or by --split if it was named."""
+        if splits:
+            return _uses_by_first_column(splits).tolist()
+        use = use_of_table(name)
+        if use is None and name == self._named:
+            use = use_of(self._request.split)
+        return [use] * row_count
+
+    def _is_named_for_another_split(self, name: str, images: pd.Index) -> bool:
+        """Return whether a table such as `train.csv` names only images in the folders of other splits.
+
+        Splits often number their images alike, so the labels of a split that is not here would fit another's images.
+        """
+        use = use_of_table(name)
+        if use is None:
+            return False
+        uses_of_images = {self._index.use_of_folder(folder) for folder in set(map(folder_of, images))}
+        return uses_of_images.isdisjoint({None, use})
+
+
+def _option_for(table: Table) -> str:
+    """Return what the user types to choose the table."""
+    return f"--labels {shlex.quote(table.name)}"
+
+
+def _uses_by_first_column(splits: dict[str, pd.Series]) -> pd.Series:
+    """Return `train`, `validation`, `test` or None for each row, by the first of the columns that give splits."""
+    return uses_of(next(iter(splits.values())))
 
 
 def _path_within(files: TableFiles, given: str | os.PathLike[str]) -> str | None:
@@ -293,11 +342,12 @@ def _joined(tables: list[Table]) -> Table:
 def _for_images(labelling: Labelling, paths: pd.Index, images: list[str]) -> Labelling:
     """Return a table's labelling in the order of `images`. An image may have several rows, if they agree."""
     if not paths.is_unique:
-        counts = pd.Series(labelling.classes, paths).groupby(level=0).nunique()
-        if counts.max() > 1:
-            example = listing([counts.idxmax()])
+        classes_per_image = pd.Series(labelling.classes, paths).groupby(level=0).nunique()
+        if classes_per_image.max() > 1:
+            example = listing([classes_per_image.idxmax()])
             flaw = f"Some images have more than one label, such as {example}, in {labelling.source}. Give each one."
             labelling = replace(labelling, flaw=flaw)
         is_first = ~paths.duplicated()
-        labelling, paths = labelling.of_rows(np.flatnonzero(is_first)), paths[is_first]
+        labelling = labelling.of_rows(np.flatnonzero(is_first))
+        paths = paths[is_first]
     return labelling.of_rows(paths.get_indexer(pd.Index(images, dtype=object)))

@@ -11,7 +11,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 UNLABELLED = -1
+# A cell of Kaggle's ImageNet, with a box for each object of one class: `n01440764 5 9 80 70 n01440764 1 2 30 40`.
 _WNID_WITH_BOXES = re.compile(r"(n\d{8})(\s+\d+){4}(\s+\1(\s+\d+){4})*")
+# Such as `3.0`. A column of whole numbers becomes floats when pandas saves it with gaps.
+_WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0$")
 
 
 class Standing(Enum):
@@ -30,10 +33,11 @@ class Labelling:
     """One way to label a split's images."""
 
     names: list[str]
+    """The names of the classes."""
     classes: NDArray[np.int64]
     """For each row an index into `names`, or UNLABELLED."""
     source: str
-    """In words, such as "the column 'breed' of labels.csv". It holds private names, so it is for the terminal."""
+    """Where it is from, such as "the column 'breed' of labels.csv". That is private, so it is for the terminal."""
     option: str
     """What the user types to choose it."""
     standing: Standing = Standing.OBVIOUS
@@ -42,26 +46,31 @@ class Labelling:
     numbered: bool = False
     """Whether the dataset itself gives `names` their order."""
     in_folders: bool = False
+    """Whether its classes are folders."""
     is_below_the_top_folders: bool = False
+    """Whether those folders lie within others, as in `site/class`."""
     names_in_all_splits: list[str] = field(default_factory=list)
-    """Of folders. A model without class names also has an output for each class that this split lacks."""
+    """The class folders of every split. A model without class names also has outputs for those that this one lacks."""
     has_blank_cells: bool = False
+    """Whether some rows have no value at all, as opposed to the -1 of a withheld label."""
     flaw: str | None = None
     """Why it can't be used. It is then refused if it is chosen."""
 
     @classmethod
-    def of(cls, values: Sequence[Any] | pd.Series, source: str, option: str, **about: Any) -> Self:
-        """Return the labelling that gives each row the class that its value names."""
+    def of(cls, values: Sequence[Any] | pd.Series, source: str, option: str, **fields: Any) -> Self:
+        """Return the labelling that gives each row the class that its value names. `fields` are its other fields."""
         codes, distinct = pd.factorize(pd.Series(values, dtype=object))
         texts = [value_text(value) for value in distinct]
         has_blank_cells = None in texts or bool((codes < 0).any())
         if set(texts) - {None} != {"-1", "1"}:  # Beside 1 alone, -1 is the other class of two, and no withheld label.
             texts = [None if text == "-1" else text for text in texts]
         names = sorted({text for text in texts if text is not None})
-        return cls(names, _indices(texts, names)[codes], source, option, has_blank_cells=has_blank_cells, **about)
+        classes = _indices(texts, names)[codes]
+        return cls(names, classes, source=source, option=option, has_blank_cells=has_blank_cells, **fields)
 
     @property
     def labelled(self) -> NDArray[np.bool_]:
+        """Return for each row whether it has a class."""
         return self.classes != UNLABELLED
 
     def of_rows(self, rows: NDArray[np.int64]) -> Self:
@@ -78,7 +87,9 @@ class Unread:
     """Something that might hold labels, and gave none."""
 
     what: str
+    """The file or the column, in words."""
     why: str
+    """The reason, as a clause."""
     is_rival: bool = False
     """Whether it is so likely to hold them that other labels are taken only for the model's class names."""
 
@@ -88,6 +99,8 @@ class Unread:
 
 @dataclass(frozen=True)
 class Candidates:
+    """Every place where one split's labels could be: those that were read, and those that were not."""
+
     labellings: list[Labelling] = field(default_factory=list)
     unread: list[Unread] = field(default_factory=list)
     absence: str = "No column of labels was found in the dataset. It has only images."
@@ -101,13 +114,16 @@ class Candidates:
         has_labels = any(labelling.flaw or labelling.labelled.any() for labelling in self.labellings)
         return has_labels or any(unread.is_rival for unread in self.unread)
 
+    def of_rows(self, rows: NDArray[np.int64]) -> Self:
+        """Return the candidates for these rows of the split."""
+        return replace(self, labellings=[labelling.of_rows(rows) for labelling in self.labellings])
+
 
 def value_text(value: Any) -> str | None:
     """Return a cell as the name of a class, or None if it is blank."""
     if pd.isna(value):
         return None
-    # A column of whole numbers becomes floats when pandas saves it with gaps.
-    text = re.sub(r"^(-?\d+)\.0$", r"\1", str(value).strip())
+    text = _WHOLE_FLOAT.sub(r"\1", str(value).strip())
     with_boxes = _WNID_WITH_BOXES.fullmatch(text)
     if with_boxes:
         return with_boxes[1]
@@ -115,6 +131,6 @@ def value_text(value: Any) -> str | None:
 
 
 def _indices(texts: Sequence[str | None], names: list[str]) -> NDArray[np.int64]:
-    """Return each text's place in `names`. One more UNLABELLED at the end lets the index -1 stay unlabelled."""
-    places: dict[str | None, int] = {name: place for place, name in enumerate(names)}
-    return np.array([places.get(text, UNLABELLED) for text in (*texts, None)], dtype=np.int64)
+    """Return each text's index in `names`. One more UNLABELLED at the end lets the index -1 stay unlabelled."""
+    index_by_name: dict[str | None, int] = {name: index for index, name in enumerate(names)}
+    return np.array([index_by_name.get(text, UNLABELLED) for text in (*texts, None)], dtype=np.int64)

@@ -1,20 +1,36 @@
 """Gathers the candidates for the labels of image files: their folders, their tables and their names."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from freqaudit.base.errors import InputError, listing
-from freqaudit.data.labels.in_folders import wnid_labelling
+from freqaudit.data.labels.in_folders import FOLDERS_COLUMN
 from freqaudit.data.labels.labelling import Candidates, Labelling, Standing, Unread
+from freqaudit.data.listing import name_of
 from freqaudit.options import Options
 
 _ABSENCE = "The images are in no class folders, and no table labels them. Name a table with --labels FILE."
+# An ImageNet class id anywhere in a name, as in `val_00000293_n01440764.jpeg`.
+_WNID = re.compile(r"(?<![a-z0-9])n\d{8}(?!\d)")
+_NAMES_TO_JUDGE_BY = 100
 
 
 def candidates_for_files(
-    images: list[str], by_level: dict[int, Labelling], in_tables: Candidates, unopened: list[Unread], request: Options
+    images: list[str],
+    request: Options,
+    *,
+    by_level: dict[int, Labelling],
+    in_tables: Candidates,
+    unopened: list[Unread],
 ) -> Candidates:
-    """Return those that the options leave. `unopened` are other files that might hold labels."""
-    found = replace(in_tables, absence=_ABSENCE)
+    """Return the candidates that the user's options leave.
+
+    `by_level` has the labelling of each level of folders. `unopened` are other files that might hold labels.
+    """
     if request.label_folders is not None:
         if request.label_folders not in by_level:
             raise InputError(
@@ -22,15 +38,51 @@ def candidates_for_files(
                 f"choices are: {listing(by_level) or 'none'}."
             )
         return Candidates([replace(by_level[request.label_folders], standing=Standing.OBVIOUS)])
-    if request.label_column == "label" and not in_tables.labellings and 1 in by_level and request.labels is None:
-        return Candidates([by_level[1]])  # That is what `datasets` calls the class folders.
+    names_the_folders = request.label_column == FOLDERS_COLUMN and request.labels is None and not in_tables.labellings
+    if names_the_folders and 1 in by_level:
+        return Candidates([by_level[1]])
     if request.labels is not None or request.label_column is not None:
-        return replace(found, unread=[replace(item, is_rival=False) for item in found.unread])
+        # The user has said where the labels are, so nothing is their rival.
+        unread = [replace(item, is_rival=False) for item in in_tables.unread]
+        return replace(in_tables, unread=unread, absence=_ABSENCE)
 
-    # One folder that holds all the images is their class only if nothing else labels them.
-    in_folders = [labelling for labelling in by_level.values() if labelling.names[1:] or not in_tables.labellings]
+    in_folders = list(by_level.values())
+    if in_tables.labellings:  # One folder that holds all the images is their class only if nothing else labels them.
+        in_folders = [labelling for labelling in in_folders if len(labelling.names) > 1]
     labellings = in_folders + in_tables.labellings
     if not labellings:
-        in_names = wnid_labelling(images)
-        labellings = [in_names] if in_names else []
-    return replace(found, labellings=labellings, unread=in_tables.unread + unopened)
+        in_names = _labelling_by_wnids(images)
+        if in_names is not None:
+            labellings = [in_names]
+    return replace(in_tables, labellings=labellings, unread=in_tables.unread + unopened, absence=_ABSENCE)
+
+
+def rows_to_keep(
+    image_count: int, candidates: Candidates, by_level: dict[int, Labelling], *, ignores_labels: bool
+) -> NDArray[np.int64]:
+    """Return the rows of the images that some candidate labels, or every row if none does.
+
+    With --no-labels, the images that are left out are only those outside the class folders, if there are any.
+    """
+    if ignores_labels:
+        return np.flatnonzero(by_level[1].labelled) if 1 in by_level else np.arange(image_count)
+    is_labelled = np.any([labelling.labelled for labelling in candidates.labellings], axis=0)
+    return np.flatnonzero(is_labelled) if is_labelled.any() else np.arange(image_count)
+
+
+def _labelling_by_wnids(images: Sequence[str]) -> Labelling | None:
+    """Return the labelling by the ImageNet class ids in the files' names, or None unless most have one."""
+    spread = images[:: max(1, len(images) // _NAMES_TO_JUDGE_BY)]
+    if 2 * sum(_wnid_in_name(image) is not None for image in spread) <= len(spread):
+        return None
+    return Labelling.of(
+        [_wnid_in_name(image) for image in images],
+        source="the wnids in the files' names",
+        option="",
+        note="The labels are from the wnids in the files' names.",
+    )
+
+
+def _wnid_in_name(image: str) -> str | None:
+    match = _WNID.search(name_of(image).lower())
+    return match[0] if match else None

@@ -11,7 +11,10 @@ from freqaudit.data.labels.names import plain, without_filing
 
 
 def prompted_classes(class_names: list[str], label_map: LabelMap) -> tuple[list[str], dict[int, list[str]]]:
-    """The names to prompt with, and those of each of the dataset's classes. The label map may reword a class."""
+    """Return all the names to prompt with, and which of them each of the dataset's classes has.
+
+    The label map may reword a class or leave it out. A dataset without classes gets those of ImageNet-1k.
+    """
     if not class_names:
         return imagenet.lemmas_1k(), {}
     unmapped = [name for index, name in enumerate(class_names) if index not in label_map]
@@ -24,7 +27,8 @@ def prompted_classes(class_names: list[str], label_map: LabelMap) -> tuple[list[
     by_class = {}
     for index, name in enumerate(without_filing(class_names)):
         wordings = label_map.get(index) or [_in_words(name)]
-        wordings = [] if index in label_map and is_left_out(wordings) else wordings
+        if index in label_map and is_left_out(wordings):
+            wordings = []
         by_class[index] = [first_spelling.setdefault(plain(wording), wording) for wording in wordings]
     if not 2 <= len(first_spelling) <= limits.MOST_PROMPTS:
         raise InputError(
@@ -35,18 +39,28 @@ def prompted_classes(class_names: list[str], label_map: LabelMap) -> tuple[list[
 
 
 def match_prompts(names: list[str], by_class: dict[int, list[str]], used: list[int]) -> LabelMatch:
-    place = {name: output for output, name in enumerate(names)}
-    outputs = {index: tuple(sorted({place[name] for name in by_class[index]})) for index in used}
-    owners = Counter(output for group in set(outputs.values()) for output in group)
-    if shared := [names[output] for output, count in owners.items() if count > 1]:
+    """Return the outputs for each class that is `used`. `names` and `by_class` are from `prompted_classes`."""
+    output_by_name = {name: output for output, name in enumerate(names)}
+    outputs = {index: tuple(sorted({output_by_name[name] for name in by_class[index]})) for index in used}
+
+    groups_per_output = Counter(output for group in set(outputs.values()) for output in group)
+    shared = [names[output] for output, count in groups_per_output.items() if count > 1]
+    if shared:
         raise InputError(f"The label map gives {listing(shared)} to two classes. Give each name to one.")
-    merged = [names[group[0]] for group, count in Counter(outputs.values()).items() if group and count > 1]
-    return LabelMatch(outputs, note=f"Classes of the same name count as one: {listing(merged)}." if merged else None)
+
+    classes_per_group = Counter(outputs.values())
+    merged = [names[group[0]] for group, count in classes_per_group.items() if group and count > 1]
+    note = f"Classes of the same name count as one: {listing(merged)}." if merged else None
+    return LabelMatch(outputs, note=note)
 
 
 def _in_words(name: str) -> str:
+    """Return a class's name as words for a prompt. A wnid gives way to the words after it, or else to its lemma."""
+    words: str | None = name
     wnid = imagenet.wnid_in(name)
-    described = name[len(wnid) :].lstrip("-_ ") or imagenet.lemma(wnid) if wnid else name
-    if not described:
+    if wnid:
+        after_wnid = name[len(wnid) :].lstrip("-_ ")
+        words = after_wnid or imagenet.lemma(wnid)
+    if not words:
         raise InputError(f"A zero-shot model needs the class {name!r} in words. Name it with --label-map.")
-    return described.replace("_", " ")
+    return words.replace("_", " ")

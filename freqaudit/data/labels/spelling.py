@@ -9,8 +9,14 @@ from freqaudit.base.errors import InputError, listing
 from freqaudit.data.labels.labelling import Labelling
 from freqaudit.data.labels.names import Outputs
 
+# A cell that stands for no label, such as `NA`, `#N/A` or `?`.
 _MISSING = re.compile(r"na|#?n/a|<na>|nan|null|[?.-]", re.IGNORECASE)
+# What stands between two letters, as in `great_dane` or `great - dane`, but not in `a-1`.
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_ ]+(?=[^\W\d_])")
+# What parts the classes in `cat, dog` or `cat;dog`.
+_PUNCTUATION = re.compile("[;,]")
+# What parts those in `cat dog`.
+_SPACES = re.compile(r"\s+")
 _LONGEST_CODE = 2  # In such short names the letter case is the meaning: `a` and `A`, `Aa` and `AA`.
 _MOST_COMPOUND_NAMES = 0.2  # A list of classes may have a few such as `tiger cat`, beside `tiger` and `cat`.
 
@@ -22,44 +28,48 @@ def tidied(labelling: Labelling, model: Outputs | None, *, has_label_map: bool) 
     """
     if labelling.numbered or has_label_map:
         return labelling
-    has_names = model is not None and not model.are_nameless
     if not labelling.in_folders:
-        known = set(model.names) if model is not None and has_names else set()
-        labelling = _without_missing(labelling, known)
-        _refuse_several_in_a_cell(labelling, known)
+        model_names = set() if model is None or model.are_nameless else set(model.names)
+        labelling = _without_missing(labelling, model_names)
+        _refuse_several_in_a_cell(labelling, model_names)
         _refuse_unclear_minus_one(labelling)
-    if has_names or (model is not None and len(model) == len(labelling.names)):
+    if model is None:
+        return _with_one_spelling(labelling)
+    if not model.are_nameless or len(model) == len(labelling.names):
         return labelling
-    if model is not None and len(model) == len(labelling.names_in_all_splits):
-        return labelling.renamed(labelling.names, labelling.names_in_all_splits)
+    if len(model) == len(labelling.names_in_all_splits):
+        return labelling.renamed(labelling.names, order=labelling.names_in_all_splits)
     return _with_one_spelling(labelling)
 
 
-def _without_missing(labelling: Labelling, known: set[str]) -> Labelling:
-    kept = [name for name in labelling.names if name in known or not _MISSING.fullmatch(name)]
-    if not kept:
+def _without_missing(labelling: Labelling, model_names: set[str]) -> Labelling:
+    """Return it with the rows unlabelled whose class is a word for "missing", unless the model has such a class."""
+    real_names = [name for name in labelling.names if name in model_names or not _MISSING.fullmatch(name)]
+    if not real_names:
         raise InputError(f"Every label is missing in {labelling.source}. Pass --no-labels, or name other labels.")
-    return labelling.renamed(labelling.names, kept)
+    return labelling.renamed(labelling.names, order=real_names)
 
 
-def _refuse_several_in_a_cell(labelling: Labelling, known: set[str]) -> None:
+def _refuse_several_in_a_cell(labelling: Labelling, model_names: set[str]) -> None:
+    """Refuse labels such as `cat|dog`, or such as `cat, dog` where `cat` and `dog` are classes too."""
     names = set(labelling.names)
-    unknown = [name for name in labelling.names if name not in known]
-
-    def is_made_of_classes(name: str, separator: str) -> bool:
-        parts = [part.strip(" '\"") for part in re.split(separator, name.strip("[]"))]
-        return len(parts) > 1 and all(part in names or f"['{part}']" in names or f"[{part}]" in names for part in parts)
-
-    several = [name for name in unknown if "|" in name or is_made_of_classes(name, "[;,]")]
-    with_spaces = [name for name in unknown if is_made_of_classes(name, r"\s+")]
+    suspects = [name for name in labelling.names if name not in model_names]
+    compound = [name for name in suspects if "|" in name or _is_list_of(names, name, _PUNCTUATION)]
+    with_spaces = [name for name in suspects if _is_list_of(names, name, _SPACES)]
     if len(with_spaces) > _MOST_COMPOUND_NAMES * len(names):
-        several += with_spaces
-    if several:
+        compound += with_spaces
+    if compound:
         raise InputError(
-            f"Some images have several classes in {labelling.source}, such as {listing(several[:2])}, and an audit "
+            f"Some images have several classes in {labelling.source}, such as {listing(compound[:2])}, and an audit "
             "needs one class for each image. Remove those rows, or pass --no-labels. If each such cell is one class, "
             "say which with --label-map."
         )
+
+
+def _is_list_of(names: set[str], cell: str, separator: re.Pattern[str]) -> bool:
+    """Return whether the cell has several parts, and each is one of `names`, bare or as a Python list of one."""
+    parts = [part.strip(" '\"") for part in separator.split(cell.strip("[]"))]
+    return len(parts) > 1 and all(part in names or f"['{part}']" in names or f"[{part}]" in names for part in parts)
 
 
 def _refuse_unclear_minus_one(labelling: Labelling) -> None:
@@ -79,11 +89,15 @@ def _with_one_spelling(labelling: Labelling) -> Labelling:
         spellings[_spelling_key(name)].append((count, name))
     if len(spellings) == len(labelling.names):
         return labelling
-    commonest = {key: max(spellings[key])[1] for key in sorted(spellings)}
-    return labelling.renamed([commonest[_spelling_key(name)] for name in labelling.names], list(commonest.values()))
+    commonest = {}
+    for key in sorted(spellings):
+        _, commonest[key] = max(spellings[key])
+    new_names = [commonest[_spelling_key(name)] for name in labelling.names]
+    return labelling.renamed(new_names, order=list(commonest.values()))
 
 
 def _spelling_key(name: str) -> str:
+    """Return what all the spellings of one name have in common."""
     if len(name) <= _LONGEST_CODE:
         return name
     return _BETWEEN_WORDS.sub(" ", name.casefold())

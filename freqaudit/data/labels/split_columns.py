@@ -11,9 +11,13 @@ from freqaudit.data.labels.in_columns import as_flags, is_label_heading, spread
 from freqaudit.data.labels.labelling import value_text
 from freqaudit.data.split_names import SPLIT_WORDS, names_of_splits, use_of
 
+# A heading that settles it, such as `split` or `data_partition`.
 _ALWAYS_SPLITS = re.compile(r"(data[ _]?)?(split|partition)", re.IGNORECASE)
+# One that settles it if another column has the labels, such as `subset` or `my_split_v2`.
 _SPLITS_BESIDE_LABELS = re.compile(r"(sub)?set|.*split.*", re.IGNORECASE)
+# One that settles it if some cell names a split, such as `Usage`, `phase` or `dataset`.
 _MAY_BE_SPLITS = re.compile(r"(data[ _]?)?(set|subset|usage|phase|stage|mode|fold)|.*split.*", re.IGNORECASE)
+# The heading of a column of yes and no, such as `is_valid`, `in_test_set` or `train`.
 _FLAG_OF_A_SPLIT = re.compile(
     rf"(?P<verb>(is|in|for)[ _]?)?(?P<split>{'|'.join(SPLIT_WORDS)})([ _]?(set|data|image|img))?", re.IGNORECASE
 )
@@ -28,21 +32,17 @@ def split_columns(table: pd.DataFrame) -> dict[str, pd.Series]:
     It is known by its values whatever its heading, by a heading such as `split`, or as a flag such as `is_valid`.
     """
     has_label_column = any(is_label_heading(heading) for heading in table)
-    found = {}
+    columns = {}
     for heading in table:
         cells = table[heading]
         if is_label_heading(heading) or not all(map(pd.api.types.is_scalar, cells[:10])):
             continue
-        flag = _FLAG_OF_A_SPLIT.fullmatch(heading)
-        # Without a verb or a column of labels, `train` could be a one-hot class.
-        flags = as_flags(cells.map(_as_digit)) if flag and (flag["verb"] or has_label_column) else None
-        if flag and flags is not None:
-            use = str(use_of(flag["split"]))
-            otherwise = "test" if use == "train" else "train"
-            found[heading] = pd.Series(np.where(flags, use, otherwise), table.index, dtype=object)
+        by_flags = _splits_by_flags(heading, cells, is_beside_labels=has_label_column)
+        if by_flags is not None:
+            columns[heading] = by_flags
         elif _holds_splits(heading, cells, is_beside_labels=has_label_column):
-            found[heading] = _with_one_spelling(cells)
-    return found
+            columns[heading] = _with_one_spelling(cells)
+    return columns
 
 
 def the_split_column(columns: dict[str, pd.Series], table: str) -> pd.Series | None:
@@ -68,11 +68,28 @@ def _is_for_training(splits: pd.Series) -> pd.Series:
     return uses_of(splits) == "train"
 
 
+def _splits_by_flags(heading: str, cells: pd.Series, *, is_beside_labels: bool) -> pd.Series | None:
+    """Return each row's split from a column such as `is_valid`, or None if the column is not one."""
+    match = _FLAG_OF_A_SPLIT.fullmatch(heading)
+    if match is None:
+        return None
+    if not match["verb"] and not is_beside_labels:  # Then `train` could be a one-hot class.
+        return None
+    flags = as_flags(cells.map(_as_digit))
+    if flags is None:
+        return None
+    if_set = str(use_of(match["split"]))
+    if_unset = "test" if if_set == "train" else "train"
+    return pd.Series(np.where(flags, if_set, if_unset), cells.index, dtype=object)
+
+
 def _as_digit(cell: object) -> object:
+    """Return "1" or "0" for a word such as `yes` or `no`, and any other cell as it is."""
     return _WORDS_AS_FLAGS.get(cell.strip().lower(), cell) if isinstance(cell, str) else cell
 
 
 def _holds_splits(heading: str, cells: pd.Series, *, is_beside_labels: bool) -> bool:
+    """Return whether the column's cells name splits. The less its heading says, the more its cells must."""
     texts = [text for text in map(value_text, spread(cells)) if text is not None]
     if not texts:
         return False
@@ -92,14 +109,16 @@ def _holds_splits(heading: str, cells: pd.Series, *, is_beside_labels: bool) -> 
 
 def _with_one_spelling(cells: pd.Series) -> pd.Series:
     """Return each cell as the commonest spelling of its split, so that `Val`, `val` and `valid` are one."""
-
-    def key(text: str) -> str:
-        is_synonym = text.lower() in SPLIT_WORDS and text.lower() not in ("dev", "eval", "holdout")
-        return str(use_of(text)) if is_synonym else text.casefold()
-
-    commonest: dict[str, str] = {}
-    names = {}
+    commonest_spelling: dict[str, str] = {}
+    split_by_value = {}
     for value, _ in Counter(cells.dropna()).most_common():
         text = value_text(value)
-        names[value] = commonest.setdefault(key(text), text) if text else None
-    return pd.Series([names.get(value) for value in cells], cells.index, dtype=object)
+        if text is not None:
+            split_by_value[value] = commonest_spelling.setdefault(_spelling_key(text), text)
+    return pd.Series([split_by_value.get(value) for value in cells], cells.index, dtype=object)
+
+
+def _spelling_key(split: str) -> str:
+    """Return what all the spellings of one split have in common. `dev`, `eval` and `holdout` each stay apart."""
+    is_synonym = split.lower() in SPLIT_WORDS and split.lower() not in ("dev", "eval", "holdout")
+    return str(use_of(split)) if is_synonym else split.casefold()

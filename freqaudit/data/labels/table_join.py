@@ -10,8 +10,12 @@ from functools import cached_property
 import pandas as pd
 
 from freqaudit.base.errors import InputError, listing
-from freqaudit.data.listing import IMAGE_SUFFIXES, NAMED_FOR_LABELS, folder_of, stem_of
+from freqaudit.data.listing import IMAGE_SUFFIXES, NAMED_FOR_LABELS, folder_of, name_of, stem_of
 
+FindImages = Callable[[str], list[str]]
+"""Returns the images that a cell could name."""
+
+# The start of a path that leaves the dataset: `/data/a.png`, `../a.png` or `C:/a.png`.
 _OUTSIDE = re.compile(r"/|\.\./|[A-Za-z]:/")
 
 
@@ -19,36 +23,33 @@ class ImageIndex:
     """The images of a dataset, by every way in which a table may write them."""
 
     def __init__(
-        self, images: list[str], use_of_folder: Callable[[str], str | None], stems_elsewhere: frozenset[str]
+        self, images: list[str], *, use_of_folder: Callable[[str], str | None], stems_in_other_splits: frozenset[str]
     ) -> None:
         """`use_of_folder` says whether a folder's images are for training, validation or test, if its path tells.
 
-        `stems_elsewhere` are those of some images of other splits, whose archives are not unpacked.
+        `stems_in_other_splits` are those of some images of other splits, whose archives are not unpacked.
         """
-        self.stems_elsewhere = stems_elsewhere
+        self.stems_in_other_splits = stems_in_other_splits
         self.images = images
         self.paths = set(images)
         self.use_of_folder = use_of_folder
         self._folders = {folder_of(image) for image in images}
-        self._by_tail: dict[int, dict[str, list[str]]] = {}
+        self._by_depth_and_tail: dict[int, dict[str, list[str]]] = {}
 
-    def finder(self, table: str) -> Callable[[str], list[str]]:
+    def finder(self, table: str) -> FindImages:
         """Return a function that gives the images that a cell of this table could mean.
 
         A table that lies among images means only those of its own folder.
         """
-        home = folder_of(table)
-        is_among_images = home and any(f"{folder}/".startswith(f"{home}/") for folder in self._folders)
-        if NAMED_FOR_LABELS.match(home.rpartition("/")[2]):  # Images in `annotations/` are not those that it labels.
-            is_among_images = False
-        prefix = f"{home}/" if is_among_images else ""
+        table_folder = folder_of(table)
+        prefix = f"{table_folder}/" if self._holds_labelled_images(table_folder) else ""
 
         def find(cell: str) -> list[str]:
-            path = posixpath.normpath(posixpath.join(home, cell)) if ".." in cell else prefix + cell
+            path = posixpath.normpath(posixpath.join(table_folder, cell)) if ".." in cell else prefix + cell
             if path in self.paths:
                 return [path]
-            found = self._ending_alike(cell) if cell else []
-            return [path for path in found if path.startswith(prefix)] if prefix else found
+            images = self._images_ending_alike(cell) if cell else []
+            return [image for image in images if image.startswith(prefix)] if prefix else images
 
         return find
 
@@ -66,46 +67,62 @@ class ImageIndex:
     def named_paths(self, table: str, cells: pd.Index, uses: list[str | None]) -> pd.Index:
         """Return the image that each cell names, or None. `uses` has each row's split, where the table tells it."""
         find = self.finder(table)
-        paths = [self._the_one(find(cell), cell, use) for cell, use in zip(cells, uses, strict=True)]
+        paths = [self._choose_image(find(cell), cell, use) for cell, use in zip(cells, uses, strict=True)]
         return pd.Index(paths, dtype=object)
 
-    def _the_one(self, found: list[str], cell: str, use: str | None) -> str | None:
-        is_also_elsewhere = bool(self.stems_elsewhere) and len(found) == 1 and stem_of(found[0]) in self.stems_elsewhere
-        if is_also_elsewhere and use is None and "/" not in cell:
-            raise _several_folders(cell)
-        if len(found) < 2:
-            return found[0] if found else None
-        if use is not None:
-            found = [path for path in found if self.use_of_folder(folder_of(path)) == use] or found
-        found = [path for path in found if _ends_in(path, cell)] or found
-        if len(found) > 1:
-            raise _several_folders(cell)
-        return found[0]
+    def _holds_labelled_images(self, folder: str) -> bool:
+        """Return whether a folder below the top has images, which a table in it would be about."""
+        if not folder or NAMED_FOR_LABELS.match(name_of(folder)):  # A table in `annotations/` labels other images.
+            return False
+        return any(f"{with_images}/".startswith(f"{folder}/") for with_images in self._folders)
 
-    def _ending_alike(self, cell: str) -> list[str]:
+    def _choose_image(self, images: list[str], cell: str, use: str | None) -> str | None:
+        """Return the one of these images that the cell means, by its row's split and its spelling, or refuse."""
+        if not images:
+            return None
+        if len(images) == 1:
+            is_also_elsewhere = bool(self.stems_in_other_splits) and stem_of(images[0]) in self.stems_in_other_splits
+            if is_also_elsewhere and use is None and "/" not in cell:
+                raise _several_folders_refusal(cell)
+            return images[0]
+        if use is not None:
+            in_its_split = [image for image in images if self.use_of_folder(folder_of(image)) == use]
+            if in_its_split:
+                images = in_its_split
+        spelt_alike = [image for image in images if _ends_in(image, cell)]
+        if spelt_alike:
+            images = spelt_alike
+        if len(images) > 1:
+            raise _several_folders_refusal(cell)
+        return images[0]
+
+    def _images_ending_alike(self, cell: str) -> list[str]:
         """Return the images whose path ends in the cell, or the reverse, since a table may be from another machine."""
-        key = _key(cell)
+        key = _loose_path(cell)
         depth = key.count("/") + 1
-        found = self._tails(depth).get(key) if depth <= self._deepest else None
-        while not found and "/" in key:
+        images = self._images_by_tail(depth).get(key) if depth <= self._greatest_depth else None
+        while not images and "/" in key:
             key = key.partition("/")[2]
-            found = self._tails(self._deepest).get(key)
-        return found or []
+            images = self._images_by_tail(self._greatest_depth).get(key)
+        return images or []
 
     @cached_property
-    def _deepest(self) -> int:
+    def _greatest_depth(self) -> int:
+        """Return the number of parts in the longest path of an image."""
         return 1 + max(image.count("/") for image in self.images)
 
-    def _tails(self, depth: int) -> dict[str, list[str]]:
+    def _images_by_tail(self, depth: int) -> dict[str, list[str]]:
         """Return the images by the last `depth` parts of their paths."""
-        if depth not in self._by_tail:
-            tails = self._by_tail[depth] = defaultdict(list)
+        if depth not in self._by_depth_and_tail:
+            by_tail = defaultdict(list)
             for image in self.images:
-                tails[_key("/".join(image.split("/")[-depth:]))].append(image)
-        return self._by_tail[depth]
+                tail = "/".join(image.split("/")[-depth:])
+                by_tail[_loose_path(tail)].append(image)
+            self._by_depth_and_tail[depth] = by_tail
+        return self._by_depth_and_tail[depth]
 
 
-def _several_folders(cell: str) -> InputError:
+def _several_folders_refusal(cell: str) -> InputError:
     return InputError(
         f"it names files that several folders have, such as {listing([cell])}; give their paths or, if those "
         "folders are splits, pass both --labels and --split"
@@ -117,12 +134,13 @@ def _ends_in(path: str, cell: str) -> bool:
     return f"/{path}".endswith(f"/{cell}") or f"/{posixpath.splitext(path)[0]}".endswith(f"/{cell}")
 
 
-def _key(path: str) -> str:
+def _loose_path(path: str) -> str:
     """Return the path without what a table may write otherwise: the suffix, the letter case, and a number's zeros."""
     composed = path if path.isascii() else unicodedata.normalize("NFC", path)
     folder, slash, name = composed.casefold().rpartition("/")
     stem, dot, suffix = name.rpartition(".")
-    if dot + suffix in IMAGE_SUFFIXES or (suffix == "0" and stem.isdecimal()):
+    is_whole_float = suffix == "0" and stem.isdecimal()  # Such as `12.0`.
+    if dot + suffix in IMAGE_SUFFIXES or is_whole_float:
         name = stem
     if name.isdecimal():
         name = name.lstrip("0") or "0"

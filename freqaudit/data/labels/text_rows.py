@@ -1,4 +1,4 @@
-"""Text files as people and spreadsheets save them."""
+"""Reads text files into rows of cells, however people and spreadsheets save them."""
 
 import csv
 import io
@@ -12,22 +12,35 @@ from freqaudit.base.errors import InputError
 
 _SEPARATORS = ",;\t|"
 _LINES_TO_JUDGE_BY = 200
+# Such as `1`, `-1` or `0.25`.
 _NUMBER = re.compile(r"-?[\d.]+")
 
 
 class Row(NamedTuple):
+    """One row of a text file, which is not blank."""
+
     line: int
+    """The number of the line on which it ends, from 1."""
     cells: list[str]
-    """Without the empty ones at its end."""
+    """Its cells, without the empty ones at its end."""
     width: int
     """The number of cells that were written, empty ones included."""
 
 
 def read_text(path: Path) -> str:
+    """Return the text of a UTF-8 file, without the byte order mark that Excel writes."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path.name} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in Excel).") from error
+
+
+class _Fit(NamedTuple):
+    """How well one way of splitting lines suits a file. The greater is the better."""
+
+    rows_with_an_expected_cell: int
+    """These are counted among the rows with several cells."""
+    rows_with_several_cells: int
 
 
 def read_rows(path: Path, is_expected: Callable[[str], bool], *, or_spaces: bool = False) -> list[Row]:
@@ -38,23 +51,33 @@ def read_rows(path: Path, is_expected: Callable[[str], bool], *, or_spaces: bool
     """
     text = read_text(path)
     first_lines = list(islice(io.StringIO(text), _LINES_TO_JUDGE_BY))
-
-    def fit(rows: Iterable[list[str]]) -> tuple[int, int]:
-        """Return how many rows have an expected cell beside another, and how many have several cells at all."""
-        parted = [row for row in rows if len(row) > 1]
-        return sum(any(is_expected(cell.strip()) for cell in row) for row in parted), len(parted)
-
-    fits = {mark: fit(csv.reader(first_lines, delimiter=mark, skipinitialspace=True)) for mark in _SEPARATORS}
-    separator = max(fits, key=fits.__getitem__)
+    fit_by_separator = {
+        separator: _fit(csv.reader(first_lines, delimiter=separator, skipinitialspace=True), is_expected)
+        for separator in _SEPARATORS
+    }
+    separator = max(fit_by_separator, key=fit_by_separator.__getitem__)
     if or_spaces:
-        ways: list[Callable[[str], list[str]]] = [_after_first_word, _before_last_word]
+        splitters: list[Callable[[str], list[str]]] = [_split_after_first_word, _split_before_last_word]
         if _are_columns_of_numbers(first_lines):
-            ways.insert(0, str.split)
-        way = max(ways, key=lambda way: fit(map(way, first_lines))[0])
-        if fit(map(way, first_lines))[0] > fits[separator][0]:
-            rows = enumerate(map(way, text.splitlines()), 1)
-            return _without_comments([Row(number, cells, len(cells)) for number, cells in rows if cells])
+            splitters.insert(0, str.split)
+        expected_by_splitter = {
+            splitter: _fit(map(splitter, first_lines), is_expected).rows_with_an_expected_cell for splitter in splitters
+        }
+        splitter = max(expected_by_splitter, key=expected_by_splitter.__getitem__)
+        if expected_by_splitter[splitter] > fit_by_separator[separator].rows_with_an_expected_cell:
+            return _rows_split_at_spaces(text, splitter)
     return _separated_rows(text, separator, path.name)
+
+
+def _fit(rows: Iterable[list[str]], is_expected: Callable[[str], bool]) -> _Fit:
+    with_several_cells = [row for row in rows if len(row) > 1]
+    with_expected = sum(any(is_expected(cell.strip()) for cell in row) for row in with_several_cells)
+    return _Fit(rows_with_an_expected_cell=with_expected, rows_with_several_cells=len(with_several_cells))
+
+
+def _rows_split_at_spaces(text: str, splitter: Callable[[str], list[str]]) -> list[Row]:
+    numbered = enumerate(map(splitter, text.splitlines()), 1)
+    return _without_comments([Row(line, cells, width=len(cells)) for line, cells in numbered if cells])
 
 
 def _without_comments(rows: list[Row]) -> list[Row]:
@@ -63,11 +86,11 @@ def _without_comments(rows: list[Row]) -> list[Row]:
     return rows[len(comments) :] if len(comments) > 1 else rows
 
 
-def _after_first_word(line: str) -> list[str]:
+def _split_after_first_word(line: str) -> list[str]:
     return line.strip().split(None, 1)
 
 
-def _before_last_word(line: str) -> list[str]:
+def _split_before_last_word(line: str) -> list[str]:
     return line.strip().rsplit(None, 1)
 
 
@@ -79,9 +102,10 @@ def _are_columns_of_numbers(lines: list[str]) -> bool:
 
 
 def _separated_rows(text: str, separator: str, file_name: str) -> list[Row]:
+    """Return the rows of a CSV text. Refuse it if a quote is never closed."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     rows: list[Row] = []
-    has_odd_quote = text.count('"') % 2
+    has_odd_quote = text.count('"') % 2 == 1
     for written in reader:
         cells = [cell.strip() for cell in written]
         if has_odd_quote and any("\n" in cell for cell in cells):  # It would swallow the rows after it.

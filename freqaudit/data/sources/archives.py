@@ -22,6 +22,7 @@ from freqaudit.data.sources.tars import DAMAGE, whole_tar
 
 _MEMBERS_TO_JUDGE_BY = 60
 _MEMBERS_TO_LOOK_FOR_IMAGES_IN = 100_000
+# Such as `/etc/a`, `x/../../a` or `C:a`.
 _LEAVES_ITS_FOLDER = re.compile(r"^/|(^|/)\.\.(/|$)|^[A-Za-z]:")
 _ZIP_UTF8_FLAG = 0x800
 
@@ -29,23 +30,23 @@ _ZIP_UTF8_FLAG = 0x800
 def unpacked(archives: list[str], subfolders: list[str]) -> Path:
     """Return one private folder with the files of them all, each archive's in its subfolder. It appears only whole."""
     if sum(map(os.path.getsize, archives)) > limits.MOST_UNPACKED_BYTES:  # Known without reading them.
-        raise _too_large(Path(archives[0]))
+        raise _size_refusal(Path(archives[0]))
     folder = cache_for(archives) / f"unpacked-{digest(*subfolders):032x}"
     return made_once(folder, partial(_unpack, archives, subfolders))
 
 
 def first_images_in(file: IO[bytes], name: str) -> list[str]:
     """Return the paths of an archive's first few images, without unpacking it."""
-
-    def first(paths: Iterable[str]) -> list[str]:
-        tidy = (posixpath.normpath(_with_slashes(path)) for path in islice(paths, _MEMBERS_TO_LOOK_FOR_IMAGES_IN))
-        return list(islice(filter(is_image_name, tidy), _MEMBERS_TO_JUDGE_BY))
-
     if name.lower().endswith(".zip"):
         with zipfile.ZipFile(file) as zipped:
-            return first(map(_name_in_zip, zipped.infolist()))
+            return _first_images_among(map(_name_in_zip, zipped.infolist()))
     with tarfile.open(fileobj=file) as tar:
-        return first(member.name for member in tar)
+        return _first_images_among(member.name for member in tar)
+
+
+def _first_images_among(members: Iterable[str]) -> list[str]:
+    paths = (posixpath.normpath(_with_slashes(name)) for name in islice(members, _MEMBERS_TO_LOOK_FOR_IMAGES_IN))
+    return list(islice(filter(is_image_name, paths), _MEMBERS_TO_JUDGE_BY))
 
 
 def is_webdataset(file: IO[bytes], *, may_be_bare: bool) -> bool:
@@ -61,8 +62,11 @@ def is_webdataset(file: IO[bytes], *, may_be_bare: bool) -> bool:
     for folder, name in map(posixpath.split, first_files):
         if name.startswith("."):
             continue
-        kind = images if Path(name).suffix.lower() in IMAGE_SUFFIXES else others
-        kind.append((folder, name.partition(".")[0]))
+        stem = name.partition(".")[0]
+        if Path(name).suffix.lower() in IMAGE_SUFFIXES:
+            images.append((folder, stem))
+        else:
+            others.append((folder, stem))
     is_bare = not others and not any(folder for folder, _ in images)
     most_have_a_label = 2 * len(set(images) & set(others)) > len(images)
     many_share_a_stem = len(set(images)) < len(images) / 1.5
@@ -78,7 +82,7 @@ class _Destination:
         self._files = 0
         self._bytes = 0
 
-    def reserve(self, archive: Path, files: int, size: int) -> None:
+    def reserve(self, archive: Path, *, files: int, size: int) -> None:
         """Count files that are about to be written, and refuse them if they are too many or too large."""
         self._files += files
         self._bytes += size
@@ -87,7 +91,7 @@ class _Destination:
                 f"{archive.name} holds more files than the limit, {limits.MOST_UNPACKED_FILES:,}. Unpack a part of it."
             )
         if self._bytes > limits.MOST_UNPACKED_BYTES:
-            raise _too_large(archive)
+            raise _size_refusal(archive)
         if self._bytes > self._free_bytes:
             raise InputError(
                 f"{archive.name} unpacks to more than the cache's disk has room for, {self._free_bytes:,} bytes. "
@@ -95,6 +99,7 @@ class _Destination:
             )
 
     def write(self, archive: Path, name: str, content: IO[bytes]) -> None:
+        """Write one file of the archive, and close `content`. Refuse a name that repeats or leaves the folder."""
         path = self.folder / name
         if _LEAVES_ITS_FOLDER.search(name) or not path.is_relative_to(self.folder):
             raise InputError(f"{archive.name} holds {listing([name])}, which would be written outside its folder.")
@@ -108,6 +113,7 @@ class _Destination:
 
 
 def _unpack(archives: list[str], subfolders: list[str], folder: Path) -> None:
+    """Unpack each archive into its subfolder of `folder`. The limits hold for all of them together."""
     destination = _Destination(folder)
     for archive, subfolder in zip(map(Path, archives), subfolders, strict=True):
         destination.folder = folder / subfolder
@@ -121,7 +127,7 @@ def _unpack(archives: list[str], subfolders: list[str], folder: Path) -> None:
 def _unpack_zip(archive: Path, destination: _Destination) -> None:
     with zipfile.ZipFile(archive) as zipped:
         members = [member for member in zipped.infolist() if not member.is_dir()]
-        destination.reserve(archive, len(members), sum(member.file_size for member in members))
+        destination.reserve(archive, files=len(members), size=sum(member.file_size for member in members))
         for member in members:
             destination.write(archive, _with_slashes(_name_in_zip(member)), zipped.open(member))
 
@@ -137,20 +143,23 @@ def _name_in_zip(member: zipfile.ZipInfo) -> str:
 
 
 def _unpack_tar(archive: Path, destination: _Destination) -> None:
-    """A link becomes a copy of what was unpacked, since going back in a compressed tar reads it from its start."""
+    """Unpack a tar's files, and then copy those that its links point to.
+
+    They are copied from what was unpacked, since going back in a compressed tar reads it from its start.
+    """
     links = TarLinks(archive.name)
     with archive.open("rb") as file, whole_tar(file, archive.name) as tar:
         for member in tar:
             name = _with_slashes(member.name)
             links.add(name, member)
             if member.isfile():
-                destination.reserve(archive, 1, member.size)
+                destination.reserve(archive, files=1, size=member.size)
                 content = tar.extractfile(member)
                 assert content is not None
                 destination.write(archive, name, content)
     for name, original in links.copies():
         source = destination.folder / original
-        destination.reserve(archive, 1, source.stat().st_size)
+        destination.reserve(archive, files=1, size=source.stat().st_size)
         destination.write(archive, name, source.open("rb"))
 
 
@@ -158,7 +167,7 @@ def _with_slashes(name: str) -> str:
     return name.replace("\\", "/")
 
 
-def _too_large(archive: Path) -> InputError:
+def _size_refusal(archive: Path) -> InputError:
     return InputError(
         f"{archive.name} unpacks to more than the limit, {limits.MOST_UNPACKED_BYTES:,} bytes. "
         "Unpack the split that you need yourself."

@@ -28,11 +28,12 @@ from freqaudit.data.sources.copies import cache_for, made_once
 from freqaudit.data.split import Splits, SplitTable, StoredSplit
 from freqaudit.data.unread_splits import named_for_splits
 
+# An array of images or of labels, with its split before or after: `test_images`, `x_test`, `y_test` or `labels`.
 _NAME = re.compile(
     r"(?:(?P<before>.+)_)?(?:(?P<image>images?|imgs?|x)|labels?|targets?|y)(?:_(?P<after>.+))?", re.IGNORECASE
 )
 _SCHEMA = pa.schema({"image": pa.struct({"bytes": pa.binary(), "path": pa.string()})})
-_TABLE = "images.arrow"
+_TABLE_FILE = "images.arrow"
 _BYTES_AT_ONCE = 4_000_000
 
 
@@ -46,6 +47,7 @@ class _Header:
 
     @property
     def size(self) -> int:
+        """Return the number of bytes that the values take."""
         return math.prod(self.shape) * self.dtype.itemsize
 
 
@@ -57,14 +59,20 @@ def array_splits(file: Path) -> Splits:
     for member in members:
         match = _NAME.fullmatch(_array_name(member))
         if match and match["image"]:
-            images[match["before"] or match["after"]] = member
+            images[_split_in(match)] = member
     if not images:
         names = listing(map(_array_name, members))
         raise InputError(f"{file.name} holds {names}. Name its arrays such as test_images and test_labels.")
     others = [member for member in members if member not in images.values()]
     return {
-        split: StoredSplit(partial(_read, file, member, _headings(others, split))) for split, member in images.items()
+        split: StoredSplit(partial(_read_split, file, member, _headings(others, split)))
+        for split, member in images.items()
     }
+
+
+def _split_in(name: re.Match[str]) -> str | None:
+    """Return the split in a match of `_NAME`, such as `test` in both `test_images` and `x_test`."""
+    return name["before"] or name["after"]
 
 
 def _array_name(member: str) -> str:
@@ -77,20 +85,28 @@ def _headings(members: list[str], split: str | None) -> dict[str, str]:
     for member in members:
         name = _array_name(member)
         match = _NAME.fullmatch(name)
-        if match and (match["before"] or match["after"]) == split and "label" not in headings.values():
+        if match and _split_in(match) == split and "label" not in headings.values():
             headings[member] = "label"
-        elif split is None or f"_{split}_" in f"_{name}_":
-            headings[member] = name if split is None else f"_{name}_".replace(f"_{split}_", "_").strip("_") or name
+        elif split is None:
+            headings[member] = name
+        elif f"_{split}_" in f"_{name}_":
+            without_split = f"_{name}_".replace(f"_{split}_", "_").strip("_")
+            headings[member] = without_split or name
     return headings
 
 
-def _read(file: Path, images: str, headings: dict[str, str]) -> SplitTable:
-    """Return the split. Its images are mapped from a copy in the cache, so only the sampled ones take memory."""
+def _read_split(file: Path, images: str, headings: dict[str, str]) -> SplitTable:
+    """Return the split whose images are the member `images`, with the members in `headings` as its other columns.
+
+    The images are mapped from a copy in the cache, so only the sampled ones take memory.
+    """
     with zipfile.ZipFile(file) as archive:
         with archive.open(images) as stream:
             header = _read_header(stream, _array_name(images))
         _check_images(header, _array_name(images))
-        count, columns, passed_over = header.shape[0], {}, []
+        count = header.shape[0]
+        columns = {}
+        passed_over = []
         for member, heading in headings.items():
             if heading == "label" or _is_a_column(archive, member, count):
                 columns[heading] = _read_labels(archive, member)
@@ -98,22 +114,23 @@ def _read(file: Path, images: str, headings: dict[str, str]) -> SplitTable:
                 passed_over.append(_array_name(member))
         if "label" in columns and len(columns["label"]) != count:
             raise InputError(f"{file.name} has {count:,} images in a split, but {len(columns['label']):,} labels.")
-        folder = made_once(cache_for([str(file)]) / f"{digest(images):032x}", partial(_write_images, archive, images))
-    table = MemoryMappedTable.from_file(str(folder / _TABLE))
+        folder = cache_for([str(file)]) / f"{digest(images):032x}"
+        made_once(folder, fill=partial(_write_images, archive, images))
+    table = MemoryMappedTable.from_file(str(folder / _TABLE_FILE))
     if columns:
         table = concat_tables([InMemoryTable.from_pydict(columns), table], axis=1)
     rows = datasets.Dataset(table, fingerprint=uuid.uuid4().hex)
     return SplitTable(rows, unread_splits=named_for_splits(passed_over))
 
 
-def _is_a_column(archive: zipfile.ZipFile, member: str, images: int) -> bool:
+def _is_a_column(archive: zipfile.ZipFile, member: str, image_count: int) -> bool:
     """Return whether the array has a number, a name or a short row for each image."""
     try:
         with archive.open(member) as stream:
             header = _read_header(stream, _array_name(member))
     except (InputError, ValueError):  # It holds Python objects, is too large, or is no array.
         return False
-    is_per_image = header.shape[:1] == (images,) and header.dtype.kind in "biufSU"
+    is_per_image = header.shape[:1] == (image_count,) and header.dtype.kind in "biufSU"
     is_small = len(header.shape) == 1 or (len(header.shape) == 2 and is_label_heading(_array_name(member)))
     return is_per_image and is_small
 
@@ -146,6 +163,7 @@ def _read_labels(archive: zipfile.ZipFile, member: str) -> list[Any]:
 
 
 def _is_one_hot(labels: NDArray[Any]) -> bool:
+    """Return whether each row is a single 1 among zeros."""
     if labels.ndim != 2 or labels.shape[1] < 2 or labels.dtype.kind not in "biuf":
         return False
     is_set = labels == 1
@@ -153,10 +171,12 @@ def _is_one_hot(labels: NDArray[Any]) -> bool:
 
 
 def _has_channels_first(shape: tuple[int, ...]) -> bool:
+    """Return whether the shape is (images, channels, height, width), as PyTorch lays images out."""
     return len(shape) == 4 and shape[1] in (1, 3) and shape[3] > 4
 
 
 def _check_images(header: _Header, name: str) -> None:
+    """Refuse an array whose shape or type is not that of a stack of images."""
     shape = header.shape
     is_grey = len(shape) == 3 or shape[3:] == (1,)
     is_colour = shape[3:] == (3,) or _has_channels_first(shape)
@@ -171,7 +191,8 @@ def _check_images(header: _Header, name: str) -> None:
 
 
 def _write_images(archive: zipfile.ZipFile, member: str, folder: Path) -> None:
-    with archive.open(member) as stream, pa.ipc.new_stream(str(folder / _TABLE), _SCHEMA) as writer:
+    """Write the array's images into an Arrow table in `folder`, each as a file of its own."""
+    with archive.open(member) as stream, pa.ipc.new_stream(str(folder / _TABLE_FILE), _SCHEMA) as writer:
         header = _read_header(stream, _array_name(member))
         if header.size > shutil.disk_usage(folder).free:
             raise InputError(

@@ -53,8 +53,8 @@ def _content_digest(file: Path) -> str:
     # Within the tick of its last change, a file can change again and keep its times.
     is_settled = abs(time.time() - status.st_ctime) >= _SECONDS_IN_A_TICK
     with file.open("rb") as opened:
-        content = hashlib.file_digest(opened, "sha256").hexdigest()
+        sha256 = hashlib.file_digest(opened, "sha256").hexdigest()
     if is_settled:
         with suppress(FatalError):  # The cache may be read-only.
-            replace_files({memo: content.encode()}, memo.parent)
-    return content
+            replace_files({memo: sha256.encode()}, memo.parent)
+    return sha256

@@ -7,18 +7,19 @@ The `imagefolder` builder guesses splits from file and class names, and silently
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from itertools import takewhile
 
 from freqaudit.data.labels.in_folders import Place
 from freqaudit.data.listing import Contents, folder_of
 from freqaudit.data.split_names import SPLIT_WORDS, names_of_splits, use_of
 
 Places = dict[str, Place]
-"""For each folder, those on its path that are not yet accounted for."""
+"""For each folder, the parts of its path that are not yet known to be a wrapper or a split."""
 
 
 @dataclass(frozen=True)
 class FolderLayout:
+    """How a dataset's folders divide its images into splits, and which of them could be classes."""
+
     split_of: dict[str, str | None]
     """The split of each folder. One that lies outside all the splits' folders is left out."""
     places: Places
@@ -27,25 +28,28 @@ class FolderLayout:
 
 def folder_layout(contents: Contents, name: str | None) -> FolderLayout:
     """Return how the folders divide the images. If they don't, all are in one split called `name`."""
-    counts = Counter(map(folder_of, contents.images))
-    folders = {*counts, *map(folder_of, contents.others)}
-    places = _unwrapped({folder: tuple(filter(None, folder.split("/"))) for folder in folders}, counts)
-    level = _level_of_splits(places, counts)
+    image_counts = Counter(map(folder_of, contents.images))
+    folders = {*image_counts, *map(folder_of, contents.others)}
+    whole_paths = {folder: tuple(filter(None, folder.split("/"))) for folder in folders}
+    places = _without_wrappers(whole_paths, with_images=image_counts)
+    level = _level_of_splits(places, image_counts)
     if level is None:
-        return FolderLayout(dict.fromkeys(places, name), places)
-    layout = FolderLayout({}, {})
-    for split in {places[folder][level] for folder in counts if len(places[folder]) > level}:
-        within = {
+        return FolderLayout(split_of=dict.fromkeys(places, name), places=places)
+
+    layout = FolderLayout(split_of={}, places={})
+    splits = {places[folder][level] for folder in image_counts if len(places[folder]) > level}
+    for split in splits:
+        places_in_split = {
             folder: place[:level] + place[level + 1 :]
             for folder, place in places.items()
-            if place[level : level + 1] == (split,)
+            if len(place) > level and place[level] == split
         }
-        layout.split_of.update(dict.fromkeys(within, split))
-        layout.places.update(_inside_its_twin(within, split, counts))
+        layout.split_of.update(dict.fromkeys(places_in_split, split))
+        layout.places.update(_without_wrappers_in_split(places_in_split, split, with_images=image_counts))
     return layout
 
 
-def _unwrapped(places: Places, with_images: Collection[str]) -> Places:
+def _without_wrappers(places: Places, with_images: Collection[str]) -> Places:
     """Return the places without folders such as `data` in `data/train/cat/a.png`, which are no split and no class."""
     while True:
         wrapper = _wrapper({place for folder, place in places.items() if place and folder in with_images})
@@ -56,34 +60,63 @@ def _unwrapped(places: Places, with_images: Collection[str]) -> Places:
 
 def _wrapper(places: set[Place]) -> str | None:
     """Return the top folder, if it is alone at its level and holds a split, several folders or its own namesake."""
-    tops = {place[0] for place in places}
-    if len(tops) != 1 or min(tops).lower() in SPLIT_WORDS:
+    top_folders = {place[0] for place in places}
+    if len(top_folders) != 1:
         return None
-    shared = [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*places, strict=False))]
-    branches = len({place[len(shared)] for place in places if len(place) > len(shared)}) > 1
+    (top,) = top_folders
+    if top.lower() in SPLIT_WORDS:
+        return None
+    shared = _shared_start(places)
+    holds_several = len(_names_at(len(shared), places)) > 1
     holds_a_split = any(part.lower() in SPLIT_WORDS for part in shared[1:])
-    holds_its_namesake = {place[1] for place in places if len(place) > 1} == tops
-    return min(tops) if branches or holds_a_split or holds_its_namesake else None
+    holds_its_namesake = _names_at(1, places) == {top}
+    return top if holds_several or holds_a_split or holds_its_namesake else None
 
 
-def _level_of_splits(places: Places, images: Mapping[str, int]) -> int | None:
+def _shared_start(places: set[Place]) -> list[str]:
+    """Return the folders that every one of these paths starts with."""
+    shared = []
+    for names in zip(*places, strict=False):
+        if len(set(names)) > 1:
+            break
+        shared.append(names[0])
+    return shared
+
+
+def _names_at(level: int, places: set[Place]) -> set[str]:
+    """Return the names of the folders at this level, counted from 0."""
+    return {place[level] for place in places if len(place) > level}
+
+
+def _level_of_splits(places: Places, image_counts: Mapping[str, int]) -> int | None:
     """Return 0 for `split/class`, 1 for `class/split` and so on, or None if no level of folders names splits."""
-    counts = [(places[folder], count) for folder, count in images.items() if places[folder]]
-    tops = {place[0] for place, _ in counts}
-    splits = names_of_splits(tops)
-    # `train` beside `car` and `bus` is a class, unless most of its images are in classes of its own.
-    nested = sum(count for place, count in counts if place[0] in splits and len(place) > 1)
-    loose = sum(count for place, count in counts if place[0] in splits and len(place) == 1)
-    if splits and (splits == tops or len(splits) > 1 or nested > loose):
+    count_by_place: Counter[Place] = Counter()
+    for folder, count in image_counts.items():
+        if places[folder]:
+            count_by_place[places[folder]] += count
+    with_images = set(count_by_place)
+    if _are_top_folders_splits(count_by_place) or _are_splits_of_the_same_classes(with_images):
         return 0
-    if _are_splits_of_the_same_classes({place for place, _ in counts}):
-        return 0
-    for level in range(1, max((len(place) for place, _ in counts), default=0)):
-        names = {place[level] for place, _ in counts if len(place) > level}
-        has_most_images = 2 * sum(count for place, count in counts if len(place) > level) > sum(images.values())
-        if has_most_images and len(names_of_splits(names)) > 1:
+    for level in range(1, max(map(len, with_images), default=0)):
+        count_this_deep = sum(count for place, count in count_by_place.items() if len(place) > level)
+        has_most_images = 2 * count_this_deep > sum(image_counts.values())
+        if has_most_images and len(names_of_splits(_names_at(level, with_images))) > 1:
             return level
     return None
+
+
+def _are_top_folders_splits(count_by_place: Mapping[Place, int]) -> bool:
+    """Return whether the top folders are splits, by their names."""
+    top_folders = {place[0] for place in count_by_place}
+    splits = names_of_splits(top_folders)
+    if not splits:
+        return False
+    if splits == top_folders or len(splits) > 1:
+        return True
+    # `train` beside `car` and `bus` is a class, unless most of its images are in classes of its own.
+    nested = sum(count for place, count in count_by_place.items() if place[0] in splits and len(place) > 1)
+    loose = sum(count for place, count in count_by_place.items() if place[0] in splits and len(place) == 1)
+    return nested > loose
 
 
 def _are_splits_of_the_same_classes(places: set[Place]) -> bool:
@@ -95,9 +128,9 @@ def _are_splits_of_the_same_classes(places: set[Place]) -> bool:
     return len(in_training & held_out) > 1
 
 
-def _inside_its_twin(places: Places, split: str, with_images: Collection[str]) -> Places:
+def _without_wrappers_in_split(places: Places, split: str, with_images: Collection[str]) -> Places:
     """Return a split's places without what archives add: they often unpack as `test/test/cat`, or `test/images/cat`."""
-    tops = {place[0].lower() if place else "" for folder, place in places.items() if folder in with_images}
-    if tops == {split.lower()}:
+    top_folders = {place[0].lower() if place else "" for folder, place in places.items() if folder in with_images}
+    if top_folders == {split.lower()}:
         places = {folder: place[1:] for folder, place in places.items()}
-    return _unwrapped(places, with_images)
+    return _without_wrappers(places, with_images)

@@ -23,63 +23,95 @@ _ROWS_FOR_EACH_SAMPLED = 3
 
 
 @dataclass(frozen=True)
+class _Amount:
+    """An amount of a stream, both as rows and as their size in bytes."""
+
+    rows: float = 0
+    size: float = 0
+
+    def plus(self, *, rows: float, size: float) -> "_Amount":
+        return _Amount(self.rows + rows, self.size + size)
+
+    def reaches(self, wanted: "_Amount") -> bool:
+        return self.rows >= wanted.rows and self.size >= wanted.size
+
+
+@dataclass(frozen=True)
 class Streaming:
     """How to read a split, should it be a stream."""
 
     request: Options
     scratch: Path
+    """The folder for the rows that are read. They are mapped from files there, which outlive their names."""
 
     def sample(self, stream: datasets.IterableDataset) -> SplitTable:
-        wanted = math.inf if self.request.limit == "all" else _ROWS_FOR_EACH_SAMPLED * self.request.limit
-        return _read(stream, wanted, STREAM_BYTES, self.request.seed, self.scratch)
+        """Return enough of the stream to draw the sample from."""
+        rows = math.inf if self.request.limit == "all" else _ROWS_FOR_EACH_SAMPLED * self.request.limit
+        return self._read(stream, _Amount(rows=rows, size=STREAM_BYTES))
 
     def peek(self, stream: datasets.IterableDataset) -> SplitTable:
-        return _read(stream, _ROWS_AT_ONCE, 0, self.request.seed, self.scratch)
+        """Return a few rows, to see what the columns hold."""
+        return self._read(stream, _Amount(rows=_ROWS_AT_ONCE, size=0))
 
+    def _read(self, stream: datasets.IterableDataset, wanted: _Amount) -> SplitTable:
+        """Return the first rows of shards in a random order, up to the amount wanted.
 
-def _read(
-    stream: datasets.IterableDataset, least_rows: float, least_bytes: float, seed: int, scratch: Path
-) -> SplitTable:
-    """Stop once both amounts are read. Shards are often sorted by class, so each gives only its share.
-
-    The rows are mapped from files in `scratch`, which outlive their names.
-    """
-    count = stream.num_shards
-    share = 1 / min(count, _SHARDS_TO_SPREAD_OVER)
-    lengths: dict[int, int] = {}
-    rows, size, is_whole = 0, 0, True
-    folder = mkdtemp(dir=scratch)
-    for shard in generator(seed, "shards").permutation(count).tolist():
-        if rows >= least_rows and size >= least_bytes:
-            is_whole = False
-            break
-        first_row, first_byte, writer = rows, size, None
-        for batch in _batches(stream, shard):
-            if rows - first_row >= share * least_rows and size - first_byte >= share * least_bytes:
+        Shards are often sorted by class, so each gives only its share.
+        """
+        share = 1 / min(stream.num_shards, _SHARDS_TO_SPREAD_OVER)
+        wanted_of_a_shard = _Amount(rows=share * wanted.rows, size=share * wanted.size)
+        folder = mkdtemp(dir=self.scratch)
+        rows_by_shard: dict[int, int] = {}
+        total = _Amount()
+        is_whole = True
+        for shard in generator(self.request.seed, "shards").permutation(stream.num_shards).tolist():
+            if total.reaches(wanted):
                 is_whole = False
                 break
-            writer = writer or pa.ipc.new_stream(f"{folder}/{shard}", batch.schema)
-            writer.write_table(batch)
-            rows, size = rows + len(batch), size + batch.nbytes
-        if writer:
-            writer.close()
-            lengths[shard] = rows - first_row
-    if not lengths:
-        raise InputError("The dataset has no images.")
-    tables = [MemoryMappedTable.from_file(f"{folder}/{shard}") for shard in sorted(lengths)]
-    table = datasets.Dataset(concat_tables(tables), fingerprint=uuid.uuid4().hex)
-    if is_whole:
-        return SplitTable(table)
-    ids = [f"{shard}:{row}" for shard in sorted(lengths) for row in range(lengths[shard])]
-    part = (
-        f"Only part of the stream was read: the first rows of {len(lengths):,} of its {count:,} shards, {rows:,} in all"
-    )
-    return SplitTable(table, ids, partial=part)
+            copied, is_whole_shard = _copy_first_rows(_batches(stream, shard), wanted_of_a_shard, f"{folder}/{shard}")
+            total = total.plus(rows=copied.rows, size=copied.size)
+            if copied.rows:
+                rows_by_shard[shard] = int(copied.rows)
+            if not is_whole_shard:
+                is_whole = False
+        if not rows_by_shard:
+            raise InputError("The dataset has no images.")
+
+        shards = sorted(rows_by_shard)
+        tables = [MemoryMappedTable.from_file(f"{folder}/{shard}") for shard in shards]
+        table = datasets.Dataset(concat_tables(tables), fingerprint=uuid.uuid4().hex)
+        if is_whole:
+            return SplitTable(table)
+        ids = [f"{shard}:{row}" for shard in shards for row in range(rows_by_shard[shard])]
+        why_partial = (
+            f"Only part of the stream was read: the first rows of {len(shards):,} of its {stream.num_shards:,} "
+            f"shards, {len(ids):,} in all"
+        )
+        return SplitTable(table, ids=ids, partial=why_partial)
+
+
+def _copy_first_rows(batches: Iterator[pa.Table], wanted: _Amount, path: str) -> tuple[_Amount, bool]:
+    """Write batches to an Arrow file until it has enough. Return how much it has, and whether that is all of them."""
+    copied = _Amount()
+    is_whole = True
+    writer = None
+    for batch in batches:
+        if copied.reaches(wanted):
+            is_whole = False
+            break
+        if writer is None:
+            writer = pa.ipc.new_stream(path, batch.schema)
+        writer.write_table(batch)
+        copied = copied.plus(rows=len(batch), size=batch.nbytes)
+    if writer is not None:
+        writer.close()
+    return copied, is_whole
 
 
 def _batches(stream: datasets.IterableDataset, shard: int) -> Iterator[pa.Table]:
-    """Images stay undecoded, so that a damaged one can't end the stream."""
-    if (features := stream.features) is None:
+    """Yield one shard's rows in batches. Images stay undecoded, so that a damaged one can't end the stream."""
+    features = stream.features
+    if features is None:
         raise InputError("The stream does not say what its columns hold. Give it features, or load it whole.")
     for batch in stream.shard(stream.num_shards, shard).with_format(None).decode(False).iter(_ROWS_AT_ONCE):
         encoded = features.encode_batch(batch)

@@ -19,10 +19,13 @@ class TarLinks:
         self._archive = archive
         self._files: set[str] = set()
         self._folders: dict[str, set[str]] = defaultdict(set)
+        """The names within each folder."""
         self._targets: dict[str, str] = {}
-        self._followed = 0
+        """The path that each link points to."""
+        self._paths_followed = 0
 
     def add(self, name: str, member: tarfile.TarInfo) -> None:
+        """Record a member of the tar under this name. Devices and pipes are passed over."""
         path = posixpath.normpath(name)
         if member.isfile():
             self._files.add(path)
@@ -40,18 +43,22 @@ class TarLinks:
         """Yield each path that links give to a file, with that file's own path."""
         for link in self._targets:
             above = {str(folder) for folder in PurePosixPath(link).parents}
-            yield from self._copies_at(link, link, above)
+            yield from self._copies_at(copy=link, path=link, above=above)
 
     def _list_in_its_folders(self, path: str) -> None:
+        """Enter the path in its folder, and that folder in the one above, up to one that already has it."""
         folder, name = posixpath.split(path)
-        while name not in ("", ".") and name not in self._folders[folder or "."]:
-            self._folders[folder or "."].add(name)
+        while name not in ("", "."):
+            entries = self._folders[folder or "."]
+            if name in entries:
+                break
+            entries.add(name)
             folder, name = posixpath.split(folder)
 
     def _copies_at(self, copy: str, path: str, above: set[str]) -> Iterator[tuple[str, str]]:
         """Yield the files at or under `path`, as `copy` names them. A link back to a folder `above` adds none."""
-        self._followed += 1
-        if self._followed > limits.MOST_UNPACKED_FILES:
+        self._paths_followed += 1
+        if self._paths_followed > limits.MOST_UNPACKED_FILES:
             raise InputError(
                 f"The links in {self._archive} lead to more files than the limit, {limits.MOST_UNPACKED_FILES:,}. "
                 "Unpack a part of it."

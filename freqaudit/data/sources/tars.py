@@ -12,7 +12,7 @@ from typing import IO, Self
 from datasets.utils.file_utils import xopen
 
 from freqaudit.base.errors import InputError
-from freqaudit.data.listing import ARCHIVE_SUFFIXES
+from freqaudit.data.listing import is_archive_name
 from freqaudit.data.sources.copies import cache_for
 
 DAMAGE = (tarfile.TarError, EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error)
@@ -24,6 +24,8 @@ _BYTES_AT_ONCE = 2**20
 
 
 class _StrictHeader(tarfile.TarInfo):
+    """A tar header that raises where `tarfile` would silently stop."""
+
     @classmethod
     def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
         """Return the next header. Only a block of zeros may end the archive."""
@@ -44,7 +46,7 @@ def whole_tar(file: IO[bytes], name: str) -> Iterator[tarfile.TarFile]:
             tar.getmembers()
             _check_end(tar, name)
     except DAMAGE as error:
-        raise _damaged(name) from error
+        raise _damage_refusal(name) from error
 
 
 def check_tars(files: list[str]) -> None:
@@ -55,21 +57,24 @@ def check_tars(files: list[str]) -> None:
 
 
 def check_tars_once(files: list[str]) -> None:
-    """Do as `check_tars` for local files, unless they have passed before."""
+    """Do as `check_tars` for local files, unless they have mark_of_passing before."""
     if not any(map(_is_tar, files)):
         return
-    passed = cache_for(files) / "checked"
-    if not passed.exists():
+    mark_of_passing = cache_for(files) / "checked"
+    if not mark_of_passing.exists():
         check_tars(files)
-        passed.touch()
+        mark_of_passing.touch()
 
 
 def _is_tar(file: str) -> bool:
-    return file.lower().endswith(ARCHIVE_SUFFIXES) and not file.lower().endswith(".zip")
+    return is_archive_name(file) and not file.lower().endswith(".zip")
 
 
 def _check_end(tar: tarfile.TarFile, name: str) -> None:
-    """Only padding may follow the last member. Reading it also makes a compressed tar check its checksum."""
+    """Refuse the tar unless only padding follows its last member.
+
+    Reading to the end also makes a compressed tar check its checksum.
+    """
     assert tar.fileobj is not None
     while rest := tar.fileobj.read(_BYTES_AT_ONCE):
         if rest.strip(b"\0"):
@@ -82,10 +87,10 @@ def _check_end(tar: tarfile.TarFile, name: str) -> None:
     padding = size - tar.offset - _END_MARK_BYTES
     fills_a_larger_record = any(padding < record and size % record == 0 for record in _LARGER_RECORDS)
     if padding >= tarfile.RECORDSIZE and not fills_a_larger_record:
-        raise _damaged(name)
+        raise _damage_refusal(name)
 
 
-def _damaged(name: str) -> InputError:
+def _damage_refusal(name: str) -> InputError:
     return InputError(
         f"{name} is cut short or damaged, so some of its files can't be read. Copy or download it again. To audit "
         "the part that is left, unpack it yourself and name the folder."

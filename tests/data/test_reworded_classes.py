@@ -110,7 +110,7 @@ def test_a_reworded_list_in_imagenets_order_on_either_side():
 
 @pytest.mark.parametrize("is_named", [False, True])
 def test_imagenet_1k_on_a_21k_head(is_named):
-    wnids = imagenet.guess_classes(21843)[1]
+    wnids = imagenet.variant_with(21843).wnids
     names = [
         imagenet.lemma(wnid).replace(" ", "_").replace(",_", ", ") if is_named else f"LABEL_{n}"
         for n, wnid in enumerate(wnids)

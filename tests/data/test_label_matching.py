@@ -1,3 +1,5 @@
+"""A dataset's classes are matched to a model's outputs by name, wnid or number, or are refused."""
+
 import numpy as np
 import pytest
 from support import CLASSES, brightest_channel, textures

@@ -1,3 +1,5 @@
+"""Folders, tables and streams open at the right split, with the right images and labels."""
+
 import io
 import os
 import re
@@ -146,6 +148,7 @@ class TestAStream:
         assert re.search("Only part of the stream .* 4 of its 4 shards.* covers 4 of the 8 classes", report.section)
 
 
+@pytest.mark.slow
 def test_one_image_gives_undefined_intervals(timm_folder, images_folder, tmp_path):
     report = freqaudit.audit(timm_folder, images_folder, limit=1, out=tmp_path)
     assert not report.failures
@@ -153,6 +156,7 @@ def test_one_image_gives_undefined_intervals(timm_folder, images_folder, tmp_pat
     assert "too few images" in report.section
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("levels", [[0.5] * 4, [0, 0, 0.5, 1]], ids=["identical", "different"])
 def test_constant_images_give_no_nan_and_identical_pairs_are_left_out(levels, tmp_path):
     images = image_dataset(np.ones((4, 16, 16, 3)) * np.reshape(levels, (4, 1, 1, 1)), [0, 0, 1, 1])

@@ -46,12 +46,19 @@ def colours(images_folder, tmp_path):
 
 
 class TestFolders:
-    @pytest.mark.parametrize("name", ["predictions.parquet", "red/embeddings.arrow", "test.parquet"])
+    @pytest.mark.parametrize("name", ["predictions.parquet", "red/embeddings.arrow"])
     def test_a_stray_table_changes_nothing(self, name, colours):
         (colours / "red" / "00.png").rename(colours / "red" / "test_0.png")
         before, table = audit(colours, class_names=CLASSES), pd.DataFrame({"score": [1.0]})
         (table.to_feather if name.endswith("arrow") else table.to_parquet)(colours / name)
         assert_same_audit(before, audit(colours, class_names=CLASSES))
+
+    def test_a_stray_table_named_for_a_split_changes_nothing_once_every_image_is_asked_for(self, colours):
+        before = audit(colours, class_names=CLASSES, split="all")
+        pd.DataFrame({"score": [1.0]}).to_parquet(colours / "test.parquet")
+        with pytest.raises(InputError, match="may say which images are for training"):
+            audit(colours, class_names=CLASSES)
+        assert_same_audit(before, audit(colours, class_names=CLASSES, split="all"))
 
     def test_pictures_beside_a_table_of_images_are_not_the_data(self, tmp_path):
         image_dataset(textures(7)).to_parquet(tmp_path / "data" / "test-0.parquet")
