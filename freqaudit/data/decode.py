@@ -75,6 +75,7 @@ class Conversion:
         return _scaled(values_of(image), self.ranges[depth]) if depth in self.ranges else image
 
     def _as_rgb(self, image: Image.Image) -> Image.Image:
+        """Return an image of 8 bits a channel as RGB, without its transparency."""
         with _as_unreadable():
             if is_transparent(image):
                 image = self._opaque(image.convert("RGBA"))
@@ -129,6 +130,7 @@ def _from_array(content: bytes) -> DeepColour:
 
 
 def _from_file(content: bytes) -> Decoded:
+    """Return the image in a file's bytes, loaded and upright."""
     image = _opened(content)
     _check_size(*image.size)
     is_deep_colour = hides_low_bytes(image, content)

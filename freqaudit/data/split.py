@@ -249,4 +249,5 @@ def _read_groups(table: datasets.Dataset, column: str) -> list[str]:
 
 
 def _holds_images(feature: Any) -> bool:
+    """Return whether a column's type is `Image`, or the `bytes` and `path` that it is stored as."""
     return isinstance(feature, datasets.Image) or (isinstance(feature, dict) and set(feature) == {"bytes", "path"})

@@ -242,6 +242,7 @@ class LabelTables:
 
     @without_garbage_collection()
     def _table(self, name: str) -> Table | Unread:
+        """Return the table or why it can't be used, reading it only the first time."""
         if name not in self._already_read:
             self._already_read[name] = self._read(name)
         return self._already_read[name]

@@ -73,6 +73,7 @@ def _is_list_of(names: set[str], cell: str, separator: re.Pattern[str]) -> bool:
 
 
 def _refuse_unclear_minus_one(labelling: Labelling) -> None:
+    """Refuse a column of 1, -1 and blanks, in which either of the last two could be the other class."""
     if labelling.names == ["-1", "1"] and labelling.has_blank_cells:
         raise InputError(
             f"There are cells of 1, cells of -1 and blank cells in {labelling.source}. The -1 could be the other "

@@ -146,6 +146,7 @@ def _has_image_suffix(cell: str) -> bool:
 
 
 def _refuse_longer_rows(header: Row, rows: list[Row], path: Path) -> None:
+    """Refuse a row with more cells than the header, since its cells may have slipped into the wrong columns."""
     for row in rows:
         if len(row.cells) > header.width:
             raise InputError(

@@ -25,7 +25,9 @@ class ImageIndex:
     def __init__(
         self, images: list[str], *, use_of_folder: Callable[[str], str | None], stems_in_other_splits: frozenset[str]
     ) -> None:
-        """`use_of_folder` says whether a folder's images are for training, validation or test, if its path tells.
+        """Index the images.
+
+        `use_of_folder` says whether a folder's images are for training, validation or test, if its path tells.
 
         `stems_in_other_splits` are those of some images of other splits, whose archives are not unpacked.
         """

@@ -154,6 +154,7 @@ class _ImageFiles:
         return max(len(self._contents.images) - len(in_some_split), 0) + self._around.loose_images
 
     def _files_named_for_splits(self) -> list[str]:
+        """Return the tables and annotations that might divide the images, by their names."""
         files = named_for_splits(self._contents.label_tables + self._contents.annotations)
         return [file for file in files if not self._tables.is_within_a_class(file)]
 

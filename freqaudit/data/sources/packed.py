@@ -71,6 +71,7 @@ class _ArchiveReader:
         return {split: StoredSplit(partial(self._load, split)) for split in self.files}
 
     def _load(self, split: str) -> SplitTable:
+        """Return the rows of one of several splits, whose archives must not be divided further."""
         within = self._splits_within(split)
         if len(within) > 1:
             raise InputError(f"One archive of the dataset holds the splits {listing(within)}. Unpack it first.")
