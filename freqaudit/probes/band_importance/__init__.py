@@ -1,6 +1,7 @@
 """band-importance: Abello, Hirata and Wang (2021), sections 3.1 and 3.2."""
 
 from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Literal, Self
@@ -8,18 +9,28 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, field_validator, model_validator
 from torch import Tensor
 
 from freqaudit import Batch, Classifier, Columns, InputError, Probe, Run, Section, fourier, verdicts
+from freqaudit.probes.band_importance.bands import Bands, pixels_text, radii_text
 from freqaudit.probes.band_importance.shifts import summarize_shifts
-from freqaudit.probes.band_importance.summary import Bands, pixels_apart, span, summarize_bands
-
-Band = tuple[int, int, float]
-"""Its first and last radius, and its share of the energy."""
+from freqaudit.probes.band_importance.summary import summarize_kept_bands, summarize_removed_bands
 
 _MOST_BANDS = 256
 _ROUNDING_NOISE = 1e-9
+_RADIUS_NAMES = {"l1": "cycles down plus cycles across", "l2": "Euclidean radius"}
+
+
+@dataclass(frozen=True)
+class Band:
+    """The frequencies whose radius is from `r_min` to `r_max`, inclusive."""
+
+    r_min: int
+    r_max: int
+    energy_share: float
+    """Its share of the sample's spectral energy."""
 
 
 class BandImportance(Probe):
@@ -58,107 +69,145 @@ class BandImportance(Probe):
     def resolve(self, run: Run) -> Self:
         radii = self._radii(run)
         if self.edges is None:
-            bands = self.bands or (5 if min(run.shape) <= 64 else 10)
+            default_bands = 5 if min(run.shape) <= 64 else 10
+            bands = self.bands or default_bands
             if bands > len(radii):
                 raise InputError(f"{self.name}.bands={bands}: these images have only {len(radii)} radii.")
             return self.model_copy(update={"bands": bands})
-        edges = self.edges if self.edges[-1] >= radii[-1] else (*self.edges, int(radii[-1]))
-        if len(edges) < 2 or edges[-1] > radii[-1]:
-            raise InputError(f"{self.name}.edges must cut the radii 1 to {radii[-1]} into two or more bands.")
+        corner = int(radii[-1])
+        edges = self.edges if self.edges[-1] >= corner else (*self.edges, corner)
+        if len(edges) < 2 or edges[-1] > corner:
+            raise InputError(f"{self.name}.edges must cut the radii 1 to {corner} into two or more bands.")
         return self.model_copy(update={"edges": edges})
 
     def passes(self, run: Run) -> int:
-        return len(run) * self.rival_levels(run)
+        return len(run) * self._band_count()
 
     def rival_levels(self, run: Run) -> int:
-        return self.bands or len(self.edges or ())
+        return self._band_count()
 
     def collect(self, run: Run) -> pd.DataFrame:
-        radii, energy = self._radii(run), self._shares(run, "energy")
-        edges = self.edges or equal_share_edges(radii, self._shares(run, self.equal), self.bands or 0)
-        limits = [(last + 1, edge) for last, edge in pairwise([0, *edges])]
-        bands = tuple((low, high, float(energy[(radii >= low) & (radii <= high)].sum())) for low, high in limits)
-        return run.sweep(self.measure, bands=bands)
+        radii = self._radii(run)
+        energy_shares = self._shares_by_radius(run, "energy")
+        edges = self.edges or equal_share_edges(radii, self._shares_by_radius(run, self.equal), self._band_count())
+        bands = []
+        for previous_edge, edge in pairwise([0, *edges]):
+            is_inside = (radii > previous_edge) & (radii <= edge)
+            bands.append(Band(previous_edge + 1, edge, energy_share=float(energy_shares[is_inside].sum())))
+        return run.sweep(self.measure, bands=tuple(bands))
 
     def measure(self, batch: Batch, model: Classifier, bands: tuple[Band, ...]) -> Iterator[Columns]:
-        kept, removed = _masks(bands, batch.shape, self.radius, self.keep, batch.images.device)
+        """Yield, for each band, what its filter did to the model's output and how far it changed the pixels."""
+        masks, error_weights = _filters(bands, batch.shape, self.radius, self.keep, batch.images.device)
         spectrum = fourier.half_spectrum(batch.images)
         clean_margin = batch.margin(batch.clean_logits) if batch.has_classes else None
-        errors = removed @ fourier.power(spectrum).mean(dim=1).flatten(1).T  # By Parseval's identity.
+        # By Parseval's identity, the mean squared error is the power that is removed.
+        errors = error_weights @ fourier.power(spectrum).mean(dim=1).flatten(1).T
 
-        def filtered(parts: Tensor, mask: Tensor) -> Tensor:
-            return fourier.from_half_spectrum(torch.view_as_complex(parts * mask), batch.shape)
+        def filtered(real_and_imaginary: Tensor, mask: Tensor) -> Tensor:
+            return fourier.from_half_spectrum(torch.view_as_complex(real_and_imaginary * mask), batch.shape)
 
-        outputs = model.each((filtered, torch.view_as_real(spectrum), mask[None]) for mask in kept)
-        for band, ((low, high, energy), logits, mse) in enumerate(zip(bands, outputs, errors, strict=True), 1):
-            about = {"band": band, "r_min": low, "r_max": high, "energy_share": energy}
-            confidence = {} if clean_margin is None else {"margin_drop": clean_margin - batch.margin(logits)}
-            yield about | batch.outcome(logits) | confidence | {"mse": mse}
+        outputs_by_band = model.each((filtered, torch.view_as_real(spectrum), mask[None]) for mask in masks)
+        for number, (band, outputs, mse) in enumerate(zip(bands, outputs_by_band, errors, strict=True), start=1):
+            columns = {"band": number, **asdict(band), **batch.outcome(outputs)}
+            if clean_margin is not None:
+                columns["margin_drop"] = clean_margin - batch.margin(outputs)
+            yield columns | {"mse": mse}
 
     def summarize(self, rows: pd.DataFrame) -> Section:
-        return summarize_bands(Bands(rows), self._method(), keep=self.keep)
+        if self.keep:
+            return summarize_kept_bands(Bands(rows), self._method())
+        return summarize_removed_bands(Bands(rows), self._method())
 
     def summarize_embeddings(self, rows: pd.DataFrame) -> Section:
         return summarize_shifts(Bands(rows), self._method(), keep=self.keep)
 
-    def _method(self) -> str:
-        shares = "" if self.edges else f" with equal shares of the sample's {self.equal}"
-        radius, done = (
-            "cycles down plus cycles across" if self.radius == "l1" else "Euclidean radius",
-            "kept alone" if self.keep else "removed",
-        )
-        method = f"The spectrum is cut by {radius} into bands{shares}, and each is {done} in turn, without clipping"
-        return f"{method} (Abello et al., 2021)."
-
     def shared_settings(self, rows: pd.DataFrame) -> dict[str, Any]:
-        """Each model's resizing shifts the spectrum, and so the edges that equal shares would give."""
+        """Return the settings with the edges fixed, since each model's resizing would move those of equal shares."""
         edges = sorted(rows["r_max"].unique().tolist())
         return self.model_dump(mode="json") | {"edges": edges, "bands": None, "equal": "energy"}
 
     def illustrate(self, batch: Batch, rows: pd.DataFrame) -> Iterator[tuple[str, Tensor]]:
         rings = fourier.rings(batch.shape, self.radius)
+        opening = "Only" if self.keep else "Without"
         for low, high, verdict in zip(rows["r_min"], rows["r_max"], verdicts(rows), strict=True):
-            inside = (rings >= low) & (rings <= high)
-            detail = f"{span(low, high)} cycles ({pixels_apart(low, high, batch.shape)} pixels)"
-            (changed,) = fourier.filtered(batch.images[0], [inside | (rings == 0) if self.keep else ~inside])
-            yield f"{'Only' if self.keep else 'Without'} {detail}{verdict}", changed
+            (changed,) = fourier.filtered(batch.images[0], [_frequencies_left(rings, low, high, keep=self.keep)])
+            radii, pixels = radii_text(low, high), pixels_text(low, high, batch.shape)
+            yield f"{opening} {radii} cycles ({pixels} pixels){verdict}", changed
+
+    def _method(self) -> str:
+        """Return the section's account of the method."""
+        bands = "bands" if self.edges else f"bands with equal shares of the sample's {self.equal}"
+        treatment = "kept alone" if self.keep else "removed"
+        return (
+            f"The spectrum is cut by {_RADIUS_NAMES[self.radius]} into {bands}, and each is {treatment} in turn, "
+            "without clipping (Abello et al., 2021)."
+        )
+
+    def _band_count(self) -> int:
+        """Return the number of bands, which is right only once `resolve` has run."""
+        if self.edges:
+            return len(self.edges)
+        return self.bands or 0
 
     def _radii(self, run: Run) -> fourier.Ints:
+        """Return every radius that these images have, in order, but for the mean colour's 0."""
         return np.unique(fourier.rings(run.shape, self.radius))[1:]
 
-    def _shares(self, run: Run, of: str) -> fourier.Floats:
-        """Each radius's share of the sample's energy or distortion."""
-        spectrum = run.mean(of, _magnitude if of == "energy" else _power) * fourier.multiplicity(run.shape)
+    def _shares_by_radius(self, run: Run, quantity: Literal["energy", "distortion"]) -> fourier.Floats:
+        """Return each radius's share of the sample's energy or distortion."""
+        per_image = _magnitude if quantity == "energy" else _power
+        spectrum = run.mean(quantity, per_image) * fourier.multiplicity(run.shape)
         rings = fourier.rings(run.shape, self.radius)[:, : spectrum.shape[1]]
-        totals = np.bincount(rings.ravel(), spectrum.ravel())[self._radii(run)]
-        # If every image is one flat colour, any bands will do.
-        return np.zeros(len(totals)) if totals.sum() < _ROUNDING_NOISE else totals / totals.sum()
+        totals = np.bincount(rings.ravel(), weights=spectrum.ravel())[self._radii(run)]
+        if totals.sum() < _ROUNDING_NOISE:  # Every image is one flat colour, so any bands will do.
+            return np.zeros(len(totals))
+        return totals / totals.sum()
 
 
 def equal_share_edges(radii: fourier.Ints, shares: fourier.Floats, bands: int) -> list[int]:
-    """The last radius of each band: where the cumulative share is nearest k / bands, with no band empty."""
-    ends = [-1]
+    """Return the last radius of each band k: where the cumulative share is nearest k / bands, with no band empty."""
+    cumulative_shares = np.cumsum(shares)
+    edges = []
+    start = 0  # This and the other bounds are indices of `radii`.
     for band in range(1, bands):
-        nearest = int(np.abs(np.cumsum(shares) - band / bands).argmin())
-        ends.append(min(max(nearest, ends[-1] + 1), len(radii) - 1 - (bands - band)))
-    return [int(radii[end]) for end in [*ends[1:], -1]]
+        nearest = int(np.abs(cumulative_shares - band / bands).argmin())
+        latest = len(radii) - 1 - (bands - band)  # It leaves a radius for each later band.
+        end = min(max(nearest, start), latest)
+        edges.append(int(radii[end]))
+        start = end + 1
+    return [*edges, int(radii[-1])]
 
 
 def _power(images: Tensor) -> Tensor:
+    """Return each image's half spectrum of squared magnitudes, averaged over its channels."""
     return fourier.power(fourier.half_spectrum(images)).mean(dim=1)
 
 
 def _magnitude(images: Tensor) -> Tensor:
+    """Return each image's half spectrum of magnitudes, averaged over its channels."""
     return fourier.power(fourier.half_spectrum(images)).sqrt_().mean(dim=1)
 
 
+def _frequencies_left(rings: fourier.Ints, r_min: int, r_max: int, *, keep: bool) -> NDArray[np.bool_]:
+    """Return a mask of all but the band or, if `keep`, of only the band and the mean colour."""
+    is_inside = (rings >= r_min) & (rings <= r_max)
+    if keep:
+        return is_inside | (rings == 0)
+    return ~is_inside
+
+
 @lru_cache(maxsize=1)
-def _masks(
+def _filters(
     bands: tuple[Band, ...], shape: fourier.Shape, radius: fourier.Norm, keep: bool, device: torch.device
 ) -> tuple[Tensor, Tensor]:
-    """For each band, what to multiply a half spectrum's two parts by, and the weights that sum the power removed."""
+    """Return two tensors with a row for each band.
+
+    The first multiplies the real and imaginary parts of a half spectrum. The second weighs its flattened power, to sum
+    what that filter removes.
+    """
     rings = fourier.rings(shape, radius)
-    inside = np.stack([(rings >= low) & (rings <= high) for low, high, _ in bands])
-    kept = fourier.halved(inside | (rings == 0) if keep else ~inside)
-    removed = ((1 - kept) * fourier.multiplicity(shape)).reshape(len(bands), -1).astype(np.float32)
-    return torch.as_tensor(np.stack([kept, kept], axis=-1), device=device), torch.as_tensor(removed, device=device)
+    masks = fourier.halved(np.stack([_frequencies_left(rings, band.r_min, band.r_max, keep=keep) for band in bands]))
+    masks_for_both_parts = np.stack([masks, masks], axis=-1)
+    error_weights = ((1 - masks) * fourier.multiplicity(shape)).reshape(len(bands), -1).astype(np.float32)
+    return torch.as_tensor(masks_for_both_parts, device=device), torch.as_tensor(error_weights, device=device)

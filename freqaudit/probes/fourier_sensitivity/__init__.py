@@ -43,37 +43,41 @@ class FourierSensitivity(Probe):
         return self.model_copy(update={"norm": self._norm(run.shape)})
 
     def passes(self, run: Run) -> int:
-        return len(run) * self._budget(run)
+        return len(run) * self._directions_an_image(run)
 
     def rival_levels(self, run: Run) -> int:
         return 1
 
     def settings_for(self, images: int, effort: float) -> dict[str, Any]:
-        """For the same passes, two directions of each range on many images tell more than many on a few."""
+        """Return two directions of each range, times the effort: few on many images tell more than many on a few."""
         return {"directions": min(3 * round(2 * effort), _MOST_DIRECTIONS)}
 
     def collect(self, run: Run) -> pd.DataFrame:
-        schedule = random_schedule(run.shape, self.window, self._budget(run), run.generator("directions"))
+        count = self._directions_an_image(run)
+        schedule = random_schedule(run.shape, self.window, count, run.generator("directions"))
         trials = range(sum(schedule.quotas))
-        parts = (trials[start : start + _TRIALS_A_SWEEP] for start in trials[::_TRIALS_A_SWEEP])
-        return pd.concat([run.sweep(self.measure, schedule=schedule, trials=part) for part in parts], ignore_index=True)
+        parts = [
+            run.sweep(self.measure, schedule=schedule, trials=trials[start : start + _TRIALS_A_SWEEP])
+            for start in trials[::_TRIALS_A_SWEEP]
+        ]
+        return pd.concat(parts, ignore_index=True)
 
     def measure(self, batch: Batch, model: Classifier, schedule: Schedule, trials: range) -> Iterator[Columns]:
-        """Adds each wave, with a random sign for each channel, and clips."""
+        """Add each trial's wave, with a random sign for each channel, and yield a row for each trial and image."""
         directions = schedule.directions(batch.positions, trials)
-        bits = [rng.integers(0, 2, (len(trials), 3)) for rng in batch.generators(f"survey signs from {trials.start}")]
-        signs = 2 * np.stack(bits, axis=1) - 1
+        signs = _random_signs(batch, trials)
         amplitudes = batch.on_device((self._norm(batch.shape) * signs).astype(np.float32))
         down, along = fourier.wave_factors(directions, batch.shape, model.device)
         # Rows of interleaved channels are the model's own layout, which saves rearranging every variant.
-        rows = batch.images.permute(0, 2, 3, 1).flatten(2).contiguous()
+        pixel_rows = batch.images.permute(0, 2, 3, 1).flatten(2).contiguous()
         along = (along[..., None] * amplitudes[:, :, None, None]).flatten(3)
-        outputs = model.each((_with_wave, rows, *factors) for factors in zip(down, along, strict=True))
-        trial_by_trial = [batch.outcome(logits) | _lead(logits, batch) for logits in outputs]
-        outcome = {name: torch.cat([own[name] for own in trial_by_trial]) for name in trial_by_trial[0]}
+        variants = ((_with_wave, pixel_rows, *factors) for factors in zip(down, along, strict=True))
+        by_trial = [batch.outcome(outputs) | _lead(outputs, batch) for outputs in model.each(variants)]
+
         u, v = directions.reshape(-1, 2).T.astype(np.int16)
-        colour = ((signs[..., 1:] != signs[..., :1]) @ [2, 1]).ravel().astype(np.int8)  # Opposite signs look alike.
-        yield {"batch_index": np.tile(np.arange(len(batch)), len(trials)), "u": u, "v": v, "colour": colour} | outcome
+        batch_index = np.tile(np.arange(len(batch)), len(trials))
+        results = {column: torch.cat([trial[column] for trial in by_trial]) for column in by_trial[0]}
+        yield {"batch_index": batch_index, "u": u, "v": v, "colour": _colours(signs)} | results
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         return summarize_waves(rows, self.window, self._norm(SampleInfo.of(rows).shape))
@@ -82,29 +86,49 @@ class FourierSensitivity(Probe):
         return self.summarize(rows)
 
     def illustrate(self, batch: Batch, rows: pd.DataFrame) -> Iterator[tuple[str, torch.Tensor]]:
-        """Waves that this image was tried with, from coarse to fine, in a few of the random colours."""
-        image, shape, norm = batch.images[0].cpu(), batch.shape, self._norm(batch.shape)
+        """Yield waves that this image was tried with, from coarse to fine, in a few of the random colours."""
+        image = batch.images[0].cpu()
+        shape = batch.shape
+        norm = self._norm(shape)
         tried = np.unique(rows[["u", "v"]].to_numpy(dtype=np.int64), axis=0)
         tried = tried[fourier.radius(tried[:, 0], tried[:, 1], shape).argsort()]
-        shown = tried[np.unique(np.linspace(0, len(tried) - 1, _WAVES_SHOWN).round().astype(int))]
+        evenly_spaced = np.unique(np.linspace(0, len(tried) - 1, _WAVES_SHOWN).round().astype(int))
+        shown = tried[evenly_spaced]
         for (u, v), wave, signs in zip(shown, fourier.waves(shown, shape), cycle(_SIGNS_SHOWN), strict=False):
             yield f"Wave of {u} down, {v} across", image + norm * torch.tensor(signs)[:, None, None] * wave
 
-    def _budget(self, run: Run) -> int:
+    def _directions_an_image(self, run: Run) -> int:
         available = len(directions_within(run.shape, self.window))
         return available if self.directions == "all" else min(self.directions, available)
 
     def _norm(self, shape: fourier.Shape) -> float:
-        return self.norm or round((4.0 / 32 if min(shape) <= 64 else 15.7 / 224) * math.sqrt(math.prod(shape)), 9)
+        """Return the wave's L2 length. By default it has the amplitude published for 32 pixels, or that for 224."""
+        if self.norm is not None:
+            return self.norm
+        norm_over_side = 4.0 / 32 if min(shape) <= 64 else 15.7 / 224
+        return round(norm_over_side * math.sqrt(math.prod(shape)), 9)
 
 
-def _lead(logits: Tensor, batch: Batch) -> dict[str, Tensor]:
-    """The label's logit less the best other. It is negative where the model is wrong."""
+def _random_signs(batch: Batch, trials: range) -> fourier.Ints:
+    """Return 1 or -1, by trial, image and channel."""
+    bits = [rng.integers(0, 2, (len(trials), 3)) for rng in batch.generators(f"survey signs from {trials.start}")]
+    return 2 * np.stack(bits, axis=1) - 1
+
+
+def _colours(signs: fourier.Ints) -> fourier.Ints:
+    """Return the colour, from 0 to 3, of the stripes that each set of three signs makes. Opposite signs look alike."""
+    differs_from_red = signs[..., 1:] != signs[..., :1]
+    return (differs_from_red @ [2, 1]).ravel().astype(np.int8)
+
+
+def _lead(outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
+    """Return the column `lead`: the label's logit less the best other, which is negative where the model is wrong."""
     if not batch.has_classes:
         return {}
     label = batch.labels[:, None]
-    return {"lead": logits.gather(1, label)[:, 0] - logits.scatter(1, label, -torch.inf).amax(dim=1)}
+    return {"lead": outputs.gather(1, label)[:, 0] - outputs.scatter(1, label, -torch.inf).amax(dim=1)}
 
 
-def _with_wave(rows: Tensor, down: Tensor, along: Tensor) -> Tensor:
-    return torch.baddbmm(rows, down, along).clamp_(0, 1).unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
+def _with_wave(pixel_rows: Tensor, down: Tensor, along: Tensor) -> Tensor:
+    """Return `pixel_rows + down @ along`, clipped, as NCHW images. `pixel_rows` is N × H × 3W."""
+    return torch.baddbmm(pixel_rows, down, along).clamp_(0, 1).unflatten(2, (-1, 3)).permute(0, 3, 1, 2)

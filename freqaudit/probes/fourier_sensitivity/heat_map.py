@@ -2,168 +2,197 @@
 
 Right or wrong is one bit, and says nothing on an image that is far from flipping. So the map is fitted to how far each
 wave moves the label's lead over the other classes, and then turned into the share of images that this would flip.
+docs/methods.md gives the steps, under "The map".
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit, stdtrit
+from scipy.special import expit, logit
 
-from freqaudit import stats, with_sampling_noise
 from freqaudit.fourier import Floats, Ints, Shape
 from freqaudit.probes.fourier_sensitivity.directions import directions_within, range_of
 from freqaudit.probes.fourier_sensitivity.smoothing import Fit, Lattice, Smoother
+from freqaudit.probes.fourier_sensitivity.trials import Limits, Trials
 
 _SQUASHED_BEYOND = 3  # Standard deviations of the lead within an image.
 _ROUNDS = 2
 _GAIN_VARIANCE = 0.4  # Between images, before their trials are seen.
-_COLOUR_DOUBT = 3  # An image's own level in one colour counts half once it has this many trials.
+_LEAST_GAIN = 1e-3  # Leads are divided by the gain.
+_COLOURS = 4
+_COLOUR_PRIOR_TRIALS = 3  # An image's own baseline in one colour counts half once it has this many trials.
 _BIAS_ALLOWANCE = 2.5  # Smoothing errs by its bias too, which the trials' noise does not show.
-_TREND_WIDTH, _DEVIATIONS_OF_NOISE = 2.3, 2.5
-_DIGITS = 5  # The map has a row for each of 25,089 directions, at 224 pixels.
+_TREND_WIDTH = 2.3  # Times the width of the map's own smoothing.
+_STANDARD_ERRORS_OF_NOISE = 2.5
 
 
 @dataclass(frozen=True)
-class Trials:
-    """The rows as arrays: one trial for each wave that was added to an image."""
+class HeatMap:
+    """Each direction's error rate or shift."""
 
-    image: Ints
-    """Counted from 0."""
-    u: Ints
-    v: Ints
-    error: Floats
-    """1 or 0; or, without classes, the embedding's shift."""
-    lead: Floats
-    colour: Ints
-    """Which of the four colours of stripes the channels' signs made."""
-    apart: Floats | None = None
-    """Without classes, the engine's column, for each image."""
-
-    @classmethod
-    def of(cls, rows: pd.DataFrame) -> Self:
-        """Rows from before 0.3 have no lead or colour, and some were aimed where errors were likely."""
-        if "shift" in rows:
-            u, v, colour = (rows[name].to_numpy(int) for name in ("u", "v", "colour"))
-            shift, apart = rows["shift"].to_numpy(float), rows.drop_duplicates("id")["apart"].to_numpy()
-            # Its root is a distance, whose noise varies less from one image to another.
-            return cls(pd.factorize(rows["id"])[0], u, v, shift, np.sqrt(shift).mean() - np.sqrt(shift), colour, apart)
-        rows = rows[~rows["targeted"]] if "targeted" in rows else rows
-        u, v, correct = (rows[name].to_numpy() for name in ("u", "v", "correct"))
-        lead = rows["lead"].to_numpy(float) if "lead" in rows else 2.0 * correct - 1
-        colour = rows["colour"].to_numpy(int) if "colour" in rows else np.zeros(len(rows), int)
-        return cls(pd.factorize(rows["id"])[0], u.astype(int), v.astype(int), 1.0 - correct, lead, colour)
-
-    def mean(self, values: Floats) -> Floats:
-        """For each trial, over those of its image."""
-        return (np.bincount(self.image, values) / np.bincount(self.image))[self.image]
+    table: pd.DataFrame
+    """A row for each direction: `u`, `v`, the mean harm with its limits, and `shown`, which the figure draws."""
+    smoothing_width: float | None
+    """The median width of the smoothing in cycles, or None if none was needed."""
 
 
-def heat_map(trials: Trials, shape: Shape, window: int | None) -> tuple[pd.DataFrame, float]:
-    """Each direction's error rate or shift, and the usual width of the smoothing, or 0 if none was needed."""
-    directions, images = directions_within(shape, window), trials.image.max() + 1
-    if len(trials.image) == images * len(directions):
-        places = np.zeros(shape, int)
-        places[*directions.T] = range(len(directions))
-        by_image = np.zeros((images, len(directions)))
-        by_image[trials.image, places[trials.u, trials.v]] = trials.error
-        rate = by_image.mean(axis=0)
-        if trials.apart is None:
-            return _table("error", directions, rate, stats.wilson(rate, images), rate), 0
-        variance = with_sampling_noise(by_image, trials.apart).var(axis=0, ddof=1) / images
-        return _table("shift", directions, rate, _shift_limits(rate, variance, images), rate), 0
+def heat_map(trials: Trials, shape: Shape, window: int | None) -> HeatMap:
+    """Return the map: exact if every direction was tried on every image, and otherwise smoothed."""
+    directions = directions_within(shape, window)
+    if len(trials.image) == trials.image_count * len(directions):
+        return _exact_map(trials, directions, shape)
+    return _smoothed_map(trials, directions, shape, window)
 
+
+def _exact_map(trials: Trials, directions: Ints, shape: Shape) -> HeatMap:
+    index_of_direction = np.zeros(shape, int)
+    index_of_direction[*directions.T] = range(len(directions))
+    harm_by_image = np.zeros((trials.image_count, len(directions)))
+    harm_by_image[trials.image, index_of_direction[trials.u, trials.v]] = trials.harm
+    mean_harm = harm_by_image.mean(axis=0)
+    table = _table(trials, directions, mean_harm=mean_harm, limits=trials.exact_limits(harm_by_image), shown=mean_harm)
+    return HeatMap(table, smoothing_width=None)
+
+
+def _smoothed_map(trials: Trials, directions: Ints, shape: Shape, window: int | None) -> HeatMap:
     lattice = Lattice(shape, window)
-    # Without a window, the three ranges are tried at different rates.
-    tried, every = (range_of(u, v, shape) * (window is None) for u, v in ((trials.u, trials.v), directions.T))
-    rarity = np.bincount(every)[tried] / np.bincount(tried)[tried]
-    smoother = Smoother(lattice, trials.u, trials.v, trials.image, rarity / rarity.mean())
-    top = 1.0 if trials.apart is None else max(2 * float(trials.error.max()), 1e-12)  # Shifts are fitted as shares.
-    rate, variance, widths = _error_rates(replace(trials, error=trials.error / top), smoother)
-    rate, variance = top * rate, top**2 * variance
+    rarity = _rarity(trials, directions, shape, window)
+    smoother = Smoother(lattice, u=trials.u, v=trials.v, image=trials.image, rarity=rarity)
+    ceiling = trials.ceiling()
+    rate, rate_variance, widths = _fit_rates(replace(trials, harm=trials.harm / ceiling), smoother)
+    mean_harm = ceiling * rate
+    variance = ceiling**2 * rate_variance
 
-    noise = _DEVIATIONS_OF_NOISE * np.sqrt(variance)
-    shown = rate - np.clip(rate - smoother.wider(rate, _TREND_WIDTH * widths), -noise, noise)
-    directions = directions[(directions % lattice.step == 0).all(axis=1)]
-    rate, variance, shown = (grid[lattice.cells(*directions.T)] for grid in (rate, _BIAS_ALLOWANCE * variance, shown))
-    width = lattice.step * float(np.median(widths[smoother.cells]))
-    if trials.apart is None:
-        # How many images, each tried with that very direction, would give a rate as precise.
-        worth = 1 / (variance / np.maximum(rate * (1 - rate), 1 / images) + 1 / images)
-        return _table("error", directions, rate, stats.wilson(rate, worth), shown), width
-    by_image = with_sampling_noise(np.bincount(trials.image, trials.error).astype(float), trials.apart)
-    variance += rate**2 * by_image.var(ddof=1) / max(by_image.mean(), 1e-12) ** 2 / images
-    return _table("shift", directions, rate, _shift_limits(rate, variance, images), shown), width
+    # Smoothed noise looks like blobs, so the figure shows a broad trend, plus whatever departs from it beyond noise.
+    trend = smoother.blurred(mean_harm, _TREND_WIDTH * widths)
+    noise = _STANDARD_ERRORS_OF_NOISE * np.sqrt(variance)
+    shown = mean_harm - np.clip(mean_harm - trend, -noise, noise)
+
+    on_lattice = directions[(directions % lattice.step == 0).all(axis=1)]
+    cells = lattice.cells(*on_lattice.T)
+    limits = trials.smoothed_limits(mean_harm[cells], _BIAS_ALLOWANCE * variance[cells])
+    table = _table(trials, on_lattice, mean_harm=mean_harm[cells], limits=limits, shown=shown[cells])
+    return HeatMap(table, smoothing_width=lattice.step * float(np.median(widths[smoother.cells])))
 
 
-def _shift_limits(shift: Floats, variance: Floats, images: int) -> tuple[Floats, Floats]:
-    margin = stdtrit(images - 1, (1 + stats.LEVEL) / 2) * np.sqrt(variance)
-    return np.maximum(shift - margin, 0), shift + margin
+def _rarity(trials: Trials, directions: Ints, shape: Shape, window: int | None) -> Floats:
+    """Return a weight for each trial, with a mean of 1: the directions of its range, over the trials of that range."""
+    if window is not None:  # All directions are then tried equally often.
+        range_of_trial, range_of_direction = np.zeros_like(trials.u), np.zeros(len(directions), int)
+    else:
+        range_of_trial = range_of(trials.u, trials.v, shape)
+        range_of_direction = range_of(directions[:, 0], directions[:, 1], shape)
+    rarity = np.bincount(range_of_direction)[range_of_trial] / np.bincount(range_of_trial)[range_of_trial]
+    return rarity / rarity.mean()
 
 
-def _error_rates(trials: Trials, smoother: Smoother) -> tuple[Floats, Floats, Floats]:
-    """Grids of the rate, of its variance, and of the smoothing's width."""
-    from scipy.optimize import least_squares  # Listing the probes should not wait for it.
+def _fit_rates(trials: Trials, smoother: Smoother) -> tuple[Floats, Floats, Floats]:
+    """Return grids of the rate, of its variance, and of the smoothing's width. Each harm must be from 0 to 1.
 
-    spread = max(float(np.std(trials.lead - trials.mean(trials.lead))), 1e-6)
-    lead = np.tanh(trials.lead / (_SQUASHED_BEYOND * spread))  # What happens far from flipping matters less.
-    effect = _effect_on_the_lead(trials, lead, smoother)
+    rate(u, v) = logistic curve of effect(u, v) + what that curve misses of the harms, smoothed
+    """
+    effect = _effect_on_the_lead(trials, smoother)
+    harms = trials.harm - _baselines(trials, trials.harm)
+    harms += trials.harm.mean() - harms.mean()
+    # The curve is fitted on held-out values, so it also discounts their noise.
+    curve = _fit_logistic_curve(effect.held_out, harms)
+    rate = curve(effect.grid)
 
-    # A logistic curve turns the effect into a rate. It is fitted on held-out values, so it also discounts their noise.
-    errors = trials.error - _levels(trials, trials.error)
-    errors += trials.error.mean() - errors.mean()
-    centre, scale = effect.held_out.mean(), effect.held_out.std() + 1e-9
+    # Whatever it misses of the harms themselves is smoothed too, so that a poor fit costs noise and not bias.
+    missed = harms - curve(effect.held_out)
+    centred = missed - missed.mean()
+    equal_weights = np.ones(len(harms))
+    correction = smoother.fit(centred, equal_weights).shrunk_to_what_repeats(centred, equal_weights)
 
-    def curve(terms: Floats, effects: Floats) -> Floats:
-        return expit(terms[0] + terms[1] * (effects - centre) / scale)
-
-    start = [logit(np.clip(errors.mean(), 1e-4, 1 - 1e-4)), -0.5]
-    terms = least_squares(lambda terms: curve(terms, effect.held_out) - errors, start, bounds=([-30, -30], [30, 0])).x
-    rate = curve(terms, effect.grid)
-
-    # Whatever that misses of the errors themselves is smoothed too, so that a poor fit costs noise and not bias.
-    missed, ones = errors - curve(terms, effect.held_out), np.ones(len(errors))
-    correction = smoother.fit(missed - missed.mean(), ones).trusted(missed - missed.mean(), ones)
-    variance = (terms[1] / scale * rate * (1 - rate)) ** 2 * effect.variance + correction.variance
+    rate_per_effect = curve.slope / curve.scale * rate * (1 - rate)
+    variance = rate_per_effect**2 * effect.variance + correction.variance
     return np.clip(rate + missed.mean() + correction.grid, 0, 1), variance, effect.widths
 
 
-def _effect_on_the_lead(trials: Trials, lead: Floats, smoother: Smoother) -> Fit:
-    """Fits lead = level of the image in that colour + gain of the image × effect(u, v)."""
+@dataclass(frozen=True)
+class _LogisticCurve:
+    """The function rate = expit(intercept + slope × (effect - centre) / scale)."""
+
+    intercept: float
+    slope: float
+    centre: float
+    scale: float
+
+    def __call__(self, effects: Floats) -> Floats:
+        return expit(self.intercept + self.slope * (effects - self.centre) / self.scale)
+
+
+def _fit_logistic_curve(effects: Floats, harms: Floats) -> _LogisticCurve:
+    """Return the least-squares curve from each trial's effect to its harm. A greater lead never gives more harm."""
+    from scipy.optimize import least_squares  # Listing the probes should not wait for it.
+
+    centre = effects.mean()
+    scale = effects.std() + 1e-9
+
+    def curve_of(terms: Floats) -> _LogisticCurve:
+        intercept, slope = terms
+        return _LogisticCurve(intercept=intercept, slope=slope, centre=centre, scale=scale)
+
+    first_guess = [logit(np.clip(harms.mean(), 1e-4, 1 - 1e-4)), -0.5]
+    solution = least_squares(lambda terms: curve_of(terms)(effects) - harms, first_guess, bounds=([-30, -30], [30, 0]))
+    return curve_of(solution.x)
+
+
+def _effect_on_the_lead(trials: Trials, smoother: Smoother) -> Fit:
+    """Return each direction's effect, fitted in turn with the other terms of this:
+
+    lead = baseline of the image in that colour + gain of the image × effect(u, v)
+    """
+    spread = max(float(np.std(trials.lead - trials.mean_within_image(trials.lead))), 1e-6)
+    lead = np.tanh(trials.lead / (_SQUASHED_BEYOND * spread))  # What happens far from flipping matters less.
     effect: Floats = np.zeros(len(lead))
-    gain = effect + 1
+    gain: Floats = np.ones(len(lead))
     for _ in range(_ROUNDS):
-        moved = lead - _levels(trials, lead - gain * effect)
-        prior = (moved - gain * effect).var() / _GAIN_VARIANCE + 1e-9
-        gain = (_of_others(effect * moved, trials.image) + prior) / (_of_others(effect**2, trials.image) + prior)
-        gain = np.where(np.abs(gain) < 1e-3, 1e-3, gain)
-        values, weights = moved / gain, gain**2 / np.mean(gain**2)
+        movement = lead - _baselines(trials, lead - gain * effect)
+        noise_variance = (movement - gain * effect).var()
+        gain = _gains(trials, movement=movement, effect=effect, noise_variance=noise_variance)
+        observed_effect = movement / gain
+        weights = gain**2 / np.mean(gain**2)
         # Most models treat a wave and its mirror image alike. The data decides how much of a difference to keep.
-        fit = smoother.fit(values, weights, mirrored=True)
-        fit += smoother.fit(values - fit.grid[smoother.cells], weights).trusted(values - fit.held_out, weights)
+        symmetric = smoother.fit(observed_effect, weights, mirrored=True)
+        asymmetric = smoother.fit(observed_effect - symmetric.grid[smoother.cells], weights)
+        fit = symmetric + asymmetric.shrunk_to_what_repeats(observed_effect - symmetric.held_out, weights)
         effect = fit.held_out
     return fit
 
 
-def _levels(trials: Trials, values: Floats) -> Floats:
-    """What each trial's colour, its image, and the two together give, judged by the other trials."""
-    levels, ones = np.zeros(len(values)), np.ones(len(values))
-    for group, doubt in (
-        (trials.colour, 1e-9),
-        (trials.image, 1e-9),
-        (4 * trials.image + trials.colour, _COLOUR_DOUBT),
-    ):
-        levels += _of_others(values - levels, group) / (_of_others(ones, group) + doubt)
-    return levels
+def _gains(trials: Trials, *, movement: Floats, effect: Floats, noise_variance: float) -> Floats:
+    """Return, for each trial, how strongly its image follows the effect, judged by the image's other trials.
+
+    gain = (Σ effect × movement + prior) / (Σ effect² + prior), which is a least-squares slope pulled towards 1.
+    """
+    prior = noise_variance / _GAIN_VARIANCE + 1e-9
+    products = _sum_over_others(effect * movement, trials.image)
+    squares = _sum_over_others(effect**2, trials.image)
+    gain = (products + prior) / (squares + prior)
+    return np.where(np.abs(gain) < _LEAST_GAIN, _LEAST_GAIN, gain)
 
 
-def _of_others(values: Floats, group: Ints) -> Floats:
-    """For each trial, the sum over the rest of its group."""
+def _baselines(trials: Trials, values: Floats) -> Floats:
+    """Return what each trial's colour, its image, and the two together give, judged by the other trials."""
+    image_and_colour = _COLOURS * trials.image + trials.colour
+    groupings = [(trials.colour, 1e-9), (trials.image, 1e-9), (image_and_colour, _COLOUR_PRIOR_TRIALS)]
+    baselines = np.zeros(len(values))
+    for group, prior_trials in groupings:
+        other_trials = _sum_over_others(np.ones(len(values)), group)
+        baselines += _sum_over_others(values - baselines, group) / (other_trials + prior_trials)
+    return baselines
+
+
+def _sum_over_others(values: Floats, group: Ints) -> Floats:
+    """Return, for each trial, the sum of `values` over the rest of its group."""
     return np.bincount(group, values)[group] - values
 
 
-def _table(name: str, directions: Ints, value: Floats, limits: tuple[Floats, Floats], shown: Floats) -> pd.DataFrame:
-    (u, v), (low, high) = directions.T, limits
-    table = pd.DataFrame({"u": u, "v": v, name: value, f"{name}_low": low, f"{name}_high": high, "shown": shown})
-    return table.round(_DIGITS + 2 * (name == "shift"))
+def _table(trials: Trials, directions: Ints, *, mean_harm: Floats, limits: Limits, shown: Floats) -> pd.DataFrame:
+    u, v = directions.T
+    low, high = limits
+    name = trials.column
+    table = pd.DataFrame({"u": u, "v": v, name: mean_harm, f"{name}_low": low, f"{name}_high": high, "shown": shown})
+    return table.round(trials.decimals)

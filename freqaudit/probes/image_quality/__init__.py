@@ -16,7 +16,7 @@ from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 
 from freqaudit import Batch, PerturbationProbe, RowsByImage, Run, Section, verdicts
-from freqaudit.probes.image_quality.summary import KINDS, summarize_levels, summarize_shifts
+from freqaudit.probes.image_quality.summary import KINDS, level_in_words, summarize_levels
 
 
 class ImageQuality(PerturbationProbe):
@@ -38,15 +38,18 @@ class ImageQuality(PerturbationProbe):
     @field_validator(*KINDS, mode="before")
     @classmethod
     def _split_text(cls, levels: Any) -> Any:
-        return levels.split(",") if isinstance(levels, str) else () if levels is None else levels
+        if levels is None:
+            return ()
+        return levels.split(",") if isinstance(levels, str) else levels
 
     @field_validator(*KINDS)
     @classmethod
     def _mildest_first(cls, levels: tuple[float, ...], info: ValidationInfo) -> tuple[float, ...]:
-        return tuple(sorted(set(levels), reverse=info.field_name == "jpeg"))
+        higher_is_milder = info.field_name == "jpeg"
+        return tuple(sorted(set(levels), reverse=higher_is_milder))
 
     @model_validator(mode="after")
-    def _check_any(self) -> Self:
+    def _check_for_a_level(self) -> Self:
         if not any(getattr(self, kind) for kind in KINDS):
             raise ValueError("it needs at least one level")
         return self
@@ -58,12 +61,13 @@ class ImageQuality(PerturbationProbe):
         return 1
 
     def perturb(self, batch: Batch) -> Iterator[tuple[dict[str, Any], Tensor]]:
+        """Yield the images at each level of each kind of change, in the order of `KINDS`."""
         pictures = [Image.fromarray(pixels) for pixels in batch.pixels]
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             for kind, change in (("jpeg", _compressed), ("shrink", _shrunk)):
                 for level in getattr(self, kind):
-                    changed = batch.on_device(np.stack(list(pool.map(partial(change, level), pictures))))
-                    yield {"kind": kind, "level": float(level)}, changed.permute(0, 3, 1, 2) / 255
+                    pixels = np.stack(list(pool.map(partial(change, level), pictures)))
+                    yield {"kind": kind, "level": float(level)}, batch.on_device(pixels).permute(0, 3, 1, 2) / 255
         for sigma in self.blur:
             down, along = (batch.on_device(_blur_matrix(side, sigma)) for side in batch.shape)
             yield {"kind": "blur", "level": float(sigma)}, down @ batch.images @ along.T
@@ -74,26 +78,30 @@ class ImageQuality(PerturbationProbe):
             yield {"kind": "noise", "level": float(sigma)}, batch.images.add(noise, alpha=sigma / 255).clamp_(0, 1)
 
     def illustrate(self, batch: Batch, rows: pd.DataFrame) -> Iterator[tuple[str, Tensor]]:
-        for (about, images), verdict in zip(self.perturb(batch), verdicts(rows), strict=True):
-            yield f"With {KINDS[about['kind']].format(about['level'])}{verdict}", images[0]
+        for (level, images), verdict in zip(self.perturb(batch), verdicts(rows), strict=True):
+            yield f"With {level_in_words(level['kind'], level['level'])}{verdict}", images[0]
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         return summarize_levels(RowsByImage(rows, "kind", "level"))
 
     def summarize_embeddings(self, rows: pd.DataFrame) -> Section:
-        return summarize_shifts(RowsByImage(rows, "kind", "level"))
+        return summarize_levels(RowsByImage(rows, "kind", "level"))
 
 
 def _compressed(quality: int, picture: Image.Image) -> NDArray[np.uint8]:
-    picture.copy().save(file := io.BytesIO(), "JPEG", quality=quality, subsampling="4:2:0")
+    """Return the picture's pixels after JPEG compression."""
+    file = io.BytesIO()
+    picture.copy().save(file, "JPEG", quality=quality, subsampling="4:2:0")
     return np.asarray(Image.open(file))
 
 
 def _shrunk(factor: float, picture: Image.Image) -> NDArray[np.uint8]:
+    """Return the picture's pixels after shrinking it by `factor` and enlarging it again."""
     smaller = [max(1, round(side / factor)) for side in picture.size]
     return np.asarray(picture.resize(smaller, Image.Resampling.BICUBIC).resize(picture.size, Image.Resampling.BICUBIC))
 
 
 @lru_cache(maxsize=16)
 def _blur_matrix(side: int, sigma: float) -> NDArray[np.float32]:
+    """Return the matrix that blurs a column of `side` pixels when it multiplies it from the left."""
     return gaussian_filter1d(np.eye(side, dtype=np.float32), sigma, axis=0, mode="reflect", truncate=4)

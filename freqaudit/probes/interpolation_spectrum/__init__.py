@@ -15,11 +15,14 @@ from torch import Tensor
 from freqaudit import Batch, Classifier, Columns, InputError, Probe, Run, SampleInfo, Section, fourier
 from freqaudit.probes.interpolation_spectrum.summary import KINDS, summarize_paths
 
-_FLAT_CHANNEL = 1e-6
+_LEAST_DEVIATION = 1e-6  # A flat channel has none to divide by.
 _MOST_POINTS = 10_000
 
 Pairs = list[tuple[int, int]]
-FixedPairs = Annotated[tuple[tuple[NonNegativeInt, NonNegativeInt], ...] | None, Field(exclude_if=lambda x: x is None)]
+"""Pairs of positions in the sample."""
+FixedPairs = Annotated[
+    tuple[tuple[NonNegativeInt, NonNegativeInt], ...] | None, Field(exclude_if=lambda pairs: pairs is None)
+]
 
 
 class InterpolationSpectrum(Probe):
@@ -48,65 +51,82 @@ class InterpolationSpectrum(Probe):
     """The same, between classes."""
 
     def resolve(self, run: Run) -> Self:
-        if _typical_distance(run) / (step := self._step(run.shape)) > _MOST_POINTS:
+        step = self._step(run.shape)
+        if _typical_distance(run) / step > _MOST_POINTS:
             raise InputError(
                 f"{self.name}.step={step:g} gives paths over the limit of {_MOST_POINTS:,} points. Raise it."
             )
-        for pairs in filter(None, [self.within_class, self.between_class]):
-            if np.max(pairs) >= len(run) or len(np.unique(pairs)) < np.size(pairs):
+        for pairs in self._fixed_pairs().values():
+            positions = np.ravel(pairs).tolist()
+            if max(positions, default=0) >= len(run) or len(set(positions)) < len(positions):
                 raise InputError(f"{self.name}: fixed pairs take places from 0 to {len(run) - 1}, none of them twice.")
         return self.model_copy(update={"step": step})
 
     def passes(self, run: Run) -> int:
-        # Without labels the pairs depend on the predictions, which are not made yet.
-        pairs = sum(map(len, self._draw_pairs(run).values())) if run.info.labelled else min(2 * self.pairs, len(run))
-        return round(pairs * _typical_distance(run) / self._step(run.shape))
+        if run.info.labelled:
+            pair_count = sum(len(pairs) for pairs in self._pairs_by_kind(run).values())
+        else:  # The pairs then depend on the predictions, which are not made yet.
+            pair_count = min(2 * self.pairs, len(run))
+        return round(pair_count * _typical_distance(run) / self._step(run.shape))
 
     def settings_for(self, images: int, effort: float) -> dict[str, Any]:
+        """Return one pair for 25 images, but from 2 to 100, times the effort."""
         return {"pairs": round(min(max(images / 25, 2), 100) * effort)}
 
     def collect(self, run: Run) -> pd.DataFrame:
-        mean, square = run.mean("channel-moments", _channel_moments)
-        # The sample's deviation, not the model's, so that every model walks the same paths.
-        deviation = np.maximum(np.sqrt(np.maximum(square - mean**2, 0)), _FLAT_CHANNEL).tolist()
+        deviations = _channel_deviations(run)
         parts = []
-        for kind, pairs in self._draw_pairs(run).items():
+        for kind, pairs in self._pairs_by_kind(run).items():
             # A sweep of their own, with no pass: read while walking, they would make a GPU wait for each batch.
-            lengths = run.sweep(_path_lengths, pairs=pairs, deviation=deviation).get("length", [])
-            by_start = {start: float(length) for (start, _), length in zip(pairs, lengths, strict=True)}
-            parts.append(run.sweep(self.measure, pairs=pairs, kind=kind, lengths=by_start))
-        return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
+            lengths = run.sweep(_path_lengths, pairs=pairs, deviations=deviations).get("length", [])
+            length_by_start = {start: float(length) for (start, _), length in zip(pairs, lengths, strict=True)}
+            parts.append(run.sweep(self.measure, pairs=pairs, kind=kind, lengths=length_by_start))
+        if any(len(part) for part in parts):
+            parts = [part for part in parts if len(part)]
+        return pd.concat(parts, ignore_index=True)
 
     def measure(self, batch: Batch, model: Classifier, kind: str, lengths: dict[int, float]) -> Iterator[Columns]:
-        """Walks from each image to its partner, and takes the spectrum of the softmax along the way."""
+        """Walk from each image to its partner, and yield the spectrum of the softmax along the way.
+
+        `lengths` has each path's length, by the position of its first image.
+        """
         assert batch.partner is not None
-        step, distances = self._step(batch.shape), [lengths[position] for position in batch.positions]
-        # A pair that is the same image twice, or nearly, has no path.
-        points = {pair: math.floor(length / step) + 1 for pair, length in enumerate(distances) if length >= step}
-        ends = (batch.images, batch.partner.images - batch.images)
-        # In the model's own layout.
-        starts, changes = (own.contiguous(memory_format=torch.channels_last)[:, None] for own in ends)
-        along = {
-            pair: torch.arange(count, device=model.device) * (step / distances[pair]) for pair, count in points.items()
-        }
-        paths = ((torch.addcmul, starts[pair], along[pair][:, None, None, None], changes[pair]) for pair in points)
-        for pair, logits in zip(points, model.each(paths), strict=True):
-            about = {"position": batch.positions[pair], "partner_position": batch.partner.positions[pair], "kind": kind}
+        fractions_by_index = self._fractions_of_the_way(batch, lengths, model.device)
+        # Channels last is the model's own layout.
+        starts = batch.images.contiguous(memory_format=torch.channels_last)[:, None]
+        changes = (batch.partner.images - batch.images).contiguous(memory_format=torch.channels_last)[:, None]
+        paths = (
+            (torch.addcmul, starts[index], fractions[:, None, None, None], changes[index])
+            for index, fractions in fractions_by_index.items()
+        )
+        for index, logits in zip(fractions_by_index, model.each(paths), strict=True):
             softmax = logits.double().softmax(dim=1)
-            for mirrored, path in ((False, softmax), (True, torch.cat([softmax, softmax.flip(0)]))):
+            there_and_back = torch.cat([softmax, softmax.flip(0)])
+            for mirrored, path in ((False, softmax), (True, there_and_back)):
                 frequency, share = path_spectrum(path)
-                lines = {"points": points[pair], "mirrored": mirrored, "frequency": frequency, "share": share}
-                yield {"batch_index": np.full(len(share), pair)} | about | lines
+                yield {
+                    "batch_index": np.full(len(share), index),
+                    "position": batch.positions[index],
+                    "partner_position": batch.partner.positions[index],
+                    "kind": kind,
+                    "points": len(softmax),
+                    "mirrored": mirrored,
+                    "frequency": frequency,
+                    "share": share,
+                }
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         return summarize_paths(rows, self.threshold)
 
     def shared_settings(self, rows: pd.DataFrame) -> dict[str, Any]:
-        """Other pairs are another sample of the same test, which a comparison then does not pair."""
+        """Return the settings without any fixed pairs.
+
+        Other pairs are another sample of the same test, which a comparison then does not pair.
+        """
         return self.model_dump(mode="json", exclude=set(KINDS))
 
     def checkpoint_settings(self, rows: pd.DataFrame) -> dict[str, Any]:
-        """Without labels, each checkpoint would draw other pairs, by its own predictions."""
+        """Return the rows' pairs if there are no labels, since each checkpoint would draw others by its predictions."""
         if SampleInfo.of(rows).labelled or rows.empty:
             return {}
         pairs = rows.drop_duplicates(["kind", "position"]).set_index("kind")[["position", "partner_position"]]
@@ -115,44 +135,75 @@ class InterpolationSpectrum(Probe):
     def _step(self, shape: fourier.Shape) -> float:
         return self.step or math.sqrt(math.prod(shape)) / 32
 
-    def _draw_pairs(self, run: Run) -> dict[str, Pairs]:
+    def _fractions_of_the_way(self, batch: Batch, lengths: dict[int, float], device: torch.device) -> dict[int, Tensor]:
+        """Return how far along its path each point lies, from 0 to 1, by the pair's index in the batch."""
+        step = self._step(batch.shape)
+        fractions_by_index = {}
+        for index, position in enumerate(batch.positions):
+            length = lengths[position]
+            if length >= step:  # A pair that is the same image twice, or nearly, has no path.
+                points = math.floor(length / step) + 1
+                fractions_by_index[index] = torch.arange(points, device=device) * (step / length)
+        return fractions_by_index
+
+    def _fixed_pairs(self) -> dict[str, Pairs]:
+        """Return the pairs that the settings give, by kind."""
+        settings = {"within_class": self.within_class, "between_class": self.between_class}
+        return {kind: list(pairs) for kind, pairs in settings.items() if pairs is not None}
+
+    def _pairs_by_kind(self, run: Run) -> dict[str, Pairs]:
+        """Return the pairs to walk. By default there are none, if one kind has too few to set against the other."""
         drawn = {
             "within_class": within_class_pairs(run.labels, self.pairs, run.generator("within-class pairs")),
             "between_class": between_class_pairs(run.labels, self.pairs, run.generator("between-class pairs")),
         }
-        fixed = {kind: list(pairs) for kind in KINDS if (pairs := getattr(self, kind)) is not None}
-        can_compare = min(map(len, drawn.values())) >= min(self.pairs, 2)
-        return drawn | fixed if can_compare or fixed or self.always else {kind: [] for kind in KINDS}
+        fixed = self._fixed_pairs()
+        can_compare = all(len(pairs) >= min(self.pairs, 2) for pairs in drawn.values())
+        if can_compare or fixed or self.always:
+            return drawn | fixed
+        return {kind: [] for kind in KINDS}
 
 
-def _path_lengths(batch: Batch, model: Classifier, deviation: list[float]) -> Iterator[Columns]:
+def _path_lengths(batch: Batch, model: Classifier, deviations: list[float]) -> Iterator[Columns]:
+    """Yield each pair's Euclidean distance, with each channel divided by its standard deviation."""
     assert batch.partner is not None
     by_channel = (batch.partner.images - batch.images).flatten(2).double().norm(dim=2)
-    yield {"length": (by_channel / batch.on_device(np.array(deviation))).norm(dim=1)}
+    yield {"length": (by_channel / batch.on_device(np.array(deviations))).norm(dim=1)}
 
 
 def _typical_distance(run: Run) -> float:
-    """Between two unrelated, standardised images."""
+    """Return the distance between two unrelated, standardised images: each of 3HW differences has a variance of 2."""
     return math.sqrt(2 * 3 * math.prod(run.shape))
 
 
-def _channel_moments(images: torch.Tensor) -> torch.Tensor:
+def _channel_deviations(run: Run) -> list[float]:
+    """Return each channel's standard deviation over the sample. The model's own would give each model other paths."""
+    mean, mean_square = run.mean("channel-moments", _channel_moments)
+    variance = np.maximum(mean_square - mean**2, 0)
+    return np.maximum(np.sqrt(variance), _LEAST_DEVIATION).tolist()
+
+
+def _channel_moments(images: Tensor) -> Tensor:
+    """Return the mean and the mean square of each image's channels, as images × 2 × channels."""
     mean = images.mean(dim=(2, 3), keepdim=True)
-    variance, mean = (images - mean).square_().mean(dim=(2, 3)).double(), mean.flatten(1).double()
+    variance = (images - mean).square_().mean(dim=(2, 3)).double()
+    mean = mean.flatten(1).double()
     return torch.stack([mean, variance + mean.square()], dim=1)
 
 
 def within_class_pairs(labels: NDArray[np.int64], count: int, rng: np.random.Generator) -> Pairs:
-    """Up to `count` random pairs of one class, no image twice."""
-    members = defaultdict(list)
+    """Return up to `count` random pairs of one class, with no image twice."""
+    positions_by_class = defaultdict(list)
     for position in rng.permutation(len(labels)).tolist():
-        members[labels[position]].append(position)
-    pairs = [pair for group in members.values() for pair in zip(group[::2], group[1::2], strict=False)]
+        positions_by_class[labels[position]].append(position)
+    pairs: Pairs = []
+    for positions in positions_by_class.values():
+        pairs += zip(positions[::2], positions[1::2], strict=False)
     return [pairs[index] for index in rng.permutation(len(pairs))[:count]]
 
 
 def between_class_pairs(labels: NDArray[np.int64], count: int, rng: np.random.Generator) -> Pairs:
-    """Up to `count` random pairs of two classes, no image twice."""
+    """Return up to `count` random pairs of two classes, with no image twice."""
     pairs: Pairs = []
     waiting: list[int] = []  # Always of one class.
     for position in rng.permutation(len(labels)).tolist():
@@ -164,11 +215,13 @@ def between_class_pairs(labels: NDArray[np.int64], count: int, rng: np.random.Ge
 
 
 def path_spectrum(probabilities: Tensor) -> tuple[Tensor, Tensor]:
-    """Frequencies in cycles a sample, and each one's share of the two-sided spectrum.
+    """Return frequencies in cycles a sample, and each one's share of the two-sided spectrum.
 
+    The spectrum is the DFT magnitude of each class's probability along the path, averaged over the classes.
     `probabilities` has a row for each point of the path and a column for each class.
     """
     points = len(probabilities)
     magnitude = fourier.power(torch.fft.rfft(probabilities.double().T)).sqrt_().mean(dim=0)
     magnitude[1 : (points + 1) // 2] *= 2  # These stand for their negative twins too.
-    return torch.arange(len(magnitude), dtype=torch.float64) / points, magnitude / magnitude.sum()
+    frequency = torch.arange(len(magnitude), dtype=torch.float64) / points
+    return frequency, magnitude / magnitude.sum()

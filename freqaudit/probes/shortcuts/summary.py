@@ -1,27 +1,32 @@
 """shortcuts' verdicts, warnings, table and figure."""
 
-import math
-from typing import Any
+from collections.abc import Sequence
 
 import pandas as pd
 
-from freqaudit import Chart, Figure, Headline, Metric, SampleInfo, Section, fourier, stats
+from freqaudit import Chart, Figure, Headline, Metric, SampleInfo, Section, stats
+from freqaudit.probes.shortcuts.contrast import MODEL_BUDGET
 from freqaudit.probes.shortcuts.design import FEWEST_IMAGES
-from freqaudit.probes.shortcuts.search import FROM_MODEL
+from freqaudit.probes.shortcuts.pattern import Pattern
+from freqaudit.probes.shortcuts.reliance import LEAST_RELIANCE, RELIANCE_COLUMNS, judge_classes
+from freqaudit.probes.wording import short_name
 
-RELIED_ON, IN_THE_DATA, NONE_FOUND, TOO_FEW = "relied on", "in the data", "none found", "too few images"
-_LEAST_RELIANCE = 0.1
+RELIED_ON = "relied on"
+IN_THE_DATA = "in the data"
+NONE_FOUND = "none found"
+TOO_FEW = "too few images"
+
 _STANDS_FAR_OUT = 1.5  # Standard deviations.
 _FEW_WITHOUT_GRADIENT = 0.1  # Of a class's searched images. The others then still guide the search.
-_MOST_BARS, _MOST_NAMED = 10, 3
+_MOST_BARS = 10
+_MOST_NAMED = 3
 _BARS = {"with": "As they are", "without": "Faint pattern replaced", "expected": "Expected of any such change"}
-_NUMBERS = [f"{name}{limit}" for name in ("lost", "gained") for limit in ("", "_low", "_high")]
 _METHOD = (
     f"In each class of {FEWEST_IMAGES} or more images, a third are searched for frequencies that hold about "
-    f"{FROM_MODEL:.0%} of the variance or less, and that set the class apart or drive the model. The other images swap "
-    "those with another class's. A class relies on them if its recall falls, or other classes' images are given to it, "
-    f"by clearly over {100 * _LEAST_RELIANCE:.0f} points more than swapping explains. The intervals hold for all the "
-    "classes together."
+    f"{MODEL_BUDGET:.0%} of the variance or less, and that set the class apart or drive the model. The other images "
+    "swap those with another class's. A class relies on them if its recall falls, or other classes' images are "
+    f"given to it, by clearly over {100 * LEAST_RELIANCE:.0f} points more than swapping explains. The intervals hold "
+    "for all the classes together."
 )
 _GUIDE = (
     "Each class's suspected pattern is replaced by what an image of another class has at the same frequencies. That "
@@ -32,154 +37,176 @@ _GUIDE = (
 
 
 def summarize_classes(rows: pd.DataFrame) -> Section:
+    """Return the section, with a verdict on each class and a warning for each that relies on a pattern."""
     info = SampleInfo.of(rows)
-    by_class = rows.groupby(["label", "class_name"], as_index=False)["clean_correct"].agg(images="size", recall="mean")
-    table = by_class.rename(columns={"class_name": "class"}).set_index("label").assign(verdict=TOO_FEW)
+    classes = _class_table(rows)
     if "control" not in rows:
-        need = f"{FEWEST_IMAGES} images of a class and {FEWEST_IMAGES} of others"
-        need += f", and no class has over {most}" if (most := table["images"].max()) < FEWEST_IMAGES else ""
-        reason = f"it needs {need if info.labelled else 'labels'}"
-        table = table.assign(**dict.fromkeys([*_NUMBERS, "u", "v"]))[: len(table) * info.labelled].reset_index()
-        metrics = dict.fromkeys(("classes_relying", "max_lost"), Metric.undefined("not tested", 0))
-        return Section(finding=f"Not tested: {reason}.", method=_METHOD, metrics=metrics, tables={"classes": table})
+        return _untested_section(classes, info)
 
     patterns = rows.dropna(subset="form").drop_duplicates("label").set_index("label").sort_index()
-    tested = rows.dropna(subset="donor_label").filter(regex="label|correct|pattern_|control")
-    tested["has_the_models"] = tested["donor_label"].map(patterns["proposed_by"]) == "model"
-    found, flagged = _judge(tested, patterns)
-    in_data = patterns.index[patterns["separation"] > _STANDS_FAR_OUT].difference(flagged)
-    for labels, verdict in ((patterns.index, NONE_FOUND), (in_data, IN_THE_DATA), (flagged, RELIED_ON)):
-        table.loc[labels, "verdict"] = verdict
-    patterns.update(
-        patterns.loc[in_data].filter(regex="^data_").rename(columns=lambda name: name.removeprefix("data_"))
-    )
-    words = pd.Series({label: _in_words(own, info.shape) for label, own in patterns.iterrows()})
-    table = table.join(found[_NUMBERS]).join(patterns[["u", "v"]]).assign(pattern=words[[*flagged, *in_data]])
+    tested = rows.dropna(subset="donor_label")
+    measures, flagged = judge_classes(tested, patterns)
+    only_in_data = patterns.index[patterns["separation"] > _STANDS_FAR_OUT].difference(flagged).tolist()
+    patterns = _with_the_datas_pattern(patterns, only_in_data)
 
-    value, low, high = found.dropna(subset="lost")[_NUMBERS[:3]].to_numpy().T
-    lost = stats.Estimate(value, low, high, len(tested), level=stats.simultaneous(len(patterns)))
-    metrics = {
-        "classes_relying": Metric(value=len(flagged), n=len(tested), reason="a count"),
-        "max_lost": lost.maximum(),
-    }
-    shown = found.sort_values("lost", ascending=False, kind="stable")[:_MOST_BARS].sort_index()
-    shown.update(shown.filter(like="expected").clip(0, 1))
-    bars = shown.assign(place=range(len(shown)), name=table["class"].str.partition(",")[0].str[:20])
-    chart = Chart(
-        table="recalls", x="place", ticks="name", style="bars", x_label="", y_label="Recall", y_unit="percent",
-        series=_BARS, title="Does a class need a faint pattern?",
-    )  # fmt: skip
-    caption = "Each class's recall with and without its suspected pattern, with 95% intervals."
+    classes.loc[patterns.index, "verdict"] = NONE_FOUND
+    classes.loc[only_in_data, "verdict"] = IN_THE_DATA
+    classes.loc[flagged, "verdict"] = RELIED_ON
+    descriptions = pd.Series({label: Pattern.from_row(row).in_words(info.shape) for label, row in patterns.iterrows()})
+    classes = classes.join(measures[RELIANCE_COLUMNS]).join(patterns[["u", "v"]])
+    classes["pattern"] = descriptions[[*flagged, *only_in_data]]
+
+    max_lost = _max_lost(measures, images=len(tested))
     without_gradient = _share_without_gradient(patterns)
     return Section(
-        finding=_finding(table, flagged, in_data, metrics["max_lost"], without_gradient),
+        finding=_finding(classes, flagged, only_in_data, max_lost=max_lost, without_gradient=without_gradient),
         is_incomplete=without_gradient > _FEW_WITHOUT_GRADIENT,
-        warnings={table["class"][label]: _warning(table.loc[label], found.loc[label]) for label in flagged},
+        warnings={classes["class"][label]: _warning(classes.loc[label], measures.loc[label]) for label in flagged},
         method=_METHOD,
-        metrics=metrics,
+        metrics={"classes_relying": Metric(value=len(flagged), n=len(tested), reason="a count"), "max_lost": max_lost},
         headlines=[Headline(metric="classes_relying", label="Classes that depend on a faint pattern", unit="integer")],
-        figures=[Figure(name="recalls", caption=caption, guide=_GUIDE, panels=[chart])],
-        tables={"classes": table.reset_index(), "recalls": bars.drop(columns=_NUMBERS)},
+        figures=[_recalls_figure()],
+        tables={"classes": classes.reset_index(), "recalls": _recalls_table(measures, classes)},
     )
 
 
-def _judge(tested: pd.DataFrame, patterns: pd.DataFrame) -> tuple[pd.DataFrame, list[int]]:
-    """Each class's measures, and the classes that rely on their pattern.
-
-    Every class differs from one that has a pattern. So once one is flagged, the rest are judged without its images.
-    """
-    level, settled = stats.simultaneous(len(patterns)), {}
-    found = {label: _measures(label, tested, level) for label in patterns.index}
-    while clear := [label for label, own in found.items() if max(own["lost_low"], own["gained_low"]) > _LEAST_RELIANCE]:
-        # Of two classes, each is the other's opposite, and the one with stripes is the one to name.
-        first = max(clear, key=lambda c: (patterns["form"][c] != "texture", found[c]["lost"] + found[c]["gained"]))
-        settled[first] = found.pop(first)
-        involved = (tested["label"] == first) | (tested["donor_label"] == first)
-        changed, tested = set(tested.loc[involved, ["label", "donor_label"]].to_numpy().ravel()), tested[~involved]
-        found |= {label: _measures(label, tested, level) for label in found if label in changed}
-    return pd.DataFrame.from_dict(found | settled, orient="index").sort_index(), list(settled)
+def _class_table(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return each class's name, number of images and recall, by its label, with the verdict of an untested class."""
+    by_class = rows.groupby(["label", "class_name"], as_index=False)["clean_correct"].agg(images="size", recall="mean")
+    return by_class.rename(columns={"class_name": "class"}).set_index("label").assign(verdict=TOO_FEW)
 
 
-def _measures(label: int, tested: pd.DataFrame, level: float) -> dict[str, float]:
-    own, others = tested[tested["label"] == label], tested[tested["donor_label"] == label]
-    if own.empty or others.empty:
-        return dict.fromkeys(_NUMBERS, math.nan)
-    before, after, given = own["clean_correct"], own["pattern_replaced"] == label, others["pattern_added"] == label
-    # The model's proposals are all of one size, so their controls are pooled, which narrows the interval.
-    is_pooled = tested["has_the_models"] & (tested["label"] != label) & others["has_the_models"].any()
-    control = tested[is_pooled] if is_pooled.any() else others
-    unharmed = control["clean_correct"], control["control"] == control["label"]
-    from_swapping = stats.drop(unharmed[0], unharmed[1], level)
-    estimates = {"lost": stats.difference(stats.drop(before, after, level), from_swapping)}
-    estimates |= {"gained": stats.drop(given, others["control"] == label, level)}
-    estimates |= {"with": stats.rate(before), "without": stats.rate(after), "given": stats.rate(given)}
-    estimates["expected"] = stats.difference(estimates["with"], stats.drop(unharmed[0], unharmed[1]))
-    return {column: float(x) for name, estimate in estimates.items() for column, x in estimate.columns(name).items()}
+def _untested_section(classes: pd.DataFrame, info: SampleInfo) -> Section:
+    """Return the section for a sample in which no class could be tested, which says what it would need."""
+    table = classes.assign(**dict.fromkeys([*RELIANCE_COLUMNS, "u", "v"])).reset_index()
+    largest_class = classes["images"].max()
+    if not info.labelled:
+        finding = "Not tested: it needs labels."
+        table = table.head(0)
+    elif largest_class < FEWEST_IMAGES:
+        finding = (
+            f"Not tested: it needs {FEWEST_IMAGES} images of a class and {FEWEST_IMAGES} of others, "
+            f"and no class has over {largest_class}."
+        )
+    else:
+        finding = f"Not tested: it needs {FEWEST_IMAGES} images of a class and {FEWEST_IMAGES} of others."
+    metrics = dict.fromkeys(("classes_relying", "max_lost"), Metric.undefined("not tested", 0))
+    return Section(finding=finding, method=_METHOD, metrics=metrics, tables={"classes": table})
 
 
-def _in_words(pattern: Any, shape: tuple[int, int]) -> str:
-    spacing = fourier.spacing_text(pattern["spacing"])
-    if pattern["form"] == "texture":
-        if pattern["power_ratio"] < 0.6:
-            return f"a lack of detail about {spacing} pixels in size, as from blur or compression"
-        if pattern["power_ratio"] > 1.6:
-            return f"extra grain about {spacing} pixels in size, as from sensor noise or sharpening"
-        return f"a texture about {spacing} pixels in size, as from compression"
-    strength = f"of about ±{max(1, round(pattern['amplitude']))} grey levels"
-    if pattern["form"] == "checks":
-        return f"a checkerboard of {shape[1] / 2 / pattern['v']:.2g}-pixel squares, {strength}"
-    angle = math.degrees(math.atan2(abs(pattern["u"]) / shape[0], pattern["v"] / shape[1]))
-    direction = "vertical" if angle < 15 else "horizontal" if angle > 75 else "diagonal"
-    return f"{direction} stripes {spacing} pixels apart, {strength}"
+def _with_the_datas_pattern(patterns: pd.DataFrame, labels: list[int]) -> pd.DataFrame:
+    """Return `patterns`, in which these classes have the data's proposal in place of the one that was swapped."""
+    from_data = patterns.loc[labels].filter(regex="^data_").rename(columns=lambda name: name.removeprefix("data_"))
+    patterns = patterns.copy()
+    patterns.update(from_data)
+    return patterns
 
 
-def _warning(about: Any, found: Any) -> str:
-    taken = f", and {found['given']:.0%} of other images with it are taken for that class"
-    taken = taken if found["gained_low"] > _LEAST_RELIANCE else ""
-    return (
-        f"The class {_name(about['class'])} depends on a faint pattern: {about['pattern']}. Its recall is "
-        f"{found['with']:.0%} with the pattern and {found['without']:.0%} without{taken}. "
-        "Check how its images were made, then retrain with the pattern in every class or in none."
-    )
+def _max_lost(measures: pd.DataFrame, images: int) -> Metric:
+    """Return the largest `lost` of any class. The classes' intervals hold together already."""
+    value, low, high = measures.dropna(subset="lost")[["lost", "lost_low", "lost_high"]].to_numpy().T
+    return stats.Estimate(value, low, high, n=images, level=stats.simultaneous(len(measures))).maximum()
 
 
 def _share_without_gradient(patterns: pd.DataFrame) -> float:
-    """Return it for the class that it is highest in. Rows from 0.3 do not say."""
-    return float(patterns["without_gradient"].max()) if "without_gradient" in patterns else 0.0
+    """Return the highest share of any class's searched images that had no usable gradient."""
+    if "without_gradient" not in patterns:  # Rows from 0.3 do not say.
+        return 0.0
+    return float(patterns["without_gradient"].max())
 
 
-def _finding(table: pd.DataFrame, flagged: list[int], in_data: Any, largest: Metric, without_gradient: float) -> str:
-    count = int((table["verdict"] != TOO_FEW).sum())
-    tested = f"{count:,} class{'es' * (count > 1)}" + (
-        f" with {FEWEST_IMAGES} or more images" if count < len(table) else ""
+def _recalls_table(measures: pd.DataFrame, classes: pd.DataFrame) -> pd.DataFrame:
+    """Return the figure's bars, for the classes that lose most."""
+    shown = measures.sort_values("lost", ascending=False, kind="stable").head(_MOST_BARS).sort_index()
+    shown.update(shown.filter(like="expected").clip(0, 1))
+    names = [short_name(name, most_letters=20) for name in classes.loc[shown.index, "class"]]
+    return shown.assign(place=range(len(shown)), name=names).drop(columns=RELIANCE_COLUMNS)
+
+
+def _recalls_figure() -> Figure:
+    chart = Chart(
+        table="recalls",
+        x="place",
+        ticks="name",
+        style="bars",
+        series=_BARS,
+        title="Does a class need a faint pattern?",
+        x_label="",
+        y_label="Recall",
+        y_unit="percent",
     )
-    if flagged:
-        finding = f"Of {tested}, {_names(table['class'][flagged])} depend{'s' * (len(flagged) == 1)} on a faint pattern"
-    elif without_gradient > _FEW_WITHOUT_GRADIENT:  # The bound below holds only for what the search would find.
-        finding = f"Only partly tested: none found in {tested}"
+    caption = "Each class's recall with and without its suspected pattern, with 95% intervals."
+    return Figure(name="recalls", caption=caption, guide=_GUIDE, panels=[chart])
+
+
+def _warning(flagged_class: pd.Series, measures: pd.Series) -> str:
+    if measures["gained_low"] > LEAST_RELIANCE:
+        evidence = (
+            f"Its recall is {measures['with']:.0%} with the pattern and {measures['without']:.0%} without, and "
+            f"{measures['given']:.0%} of other images with it are taken for that class."
+        )
     else:
-        finding = (
-            f"None found in {tested}, though one worth up to {100 * (largest.high or 0):.0f} points could be missed"
-        )
-    if len(in_data):
-        first = table.loc[in_data[0]]
-        others = f" ({len(in_data) - 1} more have one too)" if len(in_data) > 1 else ""
-        finding += (
-            f"; images of {_name(first['class'])} share {first['pattern']}, which the model is not shown to use{others}"
-        )
-    if without_gradient > _FEW_WITHOUT_GRADIENT:
-        return (
-            f"{finding}. The model's gradient was missing, zero or not finite for up to {without_gradient:.0%} of a "
-            "class's searched images, so a pattern that does not stand out in the images themselves could be missed."
-        )
-    return f"{finding}."
-
-
-def _name(name: str) -> str:
-    return f"“{name.partition(',')[0][:40]}”"
-
-
-def _names(names: pd.Series) -> str:
-    return ", ".join(map(_name, names[:_MOST_NAMED])) + (
-        f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        evidence = f"Its recall is {measures['with']:.0%} with the pattern and {measures['without']:.0%} without."
+    return (
+        f"The class {_quoted(flagged_class['class'])} depends on a faint pattern: {flagged_class['pattern']}. "
+        f"{evidence} Check how its images were made, then retrain with the pattern in every class or in none."
     )
+
+
+def _finding(
+    classes: pd.DataFrame, flagged: list[int], only_in_data: list[int], *, max_lost: Metric, without_gradient: float
+) -> str:
+    """Return the finding: what the model relies on, what is only in the data, and what could not be searched."""
+    tested = _tested_classes_in_words(classes)
+    is_incomplete = without_gradient > _FEW_WITHOUT_GRADIENT
+    names = classes.loc[flagged, "class"].tolist()
+    if len(names) == 1:
+        on_reliance = f"Of {tested}, {_quoted(names[0])} depends on a faint pattern"
+    elif names:
+        on_reliance = f"Of {tested}, {_first_few(names)} depend on a faint pattern"
+    elif is_incomplete:  # The bound below holds only for what the search would find.
+        on_reliance = f"Only partly tested: none found in {tested}"
+    else:
+        points = 100 * (max_lost.high or 0)
+        on_reliance = f"None found in {tested}, though one worth up to {points:.0f} points could be missed"
+
+    if only_in_data:
+        sentences = [f"{on_reliance}; {_clause_on_the_data(classes.loc[only_in_data])}."]
+    else:
+        sentences = [f"{on_reliance}."]
+    if is_incomplete:
+        sentences.append(
+            f"The model's gradient was missing, zero or not finite for up to {without_gradient:.0%} of a class's "
+            "searched images, so a pattern that does not stand out in the images themselves could be missed."
+        )
+    return " ".join(sentences)
+
+
+def _tested_classes_in_words(classes: pd.DataFrame) -> str:
+    """Return how many classes were tested, such as "3 classes with 30 or more images"."""
+    count = int((classes["verdict"] != TOO_FEW).sum())
+    counted = "1 class" if count == 1 else f"{count:,} classes"
+    if count == len(classes):
+        return counted
+    return f"{counted} with {FEWEST_IMAGES} or more images"
+
+
+def _clause_on_the_data(classes: pd.DataFrame) -> str:
+    """Return a clause on classes whose images share a pattern that the model is not shown to use."""
+    first = classes.iloc[0]
+    clause = f"images of {_quoted(first['class'])} share {first['pattern']}, which the model is not shown to use"
+    if len(classes) == 1:
+        return clause
+    return f"{clause} ({len(classes) - 1} more have one too)"
+
+
+def _quoted(class_name: str) -> str:
+    return f"“{short_name(class_name, most_letters=40)}”"
+
+
+def _first_few(class_names: Sequence[str]) -> str:
+    """Return the first few names, quoted, and the number of any others."""
+    named = ", ".join(_quoted(name) for name in class_names[:_MOST_NAMED])
+    if len(class_names) <= _MOST_NAMED:
+        return named
+    return f"{named} and {len(class_names) - _MOST_NAMED} more"
