@@ -40,6 +40,7 @@ def distance(*arguments, **options):
     return np.mean([np.std(cells["error"] - truth) for cells, truth in maps])
 
 
+@pytest.mark.slow
 def test_leads_give_a_nearer_map_than_right_or_wrong_and_leave_the_rates_alone():
     assert distance(ring) < 0.85 * distance(ring, with_leads=False)
     assert simulated(ring, 0)[0].metrics == simulated(ring, 0, with_leads=False)[0].metrics
@@ -52,12 +53,14 @@ def test_a_model_that_is_not_alike_under_a_flip_keeps_its_lopsided_map():
     assert error[10, -10] < 0.38
 
 
+@pytest.mark.slow
 def test_noise_does_not_look_like_structure():
     for seed in range(6):
         section, cells, _ = simulated(lambda u, v: 0 * u, seed)
         assert np.ptp(cells["shown"]) < 0.15 * section.figures[0].panels[0].top
 
 
+@pytest.mark.slow
 def test_a_very_large_image_gets_every_few_directions():
     images = image_dataset(textures(3, (420, 450)))
     report = audit_pixels(brightest_channel(), images, probes=["fourier-sensitivity"])
@@ -66,6 +69,7 @@ def test_a_very_large_image_gets_every_few_directions():
     assert "<img" in report._repr_html_()
 
 
+@pytest.mark.slow
 def test_the_maps_intervals_cover_a_smooth_truth():
     maps = (simulated(ring, seed)[1:] for seed in range(12))
     assert np.mean([truth.between(cells["error_low"], cells["error_high"]).mean() for cells, truth in maps]) > 0.93

@@ -15,7 +15,7 @@ from freqaudit.testing import WaveDetector, audit_pixels, image_dataset
 def test_each_change_is_as_defined():
     dataset = image_dataset(textures(1, (33, 50)))
     report = audit_pixels(brightest_channel(), dataset, probes=["image-quality"])
-    seen = {own.caption: np.asarray(Image.open(io.BytesIO(own.webp)), float) for own in report.examples}
+    seen = {item.caption: np.asarray(Image.open(io.BytesIO(item.webp)), float) for item in report.examples}
     picture = dataset[0]["image"]
     picture.save(file := io.BytesIO(), "JPEG", quality=30, subsampling=2)
     assert (seen["With JPEG quality 30"] == np.asarray(Image.open(file))).all()
@@ -34,7 +34,11 @@ def test_the_finding_names_the_mildest_changes_that_cost_something():
     result = report.results.probes["image-quality"]
     assert [row["accuracy"] for row in result.tables["levels"]] == [0, 0, 1, 0, 0, 1, 1, 1]
     assert ": 2× shrinking and 1-pixel blur." in result.finding
-    assert [own.metric for own in result.headlines] == ["accuracy_shrink_2", "accuracy_blur_1", "accuracy_noise_10"]
+    assert [headline.metric for headline in result.headlines] == [
+        "accuracy_shrink_2",
+        "accuracy_blur_1",
+        "accuracy_noise_10",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,7 @@ def test_where_it_cannot_test_it_costs_nothing_and_says_what_it_needs(options, n
     assert f"it needs {need}" in results.probes["shortcuts"].finding
 
 
+@pytest.mark.slow
 def test_a_new_shortcut_fails_the_gate_and_an_old_one_does_not(honest, cheating, tmp_path):
     old = honest.save(tmp_path / "old").folder
     done = invoke("compare", old, cheating.folder, "--fail-if-worse", "--out", tmp_path / "compared")
@@ -144,6 +145,7 @@ def test_it_is_sound_on_batches_ranks_and_a_gpu():
 
 
 @pytest.mark.usefixtures("one_write_a_sweep")
+@pytest.mark.slow
 def test_a_gpu_does_not_wait_for_each_batch():
     options = {"preprocessing": freqaudit.Preprocessing(32, (0, 0, 0), (1, 1, 1)), "class_names": NAMES[1:]}
     model, dataset = ReadsColour((0, 10), classes=2), images(each=30, classes=2)

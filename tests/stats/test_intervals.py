@@ -1,3 +1,5 @@
+"""The intervals of `freqaudit.stats`, against their definitions and by how often they hold the truth."""
+
 import numpy as np
 import pytest
 from interval_coverage import SCENARIOS, coverage
