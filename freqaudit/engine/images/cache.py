@@ -4,31 +4,43 @@ import math
 import shutil
 import tempfile
 import threading
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 Levels = NDArray[np.uint8]
+"""Pixels as whole numbers from 0 to 255."""
+Stage = Literal["decoded", "full size", "native"]
+"""How far an image has come: just decoded, at the model's input size, or at a smaller size at which probes work."""
+_Shape = tuple[int, ...]
 
 MOST_BYTES = 8_000_000_000
 _SHARE_OF_FREE_SPACE = 0.25
 
 
 class PixelCache:
-    """The file has no name, so it goes however the process ends. Images that don't fit are decoded again."""
+    """Holds images by their stage and their row in the split. Those that don't fit are decoded again.
+
+    The file has no name, so it goes however the process ends.
+    """
 
     def __init__(self, sharers: int = 1) -> None:
+        """Open a cache that takes its share of the room, where `sharers` processes have one each."""
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._room = min(MOST_BYTES, _SHARE_OF_FREE_SPACE * shutil.disk_usage(tempfile.gettempdir()).free) / sharers
+        free_bytes = shutil.disk_usage(tempfile.gettempdir()).free
+        self._room = min(MOST_BYTES, _SHARE_OF_FREE_SPACE * free_bytes) / sharers
         self._size = 0
-        self._entries: dict[tuple[str, int], tuple[int, tuple[int, ...]]] = {}
-        self._shapes: dict[tuple[int, ...], tuple[int, ...]] = {}
+        self._entries: dict[tuple[Stage, int], tuple[int, _Shape]] = {}
+        """Each image's offset in the file, and its shape."""
+        self._shapes: dict[_Shape, _Shape] = {}
+        """One tuple for each shape, which entries share to save memory."""
         self._lock = threading.Lock()
 
     def close(self) -> None:
         self._file.close()
 
-    def put(self, stage: str, row: int, levels: Levels) -> None:
+    def put(self, stage: Stage, row: int, levels: Levels) -> None:
         """Keep the image if there is room. Whatever was kept for it before is forgotten either way."""
         content = levels.tobytes()
         with self._lock:
@@ -41,13 +53,16 @@ class PixelCache:
             except OSError:
                 is_written = False
             if is_written:
-                self._entries[stage, row] = self._size, self._shapes.setdefault(levels.shape, levels.shape)
+                shape = self._shapes.setdefault(levels.shape, levels.shape)
+                self._entries[stage, row] = (self._size, shape)
                 self._size += len(content)
             else:
-                self._room = 0
+                self._room = 0  # The disk is full, so nothing more is tried.
 
-    def get(self, stage: str, row: int) -> Levels | None:
-        if (entry := self._entries.get((stage, row))) is None:
+    def get(self, stage: Stage, row: int) -> Levels | None:
+        """Return the image, or None if it was not kept."""
+        entry = self._entries.get((stage, row))
+        if entry is None:
             return None
         offset, shape = entry
         with self._lock:

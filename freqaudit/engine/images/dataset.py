@@ -18,10 +18,14 @@ T = TypeVar("T")
 
 
 def open_once(request: Options, ranks: Ranks, open_in: Callable[[Path], T]) -> T:
-    """`open_in` gets a folder for a stream's files. They are unlinked once mapped, so no killed run leaves them."""
+    """Return what `open_in` opens. If the dataset is stored, only one rank of each machine calls it.
+
+    It gets a folder for a stream's files. They are unlinked once mapped, so no killed run leaves them.
+    """
     with scratch_folder() as scratch:
-        is_stored = isinstance(request.dataset, str | os.PathLike)  # Otherwise each rank holds its own already.
-        return ranks.once_a_machine(partial(open_in, scratch)) if is_stored else open_in(scratch)
+        if isinstance(request.dataset, str | os.PathLike):
+            return ranks.once_a_machine(partial(open_in, scratch))
+        return open_in(scratch)  # Each rank holds the dataset already.
 
 
 def dataset_record(
@@ -32,8 +36,12 @@ def dataset_record(
     label_matching: LabelMatching | None,
     label_map: dict[str, list[str]] | None = None,
 ) -> DatasetRecord:
-    """The labelled rows of `split` count as available, and its other rows as skipped."""
+    """Return the record of a scanned sample.
+
+    The labelled rows of `split` count as available, and its other rows as skipped.
+    """
     available = len(usable_rows(split))
+    unusable = len(split.ids) - available
     return DatasetRecord(
         id=source.id,
         origin=source.origin,
@@ -46,7 +54,7 @@ def dataset_record(
         partial=split.partial is not None,
         available=available,
         images=len(scanned.sample),
-        skipped=len(split.ids) - available + split.skipped.total + len(scanned.unreadable) + scanned.copies,
+        skipped=unusable + split.skipped.total + len(scanned.unreadable) + scanned.copies,
         unreadable=scanned.unreadable,
         labelled=label_matching is not None,
         label_matching=label_matching,

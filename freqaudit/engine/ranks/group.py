@@ -5,7 +5,7 @@ import os
 import pickle
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
@@ -27,6 +27,7 @@ _TIME_TO_START = timedelta(minutes=30)
 _groups: list[Any] = []
 """The gloo group of the ranks, while they are joined."""
 _meetings = itertools.count()
+"""Numbers each time that the ranks join, so that its entries in their store are apart from the last one's."""
 _is_alone = ContextVar("is_alone", default=False)
 
 
@@ -36,8 +37,14 @@ class _Failed(BaseException):
 
 @dataclass(frozen=True)
 class Ranks:
+    """This process's place among those that share the work, and its means of talking to them.
+
+    All ranks must call the methods that exchange anything in the same order.
+    """
+
     device: torch.device
     index: int = 0
+    """This rank's number. The main rank has 0."""
     count: int = 1
     first_on_machine: int = 0
     """The index of this machine's first rank."""
@@ -48,28 +55,32 @@ class Ranks:
 
     @property
     def device_name(self) -> str:
-        return f"cuda ({torch.cuda.get_device_name(self.device)})" if self.device.type == "cuda" else "cpu"
+        """Return the device as a run's record names it."""
+        if self.device.type == "cuda":
+            return f"cuda ({torch.cuda.get_device_name(self.device)})"
+        return "cpu"
 
     def share(self, total: int) -> range:
-        """This rank's items. They are not padded to equal length, so none is counted twice."""
+        """Return this rank's share of `total` items. Shares are not padded, so no item is counted twice."""
         return range(self.index, total, self.count)
 
     def gather(self, items: list[T]) -> list[T]:
-        """Every rank's items, on every rank."""
+        """Return every rank's items, on every rank."""
         if self.count == 1:
             return items
-        of_each: list[Any] = [None] * self.count
+        items_by_rank: list[Any] = [None] * self.count
         try:
-            distributed.all_gather_object(of_each, items, _groups[-1])
+            distributed.all_gather_object(items_by_rank, items, _groups[-1])
         except RuntimeError as error:
             raise FatalError(f"Process {self.index} lost contact with another: {describe(error)}.") from error
-        gathered = [item for own in of_each for item in own]
+        gathered = list(itertools.chain.from_iterable(items_by_rank))
         for item in gathered:
             if isinstance(item, _Failed):
                 raise item
         return gathered
 
     def from_main(self, value: T) -> T:
+        """Return the main rank's value, on every rank."""
         return self.gather([value] if self.is_main else [])[0]
 
     def meet(self) -> None:
@@ -77,18 +88,20 @@ class Ranks:
         self.gather([])
 
     def once_a_machine(self, work: Callable[[], T]) -> T:
-        """Each machine's first rank does the work, and sends the others there its result. That may name local files."""
+        """Return the result of `work` as this machine's first rank did it. That result may name local files."""
         if self.count == 1:
             return work()
-        is_first = self.index == self.first_on_machine
-        results = dict(self.gather([(self.index, pickle.dumps(work()))] if is_first else []))
-        result: T = pickle.loads(results[self.first_on_machine])
+        to_send = []
+        if self.index == self.first_on_machine:
+            to_send.append((self.index, pickle.dumps(work())))
+        pickled_by_rank = dict(self.gather(to_send))
+        result: T = pickle.loads(pickled_by_rank[self.first_on_machine])
         self.meet()
         return result
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """If the block raises on any rank, it raises the same on all, and they stay in step.
+        """Keep the ranks in step: if the block raises on any of them, it raises the same on all.
 
         The failing rank sends its error in place of whatever the others gather next.
         """
@@ -106,13 +119,13 @@ class Ranks:
 
 
 def launched_processes() -> int:
-    """How many ranks a launcher started, this one among them; 1 without a launcher."""
+    """Return how many ranks a launcher started, this one among them. Without a launcher, that is 1."""
     return 1 if _is_alone.get() else int(os.environ.get("WORLD_SIZE", "1"))
 
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """For work that only this rank does. An audit within the block does not join the other ranks."""
+    """Mark work that only this rank does. An audit within the block does not join the other ranks."""
     token = _is_alone.set(True)
     try:
         yield
@@ -121,10 +134,12 @@ def alone() -> Iterator[None]:
 
 
 def is_main() -> bool:
+    """Return whether this is the main rank, which can be told before the ranks have joined."""
     return launched_processes() == 1 or os.environ.get("RANK", "0") == "0"
 
 
 def choose_device(name: str | None) -> torch.device:
+    """Return the device that --device names. By default, that is a GPU if there is one."""
     if name is None:
         cpu_asked = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("true", "1")
         return torch.device("cuda" if torch.cuda.is_available() and not cpu_asked else "cpu")
@@ -137,45 +152,63 @@ def choose_device(name: str | None) -> torch.device:
 
 
 def count_processes(asked: int | None, device: torch.device) -> int:
-    """How many ranks should run: by default, one for each visible GPU."""
+    """Return how many ranks should run: by default, one for each visible GPU."""
     launched = launched_processes()
-    if launched > 1 and asked not in (None, launched):
-        raise InputError(f"The launcher started {launched} processes, but --processes asks for {asked}.")
-    gpus = torch.cuda.device_count() if device.type == "cuda" and device.index is None else 1
-    count = launched if launched > 1 else asked or gpus
-    if device == torch.device("cuda") and launched == 1 and count > gpus:
-        raise InputError(f"{count} processes need a GPU each, and there are {gpus}. Lower --processes.")
-    if launched == 1 and count > max(gpus, limits.MOST_CPU_PROCESSES):
+    if launched > 1:
+        if asked not in (None, launched):
+            raise InputError(f"The launcher started {launched} processes, but --processes asks for {asked}.")
+        return launched
+    takes_any_gpu = device == torch.device("cuda")
+    devices = torch.cuda.device_count() if takes_any_gpu else 1
+    count = asked or devices
+    if takes_any_gpu and count > devices:
+        raise InputError(f"{count} processes need a GPU each, and there are {devices}. Lower --processes.")
+    if count > max(devices, limits.MOST_CPU_PROCESSES):
         raise InputError(f"--processes {count} is over this machine's limit of {limits.MOST_CPU_PROCESSES}. Lower it.")
     return count
 
 
 @contextmanager
 def joined(device: str | None, meeting_file: str | None = None) -> Iterator[Ranks]:
-    """This process among the ranks that a launcher started, if any. What the block raises on one, it raises on all."""
+    """Join the ranks that a launcher started, if any, and yield this process's place among them.
+
+    What the block raises on one rank, it raises on all.
+    """
     count = launched_processes()
     if count == 1:
         yield Ranks(choose_device(device))
-        return
-    is_outermost = not _groups
-    with _gloo_group(count, meeting_file) if is_outermost else nullcontext():
-        index, local_index = distributed.get_rank(), int(os.environ.get("LOCAL_RANK", "0"))
-        with Ranks(torch.device("cpu"), index, count).together() if is_outermost else nullcontext():
-            chosen = choose_device(device)
-            if chosen == torch.device("cuda"):
-                chosen = torch.device("cuda", local_index % torch.cuda.device_count())
-            if chosen.type == "cuda":
-                torch.cuda.set_device(chosen)
-            yield Ranks(chosen, index, count, index - local_index)
+    elif _groups:  # An outer block has joined them.
+        yield _take_place(device, count)
+    else:
+        with _gloo_group(count, meeting_file):
+            # The device is chosen within `together`, since only some ranks may refuse it.
+            on_the_cpu = Ranks(torch.device("cpu"), index=distributed.get_rank(), count=count)
+            with on_the_cpu.together():
+                yield _take_place(device, count)
+
+
+def _take_place(device_name: str | None, count: int) -> Ranks:
+    """Return this rank's place among the joined ranks, and make its GPU, if it has one, the current one."""
+    index = distributed.get_rank()
+    index_on_machine = int(os.environ.get("LOCAL_RANK", "0"))
+    device = choose_device(device_name)
+    if device == torch.device("cuda"):
+        device = torch.device("cuda", index_on_machine % torch.cuda.device_count())
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return Ranks(device, index=index, count=count, first_on_machine=index - index_on_machine)
 
 
 @contextmanager
 def _gloo_group(count: int, meeting_file: str | None) -> Iterator[None]:
-    """Ranks exchange only pickles, so they talk over gloo on every device, and never over a Trainer's NCCL group."""
+    """Connect the ranks while the block runs.
+
+    They exchange only pickles, so they talk over gloo on every device, and never over a Trainer's NCCL group.
+    """
     from accelerate import PartialState
 
-    is_ours = not distributed.is_initialized()
-    if is_ours:
+    starts_default_group = not distributed.is_initialized()
+    if starts_default_group:
         store = distributed.PrefixStore(f"freqaudit {next(_meetings)}", _store(meeting_file))
         # Left to itself, Accelerate would start NCCL on GPUs, and on the CPU make every process its own main one.
         state = PartialState(cpu=True, backend="gloo", store=store, timeout=_TIME_TO_START)
@@ -186,14 +219,19 @@ def _gloo_group(count: int, meeting_file: str | None) -> Iterator[None]:
         yield
     finally:
         group = _groups.pop()
-        distributed.destroy_process_group(None if is_ours else group)
-        if is_ours:  # Accelerate's state is the whole process's, and a Trainer that comes later must make its own.
+        distributed.destroy_process_group(None if starts_default_group else group)
+        if starts_default_group:
+            # Accelerate's state is the whole process's, and a Trainer that comes later must make its own.
             PartialState._reset_state()
 
 
 @cache
 def _store(meeting_file: str | None) -> Any:
-    """Where the ranks find each other. The main rank may be its host, so it lasts as long as the process."""
+    """Return the store in which the ranks find each other.
+
+    The main rank may be its host, so it lasts as long as the process.
+    """
     if meeting_file:
         return distributed.FileStore(meeting_file, launched_processes())
-    return next(distributed.rendezvous("env://", timeout=_TIME_TO_START))[0]
+    store, _rank, _count = next(distributed.rendezvous("env://", timeout=_TIME_TO_START))
+    return store

@@ -23,16 +23,19 @@ from freqaudit.engine.ranks.group import Ranks
 
 T = TypeVar("T")
 
+_SECONDS_BETWEEN_LOOKS = 0.1
+
 
 def launch(work: Callable[[Ranks], T], device: str | None, processes: int) -> T:
-    """Every rank does `work`. Returns the main rank's result."""
+    """Start so many ranks, have each do `work`, and return the main rank's result."""
     with TemporaryDirectory(prefix="freqaudit-") as name:
-        exchange = Path(name)
+        exchange = Path(name)  # The request, the result and any errors pass through files in it.
         with refusing("The model, dataset or probes can't be sent to other processes", "Use processes=1."):
             (exchange / "request").write_bytes(cloudpickle.dumps((work, device)))  # It carries a notebook's classes.
         workers: list[subprocess.Popen[bytes]] = []
         try:
-            workers.extend(_start(exchange, rank, processes) for rank in range(processes))
+            for rank in range(processes):
+                workers.append(_start(exchange, rank, processes))
             _wait(workers, exchange)
         finally:
             for worker in workers:
@@ -42,7 +45,8 @@ def launch(work: Callable[[Ranks], T], device: str | None, processes: int) -> T:
 
 
 def _start(exchange: Path, rank: int, processes: int) -> "subprocess.Popen[bytes]":
-    place = {
+    """Start the process of one rank."""
+    variables = {
         "RANK": rank,
         "LOCAL_RANK": rank,
         "WORLD_SIZE": processes,
@@ -53,33 +57,47 @@ def _start(exchange: Path, rank: int, processes: int) -> "subprocess.Popen[bytes
     }
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "freqaudit.engine.ranks.worker", str(exchange), str(os.getpid())],
-        env=_on_loopback() | dict(os.environ) | {key: str(value) for key, value in place.items()},
+        env=_loopback_variable() | dict(os.environ) | {name: str(value) for name, value in variables.items()},
         stdin=subprocess.DEVNULL,
     )
 
 
-def _on_loopback() -> dict[str, str]:
-    """Each system has its own name for that interface."""
-    names = [name for name, own in psutil.net_if_addrs().items() if any(at.address == "127.0.0.1" for at in own)]
-    return {"GLOO_SOCKET_IFNAME": names[0]} if names else {}
+def _loopback_variable() -> dict[str, str]:
+    """Return the variable that keeps gloo on the loopback interface, for which each system has its own name."""
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(entry.address == "127.0.0.1" for entry in addresses):
+            return {"GLOO_SOCKET_IFNAME": name}
+    return {}
 
 
 def _wait(workers: "list[subprocess.Popen[bytes]]", exchange: Path) -> None:
-    while (statuses := [worker.poll() for worker in workers]) != [0] * len(workers):
-        if any(statuses):
+    """Return when every rank has ended well, or raise as soon as one has failed."""
+    while True:
+        statuses = [worker.poll() for worker in workers]
+        if all(status == 0 for status in statuses):
+            return
+        if any(status not in (None, 0) for status in statuses):
             raise _first_failure(statuses, exchange)
-        time.sleep(0.1)
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
 def _first_failure(statuses: list[int | None], exchange: Path) -> AuditError:
-    """The cause, rather than the broken connections that it gives the other ranks."""
+    """Return the error that came first, rather than the broken connections that it gives the other ranks."""
     for rank, status in enumerate(statuses):
         if status and not (exchange / f"error-{rank}").exists():
-            how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-            return AuditError(
-                f"Process {rank} {how}. If it ran out of memory, lower --batch-size or --processes. "
-                "Running again goes on from the stored rows."
-            )
+            return _death_without_an_error(rank, status)
     earliest = min(exchange.glob("error-*"), key=lambda file: file.stat().st_mtime_ns)
     error: AuditError = pickle.loads(earliest.read_bytes())
     return error
+
+
+def _death_without_an_error(rank: int, status: int) -> AuditError:
+    """Return the error for a rank that ended before it could say why."""
+    if status < 0:
+        ending = f"Process {rank} was killed by signal {-status}."
+    else:
+        ending = f"Process {rank} ended with status {status}."
+    return AuditError(
+        f"{ending} If it ran out of memory, lower --batch-size or --processes. "
+        "Running again goes on from the stored rows."
+    )

@@ -9,23 +9,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from freqaudit.base.devices import to_device, to_host
-from freqaudit.base.errors import NeedsClassesError
 from freqaudit.contract.batch import Batch
 from freqaudit.contract.probe import Columns, P, Probe, Run
 from freqaudit.contract.rows import SampleInfo
 from freqaudit.engine.images.pixels import Pixels, resized_whole
-from freqaudit.engine.sweeps import columns
-from freqaudit.engine.sweeps.clean_logits import CleanLogits
+from freqaudit.engine.sweeps.clean_outputs import CleanOutputs
+from freqaudit.engine.sweeps.columns import ITEM, batch_table
 from freqaudit.engine.sweeps.jobs import Fetch, Items, Jobs
 from freqaudit.engine.sweeps.keys import describe_function, describe_probe, key_of
+from freqaudit.engine.sweeps.readings import ClassReading, EmbeddingReading, Reading
 from freqaudit.models.classifier import PixelClassifier
 from freqaudit.registry.selection import Selection
+
+_Positions = NDArray[np.int64]
+"""A row for each item of a sweep: the position of its image in the sample and, for a pair, that of its partner."""
+
+_MID_GREY = 128
 
 
 @dataclass(frozen=True)
@@ -34,51 +36,62 @@ class RunSample:
 
     pixels: Pixels
     labels: NDArray[np.int64] | None
+    """Each image's class, if the dataset has labels."""
     seed: int
     key: str
-    """Of the model and the images."""
+    """The part of every job's key that stands for the model and the images."""
     jobs: Jobs
     selection: Selection
-    clean: dict[str, CleanLogits] = field(default_factory=dict)
-    """By precision, since a probe is compared with the clean logits of its own."""
-    distances: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    clean: dict[str, Reading] = field(default_factory=dict)
+    """The reading of the clean outputs in each precision, since a probe is compared with those of its own."""
 
 
 class StoredRun(Run):
+    """A `Run` whose work is shared among the ranks and stored. Each probe gets one, with a classifier of its own."""
+
     model: PixelClassifier
 
     def __init__(self, sample: RunSample, model: PixelClassifier, probe: Probe | None = None) -> None:
-        """Each probe collects through a run and a classifier of its own."""
-        self.sample, self.model, self._probe = sample, model, probe
-        self.info = SampleInfo(sample.labels is not None, sample.pixels.shape, sample.seed, len(model.class_names))
-        self._key = key_of(sample.key, model.precision)
-        self._clean = sample.clean.setdefault(
-            model.precision, CleanLogits(self._key, sample.jobs, model, sample.pixels)
+        self.sample = sample
+        self.model = model
+        self.info = SampleInfo(
+            labelled=sample.labels is not None,
+            shape=sample.pixels.shape,
+            seed=sample.seed,
+            classes=len(model.class_names),
         )
+        self._probe = probe
+        self._key = key_of(sample.key, model.precision)
+        if model.precision not in sample.clean:
+            sample.clean[model.precision] = self._choose_reading()
+        self._reading = sample.clean[model.precision]
+
+    def _choose_reading(self) -> Reading:
+        outputs = CleanOutputs(self._key, self.sample.jobs, self.model, self.sample.pixels)
+        if self.info.has_classes:
+            return ClassReading(outputs, self.sample.labels)
+        return EmbeddingReading(outputs)
 
     def __len__(self) -> int:
         return len(self.sample.pixels.sample)
 
+    def run_clean_images(self) -> None:
+        """Run the model on the unchanged images. Every rank must do this together, before any makes a batch."""
+        self._reading.measure()
+
     @property
     def predictions(self) -> NDArray[np.int64]:
-        if not self.info.has_classes:
-            raise NeedsClassesError
-        return self._clean.predictions
-
-    def run_clean_images(self) -> None:
-        """Every rank must do this together, before any makes a batch."""
-        _ = self.predictions if self.info.has_classes else self.distances
-
-    @property
-    def distances(self) -> NDArray[np.float64]:
-        """Without classes: one minus the cosine between each image's embedding and another's, on average."""
-        if self.model.precision not in self.sample.distances:
-            self.sample.distances[self.model.precision] = self._measure_distances()
-        return self.sample.distances[self.model.precision]
+        return self._reading.predictions
 
     @property
     def labels(self) -> NDArray[np.int64]:
-        return self.predictions if self.sample.labels is None else self.sample.labels
+        return self._reading.labels
+
+    @property
+    def distances(self) -> NDArray[np.float64]:
+        """Return how far each image's embedding is from the others'. Only a run without classes has these."""
+        assert isinstance(self._reading, EmbeddingReading)
+        return self._reading.distances
 
     def sweep(
         self,
@@ -86,56 +99,60 @@ class StoredRun(Run):
         pairs: Sequence[tuple[int, int]] | None = None,
         **arguments: Any,
     ) -> pd.DataFrame:
-        items = np.arange(len(self))[:, None] if pairs is None else np.array(pairs, dtype=np.int64).reshape(-1, 2)
+        positions = np.arange(len(self))[:, None] if pairs is None else _pair_positions(pairs)
         images = self._image_table()  # Involves every rank, so it must come before they part ways.
 
-        def compute(indices: Items) -> Fetch:
-            return columns.batch_table(measure(self._batch_of(items[indices]), self.model, **arguments), indices)
+        def compute(items: Items) -> Fetch:
+            return batch_table(measure(self._batch_of(positions[items]), self.model, **arguments), items)
 
-        key = self._key_of(measure, items, arguments)
-        measured = self.sample.jobs.complete(key, len(items), compute, self.model).to_pandas(split_blocks=True)
-        owners = items[measured.pop(columns.ITEM)]
-        table = images.iloc[owners[:, 0]].reset_index(drop=True)
+        key = self._sweep_key(measure, positions, arguments)
+        measured = self.sample.jobs.complete(key, len(positions), compute, self.model).to_pandas(split_blocks=True)
+        positions_of_rows = positions[measured.pop(ITEM)]
+        about_images = images.iloc[positions_of_rows[:, 0]].reset_index(drop=True)
         if pairs is not None:
-            table.insert(1, "partner_id", images["id"].array[owners[:, 1]])
+            about_images.insert(1, "partner_id", images["id"].array[positions_of_rows[:, 1]])
         if "taken_for" in measured and measured["taken_for"].dtype.kind == "i":
-            codes, names = pd.factorize(pd.Series(self.model.class_names))
-            measured["taken_for"] = pd.Categorical.from_codes(codes[measured["taken_for"]], names)
-        return pd.concat([table, measured], axis=1)
+            measured["taken_for"] = self._as_class_names(measured["taken_for"])
+        return pd.concat([about_images, measured], axis=1)
 
     def sweep_files(self, measure: Callable[..., Iterator[Columns]], files: Mapping[str, Path]) -> pd.DataFrame:
-        paths, shape = list(files.values()), self.model.input_shape
+        paths = list(files.values())
 
-        def compute(indices: Items) -> Fetch:
-            planes = np.stack([resized_whole(paths[index], shape) for index in indices])
-            return columns.batch_table(measure(self.sample.pixels.as_images(planes), self.model), indices)
+        def compute(items: Items) -> Fetch:
+            planes = np.stack([resized_whole(paths[item], self.model.input_shape) for item in items])
+            return batch_table(measure(self.sample.pixels.as_images(planes), self.model), items)
 
-        contents = [hashlib.sha256(path.read_bytes()).digest() for path in paths]
-        key = self._key_of(measure, np.arange(len(paths)), {"files": contents})
+        digests = [hashlib.sha256(path.read_bytes()).digest() for path in paths]
+        key = self._sweep_key(measure, np.arange(len(paths)), {"files": digests})
         measured = self.sample.jobs.complete(key, len(paths), compute, self.model).to_pandas()
-        measured.insert(0, "id", np.array(list(files))[measured.pop(columns.ITEM)])
+        ids = np.array(list(files))
+        measured.insert(0, "id", ids[measured.pop(ITEM)])
         return measured
 
     def mean(self, name: str, per_image: Callable[[Tensor], Tensor]) -> NDArray[np.float64]:
-        def of_batch(positions: Items) -> Tensor:
+        def sum_of_batch(positions: Items) -> Tensor:
             return per_image(self.sample.pixels.load(positions.tolist())).double().sum(dim=0)
 
-        return self._sum(key_of(self._key, name, describe_function(per_image)), len(self), of_batch) / len(self)
+        key = key_of(self._key, name, describe_function(per_image))
+        return self.sample.jobs.add_up(key, len(self), sum_of_batch, self.model) / len(self)
 
     def total(
         self, measure: Callable[..., Tensor], pairs: Sequence[tuple[int, int]], **arguments: Any
     ) -> NDArray[np.float64]:
-        items = np.array(pairs, dtype=np.int64).reshape(-1, 2)
+        positions = _pair_positions(pairs)
         self.run_clean_images()
 
-        def of_batch(indices: Items) -> Tensor:
-            return measure(self._batch_of(items[indices]), self.model, **arguments).double()
+        def sum_of_batch(items: Items) -> Tensor:
+            return measure(self._batch_of(positions[items]), self.model, **arguments).double()
 
-        return self._sum(self._key_of(measure, items, arguments), len(items), of_batch)
+        key = self._sweep_key(measure, positions, arguments)
+        return self.sample.jobs.add_up(key, len(positions), sum_of_batch, self.model)
 
     def configured(self, kind: type[P]) -> P:
         probe = self.sample.selection.configured.get(kind.name)
-        return (probe if isinstance(probe, kind) else kind()).resolve(self)
+        if isinstance(probe, kind):
+            return probe.resolve(self)
+        return kind().resolve(self)
 
     def reports(self, probe: Probe) -> bool:
         return probe.name in self.sample.selection.names and probe == self.configured(type(probe))
@@ -149,68 +166,57 @@ class StoredRun(Run):
         return rows
 
     def blank_batch(self) -> Batch:
-        planes = np.full((1, 3, *self.shape), 128, np.uint8)
-        image = self.sample.pixels.as_images(planes)
-        outputs = image.new_zeros((1, self.model.width))
-        labels = outputs.argmax(dim=1) if self.info.has_classes else None
-        return Batch([0], [0], image, labels, None, self.info.seed, lambda: outputs, planes)
-
-    def batch(self, positions: list[int], partner: Batch | None = None) -> Batch:
-        pixels, clean = self.sample.pixels, partial(self._clean.of, positions)
-        ids, planes = list(map(pixels.sample.id, positions)), pixels.planes(positions)
-        labels = to_device(self.labels[positions], self.model.device) if self.info.has_classes else None
-        usual = 1 if self.info.has_classes else float(self.distances.mean())
-        return Batch(ids, positions, pixels.as_images(planes), labels, partner, self.info.seed, clean, planes, usual)
-
-    def _batch_of(self, items: Items) -> Batch:
-        return self.batch(items[:, 0].tolist(), self.batch(items[:, 1].tolist()) if items.shape[1] > 1 else None)
-
-    def _key_of(self, measure: Callable[..., Any], items: Items, arguments: dict[str, Any]) -> str:
-        code = self._probe and describe_probe(self._probe), describe_function(measure)
-        labels = self.labels.tobytes() if self.info.has_classes else None
-        return key_of(self._key, self.info.seed, labels, code, items.tobytes(), arguments)
-
-    def _measure_distances(self) -> NDArray[np.float64]:
-        """By way of the mean embedding, so that no pair of images need be met."""
-        count = len(self._clean.predictions)
-
-        def embeddings(positions: Items) -> Tensor:
-            return normalize(self._clean.of(positions.tolist()).double())
-
-        mean = self._sum(key_of(self._key, "mean embedding"), count, lambda own: embeddings(own).sum(dim=0)) / count
-        centre = to_device(mean, self.model.device)
-
-        def from_centre(positions: Items) -> Fetch:
-            return columns.batch_table([{"square": (embeddings(positions) - centre).square().sum(dim=1)}], positions)
-
-        table = self.sample.jobs.complete(key_of(self._key, "distances"), count, from_centre, self.model)
-        squares = table["square"].to_numpy()
-        return (squares + squares.mean()) / 2 * count / max(count - 1, 1)
-
-    def _sum(self, key: str, count: int, of_batch: Callable[[Items], Tensor]) -> NDArray[np.float64]:
-        def compute(indices: Items) -> Fetch:
-            total = to_host(of_batch(indices))
-            return lambda: _sum_table(total.numpy())
-
-        def add_up(tables: list[pa.Table]) -> pa.Table:
-            return _sum_table(np.asarray(sum(map(_sum_of, tables))))
-
-        return _sum_of(self.sample.jobs.complete(key, count, compute, self.model, merge=add_up))
-
-    def _image_table(self) -> pd.DataFrame:
-        ids = list(map(self.sample.pixels.sample.id, range(len(self))))
-        if not self.info.has_classes:
-            return pd.DataFrame({"id": ids, "apart": self.distances / self.distances.mean()})
-        labels = self.labels
-        names = [self.model.class_names[label] for label in labels]
-        return pd.DataFrame(
-            {"id": ids, "label": labels, "class_name": names, "clean_correct": self.predictions == labels}
+        planes = np.full((1, 3, *self.shape), _MID_GREY, np.uint8)
+        images = self.sample.pixels.as_images(planes)
+        outputs = images.new_zeros((1, self.model.width))
+        return Batch(
+            ids=[0],
+            positions=[0],
+            images=images,
+            partner=None,
+            _labels=self._reading.top_classes(outputs),
+            _seed=self.info.seed,
+            _load_clean_outputs=lambda: outputs,
+            _planes=planes,
         )
 
+    def batch(self, positions: list[int], partner: Batch | None = None) -> Batch:
+        pixels = self.sample.pixels
+        planes = pixels.planes(positions)
+        return Batch(
+            ids=[pixels.sample.id(position) for position in positions],
+            positions=positions,
+            images=pixels.as_images(planes),
+            partner=partner,
+            _labels=self._reading.batch_labels(positions),
+            _seed=self.info.seed,
+            _load_clean_outputs=partial(self._reading.outputs.of, positions),
+            _planes=planes,
+            _usual_distance=self._reading.usual_distance(),
+        )
 
-def _sum_table(total: NDArray[np.float64]) -> pa.Table:
-    return pa.table({"sum": [total.ravel()], "shape": [np.array(total.shape, dtype=np.int64)]})
+    def _batch_of(self, positions: _Positions) -> Batch:
+        """Return the batch for some items of a sweep. If they are pairs, it holds their partners too."""
+        are_pairs = positions.shape[1] == 2
+        partner = self.batch(positions[:, 1].tolist()) if are_pairs else None
+        return self.batch(positions[:, 0].tolist(), partner)
+
+    def _sweep_key(self, measure: Callable[..., Any], positions: _Positions, arguments: dict[str, Any]) -> str:
+        """Return the key under which the results of `measure` on these images are stored."""
+        probe = None if self._probe is None else describe_probe(self._probe)
+        code = (probe, describe_function(measure))
+        return key_of(self._key, self.info.seed, self._reading.labels_for_key(), code, positions.tobytes(), arguments)
+
+    def _image_table(self) -> pd.DataFrame:
+        """Return what the engine adds to a probe's rows, with one row for each image of the sample."""
+        ids = [self.sample.pixels.sample.id(position) for position in range(len(self))]
+        return pd.DataFrame({"id": ids, **self._reading.image_columns()})
+
+    def _as_class_names(self, indices: pd.Series) -> pd.Categorical:
+        """Return the name of each of these classes. Classes that share a name become one category."""
+        codes, distinct_names = pd.factorize(pd.Series(self.model.class_names))
+        return pd.Categorical.from_codes(codes[indices], distinct_names)
 
 
-def _sum_of(table: pa.Table) -> NDArray[np.float64]:
-    return np.asarray(table["sum"][0].values).reshape(table["shape"][0].as_py())
+def _pair_positions(pairs: Sequence[tuple[int, int]]) -> _Positions:
+    return np.array(pairs, dtype=np.int64).reshape(-1, 2)

@@ -17,47 +17,59 @@ import pyarrow.parquet as pq
 from freqaudit.base.files import replace_files
 
 # Logits do not compress, and trying costs more than writing them.
-_QUICKLY = {"use_dictionary": False, "write_statistics": False, "compression": "lz4"}
+_QUICK_WRITING = {"use_dictionary": False, "write_statistics": False, "compression": "lz4"}
 
 
 @dataclass(frozen=True)
 class Part:
+    """The results for some of a job's items."""
+
     items: list[int]
     """The images or pairs that are done. Some may have given no rows."""
     passes: int
+    """How many forward passes they took."""
     table: pa.Table
 
 
 class Store:
+    """The stored parts of every job, beneath one folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def files(self, key: str) -> list[Path]:
-        """The parts with the most items first, so that a merged part wins over what it was merged from."""
+        """Return a job's files, those with the most items first, so that a merged part wins over its sources."""
         return sorted((self.folder / key).glob("*.parquet"), reverse=True)
 
     def parts(self, key: str) -> Iterator[Part]:
+        """Yield a job's parts, but for any that is damaged or repeats an item."""
         seen: set[int] = set()
         for file in self.files(key):
-            if (part := read_part(file)) and seen.isdisjoint(part.items):
+            part = read_part(file)
+            if part is not None and seen.isdisjoint(part.items):
                 seen.update(part.items)
                 yield part
 
     def add(self, key: str, part: Part) -> Path:
-        about = {"freqaudit": json.dumps({"items": part.items, "passes": part.passes})}
+        """Write a part, and return its file."""
+        metadata = {"freqaudit": json.dumps({"items": part.items, "passes": part.passes})}
         buffer = pa.BufferOutputStream()
-        pq.write_table(part.table.replace_schema_metadata(about), buffer, **_QUICKLY)
+        pq.write_table(part.table.replace_schema_metadata(metadata), buffer, **_QUICK_WRITING)
         content = buffer.getvalue().to_pybytes()
         file = self.folder / key / f"{len(part.items):010}-{uuid.uuid4().hex[:12]}-{_checksum(content)}.parquet"
         replace_files({file: content}, self.folder)
         return file
 
     def replace(self, key: str, merged: Part) -> None:
-        for file in set(self.files(key)) - {self.add(key, merged)}:
+        """Write a part that holds the whole job, and delete the files that it was merged from."""
+        old_files = set(self.files(key))
+        new_file = self.add(key, merged)
+        for file in old_files - {new_file}:
             file.unlink(missing_ok=True)
 
 
 def read_part(file: Path, columns: list[str] | None = None) -> Part | None:
+    """Return the part in a file, or None if the file is gone or damaged."""
     try:
         content = file.read_bytes()
     except OSError:
@@ -65,10 +77,14 @@ def read_part(file: Path, columns: list[str] | None = None) -> Part | None:
     if not file.stem.endswith(_checksum(content)):
         return None
     parquet = pq.ParquetFile(pa.BufferReader(content))
-    about = json.loads(parquet.schema_arrow.metadata[b"freqaudit"])
-    return Part(about["items"], about["passes"], parquet.read(columns, use_threads=False).replace_schema_metadata())
+    metadata = json.loads(parquet.schema_arrow.metadata[b"freqaudit"])
+    table = parquet.read(columns, use_threads=False).replace_schema_metadata()
+    return Part(metadata["items"], metadata["passes"], table)
 
 
 def _checksum(content: bytes) -> str:
-    """It ends a file's name. Parquet's own checksums leave out the footer, which says what the file holds."""
+    """Return the checksum that ends a file's name.
+
+    Parquet's own checksums leave out the footer, which says what the file holds.
+    """
     return f"{zlib.crc32(content):08x}"
