@@ -13,13 +13,17 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 Forward = Callable[[], Tensor]
+"""Runs the module on inputs that are given already, and returns its output."""
 
 _ACTIVATIONS = {"softmax", "special_softmax", "sigmoid", "sigmoid_", "special_expit"}
 _ROUNDING = 1e-4
 
 
 class _LastActivation(TorchFunctionMode):
-    """Sees a function as well as a layer. Inverting its result would fail where that has rounded to 0 or 1."""
+    """Records the input and the result of the last softmax or sigmoid, whether that is a layer or a function.
+
+    The input is recorded because inverting the result would fail where that has rounded to 0 or 1.
+    """
 
     before: Tensor | None = None
     after: Tensor | None = None
@@ -29,13 +33,14 @@ class _LastActivation(TorchFunctionMode):
         if function.__name__ not in _ACTIVATIONS:
             return function(*args, **kwargs)
         given = args[0] if args else kwargs["input"]
-        self.before = given.clone() if function.__name__.endswith("_") else given
+        works_in_place = function.__name__.endswith("_")
+        self.before = given.clone() if works_in_place else given
         self.after = function(*args, **kwargs)
         return self.after
 
 
 class _LastSigmoidKernel(TorchDispatchMode):
-    """Sees into TorchScript, whose calls never pass through Python's functions."""
+    """Records the same of the last sigmoid in TorchScript, whose calls never pass through Python's functions."""
 
     before: Tensor | None = None
     after: Tensor | None = None
@@ -43,7 +48,8 @@ class _LastSigmoidKernel(TorchDispatchMode):
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function not in (torch.ops.aten.sigmoid.default, torch.ops.aten.sigmoid_.default):
             return function(*args, **(kwargs or {}))
-        self.before = args[0].clone() if function is torch.ops.aten.sigmoid_.default else args[0]
+        works_in_place = function is torch.ops.aten.sigmoid_.default
+        self.before = args[0].clone() if works_in_place else args[0]
         self.after = function(*args)
         return self.after
 
@@ -57,10 +63,12 @@ def _watching_for_a_sigmoid() -> Iterator[_LastSigmoidKernel]:
 
 
 def as_given(forward: Forward) -> Tensor:
+    """Return the output of a module that gives logits."""
     return forward()
 
 
 def before_activation(forward: Forward) -> Tensor:
+    """Return what goes into the module's last softmax or sigmoid."""
     with _LastActivation() as last:
         shape = forward().shape
     assert last.before is not None
@@ -68,6 +76,7 @@ def before_activation(forward: Forward) -> Tensor:
 
 
 def before_scripted_sigmoid(forward: Forward) -> Tensor:
+    """Return what goes into the last sigmoid of a TorchScript module."""
     with _watching_for_a_sigmoid() as last:
         shape = forward().shape
     assert last.before is not None
@@ -75,6 +84,7 @@ def before_scripted_sigmoid(forward: Forward) -> Tensor:
 
 
 def logarithm(forward: Forward) -> Tensor:
+    """Return the logarithm of probabilities that sum to 1, which differs from their logits only by a shift."""
     return forward().float().clamp(min=torch.finfo(torch.float32).tiny).log()
 
 
@@ -100,4 +110,5 @@ def lie_between_0_and_1(outputs: Tensor) -> bool:
 
 
 def _is_the_output(result: Tensor | None, output: Tensor) -> bool:
+    """Return whether an activation's result is what the module returned, in whatever shape."""
     return result is not None and result.flatten().equal(output.flatten())

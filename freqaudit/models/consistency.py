@@ -14,22 +14,26 @@ from freqaudit.base.errors import InputError
 Forward = Callable[[Tensor], Tensor]
 
 _ROUNDING = 1e-4
-"""A share of the outputs' size."""
+"""How far two answers for an image may differ, as a share of the outputs' size."""
 _ROUNDING_BY_BATCH = 0.05
-"""A share of how much different images' outputs differ. Quantised layers round by the range of their batch."""
+"""How much further they may differ in a batch, as a share of how much different images' outputs differ.
+
+Quantised layers round by the range of their batch.
+"""
 
 
 def consistent_outputs(forward: Forward, inputs: Tensor, *, must_take_batches: bool) -> Tensor:
     """Return the output for each of the inputs alone, or refuse a model that has more than one answer for it."""
-    alone = _in_batches(forward, inputs, 1)
+    alone = _in_batches(forward, inputs, size=1)
+    alone_again = _in_batches(forward, inputs, size=1)
     rounding = _ROUNDING * _root_mean_square(alone)
-    if _root_mean_square(_in_batches(forward, inputs, 1) - alone) > rounding:
+    if _root_mean_square(alone_again - alone) > rounding:
         raise InputError(
             "The model gives one image another answer each time, even in eval mode, so its own noise would pass for "
             "the probes' effects. Turn off what is random, such as F.dropout without training=self.training."
         )
     try:
-        in_pairs = _in_batches(forward, inputs, 2)
+        in_pairs = _in_batches(forward, inputs, size=2)
     except Exception as error:
         if must_take_batches and not is_out_of_memory(error):
             raise

@@ -7,28 +7,51 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 _MOST_TO_FIT_ON = 2000
-_SCALES = (1, 1e6)  # The embeddings of some models all lie within a small angle.
+_INVERSE_TEMPERATURE_RANGE = (1, 1e6)  # The embeddings of some models all lie within a small angle.
 
 
 def few_shot_head(embeddings: Tensor, labels: Tensor) -> Tensor:
-    """Its weights, (width, classes), for embeddings of length 1. Every class has an image."""
+    """Return the weights W, of the shape (width, classes), such that embeddings @ W are logits.
+
+    Column c is m_c / (|m_c| T), where m_c is the mean embedding of class c and T is the temperature. The embeddings
+    must have length 1, and every class must have an image.
+    """
     embeddings = embeddings.double()
-    sums = embeddings.new_zeros((int(labels.max()) + 1, embeddings.shape[1])).index_add_(0, labels, embeddings)
-    return (normalize(sums).T * _inverse_temperature(embeddings, labels, sums)).float()
+    classes = int(labels.max()) + 1
+    class_sums = embeddings.new_zeros((classes, embeddings.shape[1])).index_add_(0, labels, embeddings)
+    return (normalize(class_sums).T * _inverse_temperature(embeddings, labels, class_sums)).float()
 
 
-def _inverse_temperature(embeddings: Tensor, labels: Tensor, sums: Tensor) -> float:
-    """Each image is scored by its class's other images, since it is close to a mean that it is part of."""
-    has_others = labels.bincount()[labels] > 1
-    chosen = (has_others | ~has_others.any()).nonzero()[:, 0]
-    chosen = chosen[:: math.ceil(len(chosen) / _MOST_TO_FIT_ON)]
-    embeddings, labels = embeddings[chosen], labels[chosen]
-    cosines = embeddings @ normalize(sums).T
-    if has_others.any():
-        cosines.scatter_(1, labels[:, None], (embeddings * normalize(sums[labels] - embeddings)).sum(1, keepdim=True))
+def _inverse_temperature(embeddings: Tensor, labels: Tensor, class_sums: Tensor) -> float:
+    """Return the 1/T that gives the images' cosines / T the least cross-entropy with their labels."""
+    cosines, labels = _cosines_to_fit_on(embeddings, labels, class_sums)
+    # Smoothed as in Platt's scaling. Otherwise, shots that are all right would ask for unbounded confidence.
+    smoothing = 1 / (len(labels) + 2)
 
-    def loss(log_scale: float) -> float:
-        # Smoothed as in Platt's scaling. Otherwise, shots that are all right would ask for unbounded confidence.
-        return float(cross_entropy(math.exp(log_scale) * cosines, labels, label_smoothing=1 / (len(labels) + 2)))
+    def loss(log_inverse_temperature: float) -> float:
+        return float(cross_entropy(math.exp(log_inverse_temperature) * cosines, labels, label_smoothing=smoothing))
 
-    return math.exp(minimize_scalar(loss, bounds=tuple(map(math.log, _SCALES)), options={"xatol": 1e-9}).x)
+    lowest, highest = _INVERSE_TEMPERATURE_RANGE
+    optimum = minimize_scalar(loss, bounds=(math.log(lowest), math.log(highest)), options={"xatol": 1e-9})
+    return math.exp(optimum.x)
+
+
+def _cosines_to_fit_on(embeddings: Tensor, labels: Tensor, class_sums: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the cosine of some of the images to each class's mean, and the labels of those images.
+
+    An image is left out of its own class's mean, since it is close to a mean that it is part of. So one that is alone
+    in its class is passed over, unless all are.
+    """
+    has_classmates = labels.bincount()[labels] > 1
+    can_leave_out = bool(has_classmates.any())
+    if can_leave_out:
+        embeddings = embeddings[has_classmates]
+        labels = labels[has_classmates]
+    step = math.ceil(len(labels) / _MOST_TO_FIT_ON)
+    embeddings = embeddings[::step].contiguous()
+    labels = labels[::step].contiguous()
+    cosines = embeddings @ normalize(class_sums).T
+    if can_leave_out:
+        direction_of_classmates = normalize(class_sums[labels] - embeddings)
+        cosines.scatter_(1, labels[:, None], (embeddings * direction_of_classmates).sum(1, keepdim=True))
+    return cosines, labels

@@ -21,8 +21,9 @@ def fixed_inputs(channels: int, height: int, width: int) -> Tensor:
         pattern = np.zeros((channels, height, width))
         for cells in _CELLS_ACROSS:
             patches = random.uniform(-0.5, 0.5, (channels, cells, cells))
-            rows, columns = np.arange(height) * cells // height, np.arange(width) * cells // width
-            pattern += patches[:, rows][:, :, columns]
+            cell_of_row = np.arange(height) * cells // height
+            cell_of_column = np.arange(width) * cells // width
+            pattern += patches[:, cell_of_row][:, :, cell_of_column]
         images.append(brightness + contrast * pattern)
     return torch.from_numpy(np.stack(images)).float()
 
@@ -32,7 +33,7 @@ def fingerprint_of(inputs: Tensor, outputs: Tensor, *, is_embedding: bool) -> Ou
 
     Projections keep the distance between two models' outputs, roughly, whatever the number of classes.
     """
-    values = outputs.nan_to_num(0, 0, 0).double().cpu().numpy()
+    values = outputs.nan_to_num(nan=0, posinf=0, neginf=0).double().cpu().numpy()
     centred = (values - values.mean(axis=1, keepdims=True)).ravel()  # A shift of all logits changes no answer.
     directions = np.random.RandomState(1).uniform(-1, 1, (_DIRECTIONS, len(centred)))
     projections = directions @ centred / np.sqrt(len(centred))

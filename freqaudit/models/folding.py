@@ -1,10 +1,10 @@
-"""A faster copy of a model: each batch norm is folded into the convolution before it, and linear layers retargeted."""
+"""Makes a faster copy of a model, with its batch norms folded into convolutions and quicker linear layers."""
 
 import copy
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from timm.layers import BatchNormAct2d, Conv2dSame
@@ -15,39 +15,67 @@ _ROUNDING = 1e-4
 
 
 def folded(module: nn.Module, forward: Callable[[nn.Module], Tensor]) -> nn.Module:
-    """A faster copy that shares the other weights; or `module`, unless `forward` gives the same on both."""
-    if any(layer._forward_hooks or layer._forward_pre_hooks for layer in module.modules()):
+    """Return a faster copy of the module, if there is one for which `forward` gives the same, or else the module."""
+    has_hooks = any(layer._forward_hooks or layer._forward_pre_hooks for layer in module.modules())
+    if has_hooks:
         return module
-    expected, pairs = _trace(module, forward)
-    if not (pairs or slow_linears(module)):
+    expected, pairs = _output_and_foldable_pairs(module, forward)
+    if not pairs and not _slow_linears(module):
         return module
     try:
-        twin = copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
+        faster = _copy_sharing_weights(module)
         for conv_name, norm_name in pairs:
-            conv: Any = twin.get_submodule(conv_name)
-            norm: Any = twin.get_submodule(norm_name)
-            twin.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
-            twin.set_submodule(norm_name, norm.act if isinstance(norm, BatchNormAct2d) else nn.Identity())
-        speed_up_linears(twin)
-        is_same = (forward(twin) - expected).abs().max() <= _ROUNDING * expected.std(correction=0)
+            _fold(faster, conv_name, norm_name)
+        speed_up_linears(faster)
+        is_same = (forward(faster) - expected).abs().max() <= _ROUNDING * expected.std(correction=0)
     except Exception:  # The module's own code may rely on the layers that were replaced.
         return module
-    return twin if is_same else module
+    return faster if is_same else module
 
 
-def _trace(module: nn.Module, forward: Callable[[nn.Module], Tensor]) -> tuple[Tensor, list[tuple[str, str]]]:
-    """The output, and the names of each convolution and batch norm that ran once, one on the other's result."""
+def _copy_sharing_weights(module: nn.Module) -> nn.Module:
+    already_copied = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
+    return copy.deepcopy(module, already_copied)
+
+
+def _fold(module: nn.Module, conv_name: str, norm_name: str) -> None:
+    """Replace a convolution with one that does its batch norm's work too. timm's batch norm leaves its activation."""
+    conv: Any = module.get_submodule(conv_name)
+    norm: Any = module.get_submodule(norm_name)
+    module.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
+    module.set_submodule(norm_name, norm.act if isinstance(norm, BatchNormAct2d) else nn.Identity())
+
+
+class _ConvolutionCall(NamedTuple):
+    layer: nn.Module
+    output: Tensor
+    version: int
+    """The output's count of changes in place, as the convolution left it."""
+
+    def gave(self, tensor: Any) -> bool:
+        """Return whether this is the convolution's output, unchanged."""
+        return tensor is self.output and tensor._version == self.version
+
+
+def _output_and_foldable_pairs(
+    module: nn.Module, forward: Callable[[nn.Module], Tensor]
+) -> tuple[Tensor, list[tuple[str, str]]]:
+    """Return `forward(module)`, and the names of each convolution and batch norm that can be folded together.
+
+    Such a batch norm took the convolution's output directly, and each of the two ran once.
+    """
     names = {layer: name for name, layer in module.named_modules()}
     calls: Counter[nn.Module] = Counter()
-    last: list[Any] = [None, None, None]
+    last_convolution: _ConvolutionCall | None = None
     pairs = []
 
     def watch(layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+        nonlocal last_convolution
         calls[layer] += 1
         if isinstance(layer, nn.Conv2d):
-            last[:] = layer, output, output._version  # It counts changes in place.
-        elif inputs and inputs[0] is last[1] and inputs[0]._version == last[2] and layer.running_mean is not None:
-            pairs.append((last[0], layer))
+            last_convolution = _ConvolutionCall(layer, output, output._version)
+        elif last_convolution and inputs and last_convolution.gave(inputs[0]) and layer.running_mean is not None:
+            pairs.append((last_convolution.layer, layer))
 
     with ExitStack() as hooks:
         for layer in names:
@@ -58,7 +86,7 @@ def _trace(module: nn.Module, forward: Callable[[nn.Module], Tensor]) -> tuple[T
 
 
 class _OneDnnLinear(nn.Linear):
-    """Torch's own choice of kernel, MKL, has half the speed on AMD's processors."""
+    """A linear layer on oneDNN's kernel. Torch's own choice, MKL, has half the speed on AMD's processors."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):  # The kernel knows of neither.
@@ -66,12 +94,14 @@ class _OneDnnLinear(nn.Linear):
         return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), self.weight, self.bias, "none", [], "")
 
 
-def slow_linears(module: nn.Module) -> list[nn.Module]:
+def _slow_linears(module: nn.Module) -> list[nn.Module]:
+    """Return the linear layers that run on MKL, and could run on oneDNN."""
     if not (torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()):
         return []
     return [layer for layer in module.modules() if type(layer) is nn.Linear and layer.weight.is_cpu]
 
 
 def speed_up_linears(module: nn.Module) -> None:
-    for layer in slow_linears(module):
+    """Make the module's linear layers run on oneDNN, in place."""
+    for layer in _slow_linears(module):
         layer.__class__ = _OneDnnLinear

@@ -104,7 +104,7 @@ def test_the_two_loaders_agree_on_the_same_weights_and_pixels(photos):
     for name in ("microsoft/resnet-50", "timm/resnet50.a1_in1k"):
         loaded, _ = load_model(ModelRequest(name))
         network = Network(loaded, Pipeline(loaded.transform), torch.device("cpu"))
-        logits.append(network(network.faster, network.normalised(pixels / 255), "fp32"))
+        logits.append(network(network.faster, network.normaliser(pixels / 255), "fp32"))
     np.testing.assert_allclose(*logits, atol=1e-4)
 
 

@@ -1,4 +1,7 @@
-"""The built-in loaders. They come through the hook, by an entry point in pyproject.toml."""
+"""The built-in loaders. They come through the hook, by an entry point in pyproject.toml.
+
+Each imports its library only when it loads a model.
+"""
 
 from freqaudit.base.quiet import quiet_libraries
 from freqaudit.contract.hookspecs import hookimpl
@@ -7,6 +10,8 @@ from freqaudit.contract.location import Location
 
 
 class Timm(ModelLoader):
+    """Loads a model in timm's own format."""
+
     name = "timm"
     files = ("config.json",)
 
@@ -21,6 +26,8 @@ class Timm(ModelLoader):
 
 
 class Adapter(ModelLoader):
+    """Loads a PEFT adapter, on the transformers model that it names."""
+
     name = "peft"
     files = ("adapter_config.json",)
 
@@ -28,15 +35,19 @@ class Adapter(ModelLoader):
         from freqaudit.models.loaders import adapter_loader
 
         with quiet_libraries():
-            return adapter_loader.load(location, location.read_json("adapter_config.json") or {}, request)
+            settings = location.read_json("adapter_config.json") or {}
+            return adapter_loader.load(location, settings, request)
 
 
 class Transformers(ModelLoader):
+    """Loads a transformers model, which may bring code of its own."""
+
     name = "transformers"
     files = ("config.json",)
 
     def accepts(self, location: Location) -> bool:
-        return bool({"model_type", "auto_map"} & (location.read_json("config.json") or {}).keys())
+        config = location.read_json("config.json") or {}
+        return "model_type" in config or "auto_map" in config
 
     def load(self, location: Location, request: ModelRequest) -> LoadedModel:
         from freqaudit.models.loaders import transformers_loader
@@ -46,6 +57,8 @@ class Transformers(ModelLoader):
 
 
 class OpenClip(ModelLoader):
+    """Loads a model in open_clip's format."""
+
     name = "open-clip"
     files = ("open_clip_config.json",)
 
@@ -57,4 +70,5 @@ class OpenClip(ModelLoader):
 
 @hookimpl
 def freqaudit_model_loaders() -> list[type[ModelLoader]]:
+    """Return the loaders, in the order in which a model is offered to them."""
     return [Timm, Adapter, Transformers, OpenClip]

@@ -11,32 +11,29 @@ from freqaudit.base.errors import InputError, refusing
 
 
 def independent_copy(original: nn.Module) -> nn.Module:
-    """Without the wrappers that only compile a module or spread it over devices."""
+    """Return a deep copy of a module, without the wrappers that only compile it or spread it over devices."""
     with refusing("The model can't be copied"), torch.no_grad():  # TorchScript's copies would be no leaves.
-        twin = copy.deepcopy(original := unwrapped(original))
-        for layer in list(twin.modules()):
+        original = _unwrapped(original)
+        copied = copy.deepcopy(original)
+        for layer in list(copied.modules()):
             _remove_accelerate_wrappers(layer)
-            for name, child in list(layer.named_children()):
-                if unwrapped(child) is not child:
-                    setattr(layer, name, unwrapped(child))
-    theirs = {id(layer) for layer in original.modules()}
-    for name, layer in twin.named_modules():
-        # deepcopy shares functions. One that holds a layer of the original, as a device map's `to` does, acts on that.
-        for attribute in [key for key, value in vars(layer).items() if _holds_any(value, theirs)]:
-            if attribute == "forward":
-                raise InputError(
-                    f"The forward method of {name or 'the model'} was replaced by a function that can't be copied "
-                    "with it. Pass the module from before it was patched or compiled."
-                )
-            if hasattr(type(layer), attribute):
-                delattr(layer, attribute)
-    return twin
+            _unwrap_children(layer)
+    _cut_ties_to_original(copied, original)
+    return copied
 
 
-def unwrapped(module: nn.Module) -> nn.Module:
+def _unwrapped(module: nn.Module) -> nn.Module:
+    """Return the module inside any wrappers of torch.compile, DataParallel and DistributedDataParallel."""
     is_parallel = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
     inner = dict(module.named_children()).get("module" if is_parallel else "_orig_mod")
-    return module if inner is None else unwrapped(inner)
+    return module if inner is None else _unwrapped(inner)
+
+
+def _unwrap_children(layer: nn.Module) -> None:
+    for name, child in list(layer.named_children()):
+        inner = _unwrapped(child)
+        if inner is not child:
+            setattr(layer, name, inner)
 
 
 def _remove_accelerate_wrappers(layer: nn.Module) -> None:
@@ -48,8 +45,27 @@ def _remove_accelerate_wrappers(layer: nn.Module) -> None:
         attributes["forward"] = attributes.pop("_old_forward")
 
 
-def _holds_any(function: Any, layers: set[int]) -> bool:
-    if not inspect.isfunction(function):
+def _cut_ties_to_original(copied: nn.Module, original: nn.Module) -> None:
+    """Remove the copy's patched methods that would act on the original, and refuse if `forward` is one.
+
+    deepcopy shares functions. One that holds a layer of the original, as a device map's `to` does, acts on that.
+    """
+    original_ids = {id(layer) for layer in original.modules()}
+    for name, layer in copied.named_modules():
+        tied = [attribute for attribute, value in vars(layer).items() if _closes_over_any(value, original_ids)]
+        if "forward" in tied:
+            raise InputError(
+                f"The forward method of {name or 'the model'} was replaced by a function that can't be copied "
+                "with it. Pass the module from before it was patched or compiled."
+            )
+        for attribute in tied:
+            if hasattr(type(layer), attribute):
+                delattr(layer, attribute)
+
+
+def _closes_over_any(value: Any, layer_ids: set[int]) -> bool:
+    """Return whether `value` is a function whose closure holds one of these layers, or a method of one."""
+    if not inspect.isfunction(value):
         return False
-    held = inspect.getclosurevars(function).nonlocals.values()
-    return any(id(getattr(value, "__self__", value)) in layers for value in held)
+    closure = inspect.getclosurevars(value).nonlocals.values()
+    return any(id(getattr(held, "__self__", held)) in layer_ids for held in closure)

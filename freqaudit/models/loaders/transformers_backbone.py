@@ -13,31 +13,34 @@ _HAS_A_TASK = re.compile(r"For(?!PreTraining|MaskedImageModeling)[A-Z]")
 
 
 def class_for(config: Any) -> Any | None:
-    """The class that loads a checkpoint which was saved without a classifier, if it takes images alone."""
+    """Return the class that loads a checkpoint as a backbone, or None unless it has no head and takes images alone."""
     saved_as = config.architectures or []
-    if not saved_as or any(map(_HAS_A_TASK.search, saved_as)):
+    if not saved_as or any(_HAS_A_TASK.search(name) for name in saved_as):
         return None
     if "AutoModel" in getattr(config, "auto_map", {}):
         return transformers.AutoModel
-    # AutoModel would drop a CLIP tower's projection.
-    kind = getattr(transformers, saved_as[0], None) if "VisionModel" in saved_as[0] else None
-    kind = kind or transformers.MODEL_MAPPING.get(type(config), None)
-    return kind if getattr(kind, "main_input_name", None) == "pixel_values" else None
+    if "VisionModel" in saved_as[0] and hasattr(transformers, saved_as[0]):
+        model_class = getattr(transformers, saved_as[0])  # AutoModel would drop a CLIP tower's projection.
+    else:
+        model_class = transformers.MODEL_MAPPING.get(type(config), None)
+    takes_images = getattr(model_class, "main_input_name", None) == "pixel_values"
+    return model_class if takes_images else None
 
 
 def is_headless(module: Any) -> bool:
-    """A class of someone else's may have a head under any name, so it is a backbone only if its config says so."""
-    kind = type(module)
-    if not kind.__module__.startswith("transformers."):
-        offered = getattr(module.config, "auto_map", {})
-        return "AutoModelForImageClassification" not in offered and offered.get("AutoModel", "").endswith(kind.__name__)
-    if kind.__name__.startswith("TimmWrapperFor"):
+    """Return whether the module is a backbone: one with neither a head nor a text encoder."""
+    class_name = type(module).__name__
+    if not type(module).__module__.startswith("transformers."):
+        # A class of someone else's may have a head under any name, so it is a backbone only if its config says so.
+        auto_map = getattr(module.config, "auto_map", {})
+        return "AutoModelForImageClassification" not in auto_map and auto_map.get("AutoModel", "").endswith(class_name)
+    if class_name.startswith("TimmWrapperFor"):
         return module.config.num_labels == 0
-    return not (_HAS_A_TASK.search(kind.__name__) or hasattr(module, "get_text_features"))
+    return not _HAS_A_TASK.search(class_name) and not hasattr(module, "get_text_features")
 
 
 def drop_unused_weights(module: Any, untrained: set[str]) -> set[str]:
-    """Returns those of the weights that the checkpoint lacks which the embedding does need.
+    """Remove the module's pooler if it is untrained, and return the untrained weights that the embedding does need.
 
     Many checkpoints have no pooler, and transformers then draws one at random.
     """
@@ -47,31 +50,47 @@ def drop_unused_weights(module: Any, untrained: set[str]) -> set[str]:
 
 
 def embed(module: Any, inputs: Tensor) -> Tensor:
-    """A CLIP tower's projection; or what the model's classifier would read; or the mean over its tokens."""
+    """Return a CLIP tower's projection; or what the model's classifier would read; or the mean over its tokens."""
     if hasattr(module, "get_text_features"):
         return zero_shot.image_features(module, inputs)
     if hasattr(module, "timm_model"):
         return timm_loader.before_the_head(module.timm_model, inputs)
-    encoder = module if hasattr(module, "visual_projection") else getattr(module, "vision_model", module.base_model)
-    output = encoder(inputs, **_without_masking(encoder, inputs))
+    encoder = _image_encoder(module)
+    output = encoder(inputs, **_turn_off_masking(encoder, inputs))
     if isinstance(output, Tensor):
         return output
-    if (projected := output.get("image_embeds")) is not None:
-        return projected
+    return _pooled(encoder, output)
+
+
+def _image_encoder(module: Any) -> Any:
+    """Return the part of the module that ends in its embedding: all of a tower with a projection, or its encoder."""
+    if hasattr(module, "visual_projection"):
+        return module
+    return getattr(module, "vision_model", module.base_model)
+
+
+def _pooled(encoder: Any, output: Any) -> Tensor:
+    """Return one vector for each image from the fields of an encoder's output."""
+    if output.get("image_embeds") is not None:
+        return output["image_embeds"]
     # ViT's dense pooler is there for another task, and its own classifier passes it by.
-    if output.get("pooler_output") is not None and not hasattr(getattr(encoder, "pooler", None), "dense"):
+    has_dense_pooler = hasattr(getattr(encoder, "pooler", None), "dense")
+    if output.get("pooler_output") is not None and not has_dense_pooler:
         return output["pooler_output"]
     states = output.get("last_hidden_state")
     if states is None:
-        return output
+        return output  # The network refuses it, and names its type.
     if states.ndim == 4:
         return states.mean(dim=(2, 3))
     has_class_token = hasattr(getattr(encoder, "embeddings", None), "cls_token")
     return states[:, 0] if has_class_token else states.mean(dim=1)
 
 
-def _without_masking(encoder: Any, inputs: Tensor) -> dict[str, Tensor]:
-    """A masked autoencoder hides and shuffles patches even in evaluation mode."""
+def _turn_off_masking(encoder: Any, inputs: Tensor) -> dict[str, Tensor]:
+    """Make a masked autoencoder keep every patch, and return the keywords that keep its patches in order.
+
+    It would hide and shuffle them even in evaluation mode. Any other encoder needs no keywords.
+    """
     if getattr(encoder.config, "model_type", None) != "vit_mae":
         return {}
     encoder.config.mask_ratio = 0.0

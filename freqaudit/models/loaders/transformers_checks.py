@@ -22,9 +22,12 @@ def is_from_unknown_class(config: Any) -> bool:
 
 
 def refuse_unused_weights(module: Any, config: Any, unused: Collection[str]) -> None:
-    """transformers loads a subclass's checkpoint as the stock class, and only warns of the layers that it drops."""
+    """Raise if the checkpoint has weights that matter, and that the module has no place for.
+
+    transformers loads a subclass's checkpoint as the stock class, and only warns of the layers that it drops.
+    """
     loaded_as = type(module).__name__
-    saved_as = (config.architectures or [loaded_as])[0]
+    saved_as = config.architectures[0] if config.architectures else loaded_as
     # Such as the decoder of a model for pre-training, which its encoder does without.
     is_from_another_stock_class = saved_as != loaded_as and hasattr(transformers, saved_as)
     if is_from_another_stock_class or getattr(config, "auto_map", None):
@@ -43,7 +46,8 @@ def class_names(config: Any) -> list[str] | None:
     names = [str(config.id2label[index]) for index in sorted(config.id2label, key=int)]
     indices = _usable_label2id(config, len(names))
     if _are_placeholders(names):
-        return sorted(indices, key=indices.__getitem__) if len(set(indices.values())) == len(names) else None
+        names_every_output = len(set(indices.values())) == len(names)
+        return sorted(indices, key=lambda name: indices[name]) if names_every_output else None
     # A label2id with other names is left over from the base model, and says nothing of this one.
     if indices.keys() == set(names):
         disputed = [name for name, index in indices.items() if names[index] != name]

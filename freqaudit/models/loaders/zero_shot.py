@@ -1,5 +1,6 @@
 """CLIP, SigLIP and their kin as classifiers: an image's logits are its similarities to a prompt for each class."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,25 +17,36 @@ DEFAULT_TEMPLATE = "This is a photo of {}."  # As in transformers' zero-shot pip
 PROMPTS_AT_ONCE = 64
 _ROUNDING = 1e-3
 
+_Tokens = Mapping[str, Tensor]
+"""What a tokenizer gives: tensors such as `input_ids`, with a row for each prompt."""
+
 
 class ZeroShot(nn.Module):
+    """An image-text model with fixed prompts: logit = cos(image, prompt) × exp(logit_scale) + logit_bias."""
+
     texts: Tensor
+    """The embedding of each class's prompt, of length 1."""
 
     def __init__(self, model: Any, embed: Embed, texts: Tensor) -> None:
         super().__init__()
-        self.model, self.embed = model, embed
+        self.model = model
+        self.embed = embed
         self.register_buffer("texts", normalize(texts))
 
     def forward(self, pixel_values: Tensor) -> Tensor:
-        logits: Tensor = normalize(self.embed(self.model, pixel_values)) @ self.texts.T * self.model.logit_scale.exp()
-        return logits if (bias := getattr(self.model, "logit_bias", None)) is None else logits + bias
+        cosines = normalize(self.embed(self.model, pixel_values)) @ self.texts.T
+        logits: Tensor = cosines * self.model.logit_scale.exp()
+        bias = getattr(self.model, "logit_bias", None)
+        return logits if bias is None else logits + bias
 
 
 def image_features(model: Any, inputs: Tensor) -> Tensor:
+    """Return the embeddings that a transformers image-text model gives these images."""
     return model.get_image_features(pixel_values=inputs).pooler_output
 
 
 def prompts_for(loaded: LoadedModel, names: list[str]) -> list[str]:
+    """Return the model's template, filled in with each name."""
     assert loaded.template is not None
     return [loaded.template.replace("{}", name) for name in names]
 
@@ -48,29 +60,50 @@ def refuse_equal_prompts(tokens: Tensor) -> None:
 def with_classes(
     tokenizer: Any, loaded: LoadedModel, names: list[str], device: torch.device
 ) -> tuple[LoadedModel, list[list[int]]]:
-    """Encode the prompts once, check the result against the model's own forward pass, and drop the text encoder."""
+    """Return a transformers model as a classifier among these names, and the prompts' tokens.
+
+    The prompts are encoded once, and the text encoder is then dropped.
+    """
     model: Any = loaded.module.to(device)
     prompts = prompts_for(loaded, names)
     with refusing("The model can't be used for zero-shot classification"):
-        # SigLIP reads the last token, and was trained with every text padded to its full length.
-        is_siglip = "siglip" in model.config.model_type
-        length = model.config.text_config.max_position_embeddings
-        padding = "max_length" if is_siglip else "longest"
-        tokenize = partial(tokenizer, padding=padding, max_length=length, truncation=True, return_tensors="pt")
-        # It also learnt on lower case, which the tokenizer of SigLIP 2 leaves to its caller.
-        tokens = tokenize([prompt.lower() for prompt in prompts] if is_siglip else prompts)
-        if not tokens["input_ids"].equal(tokenize(prompts)["input_ids"]):
+        tokens, was_lower_cased = _tokenize(tokenizer, model.config, prompts)
+        if was_lower_cased:
             loaded = replace(loaded, corrections=(*loaded.corrections, "prompts"))
         batches = [
-            {name: values[start : start + PROMPTS_AT_ONCE].to(device) for name, values in tokens.items()}
+            _rows_of(tokens, slice(start, start + PROMPTS_AT_ONCE), device)
             for start in range(0, len(prompts), PROMPTS_AT_ONCE)
         ]
         texts = torch.cat([model.get_text_features(**batch).pooler_output for batch in batches])
         classifier = ZeroShot(model, image_features, texts)
         image = loaded.transform(Image.radial_gradient("L").convert("RGB"))[None].to(device)
-        own = model(pixel_values=image, **{name: values[:2] for name, values in batches[0].items()}).logits_per_image
-        if not torch.allclose(classifier(image)[:, :2], own, atol=_ROUNDING):
-            raise InputError("The model scores images against text in a way that can't be reproduced.")
+        _refuse_unless_reproduced(classifier, image, two_prompts=_rows_of(tokens, slice(2), device))
     refuse_equal_prompts(tokens["input_ids"])
-    getattr(model, "get_base_model", lambda: model)().text_model = None
+    base_model = model.get_base_model() if hasattr(model, "get_base_model") else model
+    base_model.text_model = None
     return replace(loaded, module=classifier, class_names=names, zero_shot=None), tokens["input_ids"].tolist()
+
+
+def _tokenize(tokenizer: Any, config: Any, prompts: list[str]) -> tuple[_Tokens, bool]:
+    """Return the prompts' tokens as the model was trained on them, and whether lower-casing changed any."""
+    length = config.text_config.max_position_embeddings
+    tokenize = partial(tokenizer, max_length=length, truncation=True, return_tensors="pt")
+    if "siglip" not in config.model_type:
+        return tokenize(prompts, padding="longest"), False
+    # SigLIP reads the last token, and was trained with every text padded to its full length.
+    as_given = tokenize(prompts, padding="max_length")
+    # It also learnt on lower case, which the tokenizer of SigLIP 2 leaves to its caller.
+    lower_cased = tokenize([prompt.lower() for prompt in prompts], padding="max_length")
+    return lower_cased, not lower_cased["input_ids"].equal(as_given["input_ids"])
+
+
+def _rows_of(tokens: _Tokens, rows: slice, device: torch.device) -> _Tokens:
+    """Return the tokens of some of the prompts, on the device."""
+    return {name: values[rows].to(device) for name, values in tokens.items()}
+
+
+def _refuse_unless_reproduced(classifier: ZeroShot, image: Tensor, two_prompts: _Tokens) -> None:
+    """Raise unless the classifier's logits for the first two prompts are those of the model's own forward pass."""
+    expected = classifier.model(pixel_values=image, **two_prompts).logits_per_image
+    if not torch.allclose(classifier(image)[:, :2], expected, atol=_ROUNDING):
+        raise InputError("The model scores images against text in a way that can't be reproduced.")
