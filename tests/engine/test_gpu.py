@@ -60,6 +60,7 @@ class TestThePretendGpu:
             assert copy.tolist() == [2, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("one_write_a_sweep")
 class TestOnIt:
     @pytest.mark.parametrize("probe", discover())
@@ -88,7 +89,6 @@ class TestOnIt:
             planned = freqaudit.audit(timm_folder, images_folder, batch_size=8, dry_run=True)
         assert planned.passes["band-importance"] == 115
 
-    @pytest.mark.slow
     def test_the_callback(self, tmp_path, caplog):
         def train(batch_size):
             AcceleratorState._reset_state(reset_partial_state=True)

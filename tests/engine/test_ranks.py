@@ -5,18 +5,18 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from types import SimpleNamespace
 
 import datasets
 import psutil
 import pytest
 import torch
-from support import HELPERS, LIGHT, LIGHT_OPTIONS, assert_same_audit, run_module, workers_of
+from support import HELPERS, LIGHT, LIGHT_OPTIONS, assert_same_audit, run_module
 
 import freqaudit
 from freqaudit import InputError, Report
 from freqaudit.engine.ranks import launch
+from freqaudit.engine.ranks.group import count_processes
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
@@ -88,7 +88,7 @@ class TestUnderALauncher:
     @pytest.fixture
     def seen(self, folder):
         ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
-        return {name: [own.get(name) for own in ranks] for name in ranks[0] | ranks[1]}
+        return {name: [rank.get(name) for rank in ranks] for name in ranks[0] | ranks[1]}
 
     def test_two_gpus_talk_over_gloo_and_give_the_result_of_one_cpu(self, folder, seen, alone):
         assert (seen["ran on"], seen["backends"]) == (["cuda (pretend)"] * 2, [["gloo"]] * 2)
@@ -129,25 +129,41 @@ def test_a_rank_may_have_no_image(inputs):
     assert_same_audit(freqaudit.audit(*inputs, **options), freqaudit.audit(*inputs, processes=2, **options))
 
 
+PARENT_THAT_DIES = """
+import os, signal, sys, threading
+from freqaudit.engine.ranks import launch
+
+parent, moment = os.getpid(), sys.argv[1]
+
+def work_for_ever(ranks):
+    ranks.meet()
+    if moment == "while they work" and ranks.is_main:
+        os.kill(parent, signal.SIGKILL)
+    threading.Event().wait()
+
+if moment == "while they start":
+    launch._wait = lambda *_: signal.raise_signal(signal.SIGKILL)
+launch.launch(work_for_ever, "cpu", 2)
+"""
+SECONDS_BEFORE_GIVING_UP = 600  # Only a test that fails waits for this.
+
+
+@pytest.mark.parametrize("moment", ["while they start", "while they work"])
 @pytest.mark.slow
-def test_ranks_end_when_their_parent_is_killed(inputs, tmp_path):
-    slow = ["--device", "cpu", "--processes", "2", "--set", "interpolation-spectrum.step=0.01"]
-    command = [sys.executable, "-m", "freqaudit", "run", inputs[0], "--dataset", inputs[1], *slow]
-    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}) as parent:
-        while len(workers := workers_of(psutil.Process(parent.pid))) < 2:
-            assert parent.poll() is None
-            time.sleep(0.1)
-        parent.send_signal(signal.SIGKILL)
-    _, left = psutil.wait_procs(workers, timeout=10)
-    alive = [worker for worker in left if worker.status() != psutil.STATUS_ZOMBIE]
-    for worker in alive:
-        worker.kill()
-    assert not alive
+def test_ranks_end_when_their_parent_is_killed(moment, tmp_path):
+    command = [sys.executable, "-c", PARENT_THAT_DIES, moment]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, start_new_session=True) as parent:
+        try:
+            # The ranks inherit the pipe, so it closes only when the last of them has ended.
+            parent.communicate(timeout=SECONDS_BEFORE_GIVING_UP)
+        except BaseException:
+            os.killpg(parent.pid, signal.SIGKILL)
+            raise
+    assert parent.returncode == -signal.SIGKILL
 
 
 def test_the_default_is_one_process_for_each_visible_gpu(monkeypatch):
-    from freqaudit.engine.ranks.group import count_processes
-
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     assert [count_processes(None, torch.device(name)) for name in ("cuda", "cuda:1", "cpu")] == [4, 1, 1]
     with pytest.raises(InputError, match="5 processes need a GPU each"):

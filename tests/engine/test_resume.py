@@ -1,9 +1,10 @@
 """No work is lost, and no row is reused for other inputs."""
 
 import hashlib
+import itertools
 import json
 import math
-import multiprocessing
+import multiprocessing.connection
 import os
 import random
 import resource
@@ -11,7 +12,8 @@ import shutil
 import signal
 import sys
 import threading
-import time
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -43,29 +45,15 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["freqaudit.api", "freqaudit.probes", "support"])
 
 
-def _counting_writes(writes, killed_after):
-    """The run counts for itself, since a test that polled its folder would miss parts on a busy machine."""
-    add = Store.add
-
-    def counted(*arguments):
-        file = add(*arguments)
-        writes.value += 1
-        if writes.value == killed_after:
-            threading.Timer(
-                random.Random(killed_after).uniform(0, 0.005), os.kill, (os.getpid(), signal.SIGKILL)
-            ).start()
-        return file
-
-    return counted
-
-
-def _command(arguments, seconds_between_writes, largest_file, writes, killed_after):
+def _command(arguments, largest_file, after_each_write):
+    """Run the command so that it writes after every batch, and so that its batches don't depend on the machine."""
     from freqaudit.cli import main
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A test run in the background inherits "ignore".
-    jobs._SECONDS_BETWEEN_WRITES = seconds_between_writes
-    if writes is not None:
-        Store.add = _counting_writes(writes, killed_after)
+    jobs.time = SimpleNamespace(monotonic=itertools.count(step=1e-6).__next__)
+    jobs._SECONDS_BETWEEN_WRITES = 0
+    if after_each_write:
+        _call_after_each_write(after_each_write)
     if largest_file:  # Writes then fail as they do on a full disk.
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
@@ -73,24 +61,54 @@ def _command(arguments, seconds_between_writes, largest_file, writes, killed_aft
     main()
 
 
-def start(*arguments, seconds_between_writes=0, largest_file=None, writes=None, killed_after=None):
-    process = PROCESSES.Process(
-        target=_command, args=(arguments, seconds_between_writes, largest_file, writes, killed_after)
-    )
+def _call_after_each_write(callback):
+    """Have the run call back with the number of its writes so far. Polling its folder would depend on timing."""
+    add = Store.add
+    writes = itertools.count(1)
+
+    def add_and_call(*arguments):
+        file = add(*arguments)
+        callback(next(writes))
+        return file
+
+    Store.add = add_and_call
+
+
+def start(*arguments, largest_file=None, after_each_write=None):
+    process = PROCESSES.Process(target=_command, args=(arguments, largest_file, after_each_write))
     process.start()
     return process
 
 
+def record_in(shared, writes):
+    shared.value = writes
+
+
+def signal_itself(writes, *, number, at_write):
+    if writes == at_write:
+        signal.raise_signal(number)
+
+
+def die_soon(writes, *, at_write, steps_later):
+    """Kill this process so many calls and returns after a write, wherever in the code that is."""
+    if writes != at_write:
+        return
+    steps = itertools.count()
+
+    def count_down(*_):
+        if next(steps) == steps_later:
+            signal.raise_signal(signal.SIGKILL)
+
+    sys.setprofile(count_down)
+
+
+def report_and_hang(connection, writes):
+    connection.send(writes)
+    threading.Event().wait()
+
+
 def stored_parts(out):
     return set(out.glob("rows/_resume/*/*.parquet"))
-
-
-def wait_for_parts(process, out, count):
-    """Until the run has written this many more, or has ended."""
-    before, seen = stored_parts(out), set()
-    while len(seen) < count and process.is_alive():
-        seen |= stored_parts(out) - before
-        time.sleep(0.002)
 
 
 @pytest.fixture(scope="module")
@@ -118,12 +136,15 @@ def audit(timm_folder, images_folder, out):
 
 @pytest.mark.slow
 def test_a_run_killed_at_ten_random_moments_always_resumes_to_the_same_result(command, out, unbroken):
-    rng, saved = random.Random(0), []
-    start(*command, "--batch-size", 3, writes=(writes := PROCESSES.RawValue("i"))).join()
+    rng = random.Random(0)
+    saved = []
+    writes = PROCESSES.RawValue("i")
+    start(*command, "--batch-size", 3, after_each_write=partial(record_in, writes)).join()
     for tenth in range(10):
         shutil.rmtree(out)
         last = math.ceil((tenth + rng.random()) / 10 * writes.value)
-        process = start(*command, "--batch-size", 3, writes=PROCESSES.RawValue("i"), killed_after=last)
+        die = partial(die_soon, at_write=last, steps_later=rng.randrange(5000))
+        process = start(*command, "--batch-size", 3, after_each_write=die)
         process.join()
         assert process.exitcode == -signal.SIGKILL
         assert invoke(*command, "--batch-size", rng.choice([1, 3, 16])).exit_code == 0
@@ -136,10 +157,10 @@ def test_a_run_killed_at_ten_random_moments_always_resumes_to_the_same_result(co
 
 @pytest.mark.slow
 def test_a_run_goes_on_with_another_number_of_processes(command, out, unbroken):
-    process = start(*command, "--batch-size", 3)
-    wait_for_parts(process, out, 30)
-    process.kill()
+    die = partial(signal_itself, number=signal.SIGKILL, at_write=30)
+    process = start(*command, "--batch-size", 3, after_each_write=die)
     process.join()
+    assert process.exitcode == -signal.SIGKILL
     assert invoke(*command, "--processes", 2).exit_code == 0
     assert_same_audit(unbroken, Report.load(out))
     assert 0 < Report.load(out).results.run.forward_passes < unbroken.results.run.forward_passes
@@ -165,10 +186,12 @@ def test_ctrl_c_keeps_even_the_rows_that_were_not_due_to_be_written(audit):
 @pytest.mark.parametrize("fault", ["ctrl-c", "full while measuring", "full while saving"])
 @pytest.mark.slow
 def test_after_a_fault_the_same_command_goes_on(fault, command, out, unbroken):
-    process = start(*command, largest_file={"full while measuring": 4000, "full while saving": 40_000}.get(fault))
-    if fault == "ctrl-c":
-        wait_for_parts(process, out, 10)
-        os.kill(process.pid, signal.SIGINT)
+    causes = {
+        "ctrl-c": {"after_each_write": partial(signal_itself, number=signal.SIGINT, at_write=10)},
+        "full while measuring": {"largest_file": 4000},
+        "full while saving": {"largest_file": 40_000},
+    }
+    process = start(*command, **causes[fault])
     process.join()
     assert process.exitcode == (130 if fault == "ctrl-c" else 1)
     assert files_in(out).keys() <= {".gitignore"}
@@ -181,7 +204,7 @@ def test_after_a_fault_the_same_command_goes_on(fault, command, out, unbroken):
 
 def test_slow_work_is_stored_every_few_seconds_whatever_the_batch_size(audit, monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr(jobs, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    monkeypatch.setattr(jobs, "time", SimpleNamespace(monotonic=lambda: clock[0]))
 
     def measure(batch, model):
         clock[0] += 0.6 * len(batch)
@@ -204,6 +227,7 @@ def test_damaged_parts_are_measured_again(audit, out):
     assert again.results.run.forward_passes == first.results.run.forward_passes
 
 
+@pytest.mark.slow
 def test_adding_a_probe_runs_only_that_probe(audit):
     def passes(*probes, **settings):
         return audit(probes=probes, settings=LIGHT | {"band-importance": settings}).results.run.forward_passes
@@ -275,10 +299,10 @@ def test_an_edited_probe_is_measured_again_and_another_process_reuses_the_rest(c
 class TestTheFolder:
     @pytest.mark.slow
     def test_in_use_is_refused_even_with_overwrite(self, command, out, audit):
-        process = start(*command, "--set", "interpolation-spectrum.step=0.01", "--batch-size", 1)
+        receiver, sender = PROCESSES.Pipe(duplex=False)
+        process = start(*command, after_each_write=partial(report_and_hang, sender))
         try:
-            wait_for_parts(process, out, 1)
-            os.kill(process.pid, signal.SIGSTOP)
+            assert multiprocessing.connection.wait([receiver, process.sentinel]) == [receiver]
             with pytest.raises(InputError, match="in use by another run"):
                 audit(overwrite=True)
         finally:
@@ -286,6 +310,7 @@ class TestTheFolder:
             process.join()
         assert audit().folder == out
 
+    @pytest.mark.slow
     def test_of_another_model_or_dataset_needs_overwrite(self, audit, out, timm_folder, images_folder, tmp_path):
         audit(probes=["band-importance"])
         (out / "figures" / "mine.png").write_text("mine")
@@ -314,6 +339,7 @@ class TestTheFolder:
         assert "will be replaced" in caplog.text
         assert audit(limit=7).results.run.forward_passes == 0
 
+    @pytest.mark.slow
     def test_is_protected_when_it_was_copied_without_its_stored_rows(self, audit, out):
         audit()
         shutil.rmtree(out / "rows" / "_resume")
@@ -334,6 +360,7 @@ class TestTheFolder:
             audit()
         assert (out / "section.md").read_text() == edited
 
+    @pytest.mark.slow
     def test_measures_a_part_again_whichever_of_its_bytes_is_damaged(self, audit, out):
         whole = audit()
         for place in (10, -12, -300):
@@ -368,12 +395,14 @@ class TestTheFolder:
         with pytest.raises(InputError, match="not a folder"):
             audit(out=out / name / "run")
 
+    @pytest.mark.slow
     def test_by_default_makes_way_with_a_number(self, audit, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
         reports = [audit(out=True, limit=limit) for limit in (5, 7, 5, 7)]
         assert [report.folder.name for report in reports] == ["tiny-resnet--colours", "tiny-resnet--colours-2"] * 2
         assert [report.results.run.forward_passes for report in reports] == [5, 7, 0, 0]
 
+    @pytest.mark.slow
     def test_is_left_as_it_was_by_a_late_refusal(self, audit, out):
         wrong = {"label_map": {"red": "green", "green": "blue", "blue": "red"}}
         with pytest.raises(InputError, match="chance level"):
