@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import dataclass
-from functools import reduce
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -15,101 +14,148 @@ from freqaudit.base.limits import MOST_CARD_BYTES
 from freqaudit.base.public_names import public_name
 from freqaudit.contract.results import Results
 from freqaudit.report.public import public_dataset
+from freqaudit.report.subject import subject_of
 
 README = "README.md"
 BOM = "\ufeff"
+LINE_BREAK = re.compile(r"\r\n|\r|\n")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_START = re.compile(r" {0,3}<!--\s*freqaudit:start(?P<recipe>(?:\s.*)?)-->\s*")
-_END = re.compile(r" {0,3}<!--\s*freqaudit:end\s*-->\s*")
+_START_MARKER = re.compile(r" {0,3}<!--\s*freqaudit:start(?P<recipe>(?:\s.*)?)-->\s*")
+_END_MARKER = re.compile(r" {0,3}<!--\s*freqaudit:end\s*-->\s*")
 _OPENS_A_MARKER = re.compile(r" {0,3}<!--\s*freqaudit:(start|end)\b")
 
 
 class DatasetKey(NamedTuple):
+    """What tells one dataset from another in a card, which has a section and `model-index` entries for each."""
+
     id: str
     config: str | None
+    """The name of the dataset's config, or None for the default one."""
     split: str | None
     fingerprint: str | None
-    """None on the Hub, where the id says which it is, and in sections from before 0.3."""
+    """What tells folders of one name apart. It is None on the Hub, where the id does so, and before 0.3."""
 
     @classmethod
     def of(cls, results: Results) -> Self:
+        """Return the key of a run's dataset, with only the names that may be published."""
         dataset = public_dataset(results.dataset)
-        return cls(dataset.id, _named(dataset.config), dataset.split, dataset.fingerprint_for_cards)
+        return cls(
+            id=dataset.id,
+            config=config_unless_default(dataset.config),
+            split=dataset.split,
+            fingerprint=dataset.fingerprint_for_cards,
+        )
 
     def has_the_names_of(self, other: Self) -> bool:
         """Return whether the id, config and split are the same. Up to 0.3, a section had no stand-ins for them."""
-        return self.id == other.id and all(
-            public_name(str(ours)) == public_name(str(theirs))
-            for ours, theirs in ((self.config, other.config), (self.split, other.split))
+        return (
+            self.id == other.id
+            and public_name(str(self.config)) == public_name(str(other.config))
+            and public_name(str(self.split)) == public_name(str(other.split))
         )
 
 
-def _named(config: str | None) -> str | None:
+def config_unless_default(config: str | None) -> str | None:
     return None if config == "default" else config
 
 
 @dataclass(frozen=True)
-class Placed:
-    """One of our sections. Its span runs from the first marker to the last, without the final line break."""
+class CardSection:
+    """One of our sections, as it stands in a card."""
 
     start: int
+    """Where its start marker begins in the card's text."""
     end: int
+    """Where its end marker ends, before the line break."""
     line: int
+    """The number of the start marker's line, from 1."""
     recipe: str
-    """Not yet validated. Empty if the owner only marked a place for a section."""
+    """The JSON in the start marker, not yet validated. It is empty if the owner only marked a place for a section."""
     body: str
+    """The Markdown between the two markers."""
 
-    def stated(self, *path: str) -> Any:
-        """A part of the recipe, or None."""
+    def recipe_value(self, *keys: str) -> Any:
+        """Return the part of the recipe that these keys lead to, or None if it has no such part."""
         with refusing(f"The recipe in the marker on line {self.line} is damaged", "Restore it, or delete the section."):
-            return reduce(lambda part, key: (part or {}).get(key), path, json.loads(self.recipe or "{}"))
+            value = json.loads(self.recipe or "{}")
+            for key in keys:
+                if not value:
+                    return None
+                value = value.get(key)
+            return value
 
     @property
     def dataset(self) -> DatasetKey | None:
-        name, config, split, fingerprint = (self.stated("dataset", part) for part in DatasetKey._fields)
-        return DatasetKey(name, _named(config), split, fingerprint) if self.recipe else None
+        """The dataset that the recipe names, or None if there is no recipe."""
+        if not self.recipe:
+            return None
+        return DatasetKey(
+            id=self.recipe_value("dataset", "id"),
+            config=config_unless_default(self.recipe_value("dataset", "config")),
+            split=self.recipe_value("dataset", "split"),
+            fingerprint=self.recipe_value("dataset", "fingerprint"),
+        )
 
-    def is_on_the_data_of(self, results: Results) -> bool:
-        """An experiment's section stands beside the audit of the same dataset."""
-        ours, theirs = self.dataset, DatasetKey.of(results)
-        if not ours or not ours.has_the_names_of(theirs):
+    def is_replaced_by(self, results: Results) -> bool:
+        """Return whether the run is of this section's kind, and on its dataset.
+
+        An experiment's section thus stands beside the audit of the same dataset.
+        """
+        section_dataset = self.dataset
+        run_dataset = DatasetKey.of(results)
+        if section_dataset is None or not section_dataset.has_the_names_of(run_dataset):
             return False
-        is_same_kind = self.stated("experiment") == (results.experiment and results.experiment.name)
-        has_the_same_sample = self.stated("dataset", "content_hash") == results.dataset.content_hash
-        return is_same_kind and (ours.fingerprint == theirs.fingerprint or has_the_same_sample)
+        if self.recipe_value("experiment") != subject_of(results).experiment_name:
+            return False
+        has_the_same_sample = self.recipe_value("dataset", "content_hash") == results.dataset.content_hash
+        return section_dataset.fingerprint == run_dataset.fingerprint or has_the_same_sample
 
 
 @dataclass(frozen=True)
 class Card:
+    """A model card, with the places in its text that we may edit."""
+
     text: str
     front_matter: tuple[int, int] | None
-    """The span between its two lines of dashes."""
-    sections: list[Placed]
+    """Where the YAML between the two lines of dashes starts and ends in the text, or None if there is none."""
+    sections: list[CardSection]
 
     @classmethod
     def read(cls, file: Path) -> Self:
         with refusing(f"The card {file} can't be read", "It must be a UTF-8 text file."):
-            if (size := file.stat().st_size) > MOST_CARD_BYTES:
+            size = file.stat().st_size
+            if size > MOST_CARD_BYTES:
                 raise InputError(f"The card has {size:,} bytes, and the limit is {MOST_CARD_BYTES:,}.")
             return cls.parse(file.read_bytes().decode())
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Return the card with this text. Raise `InputError` if its front matter or a marker is left open."""
         lines = _LINE.findall(text.removeprefix(BOM))
-        offsets = list(accumulate(map(len, lines), initial=int(text.startswith(BOM))))
-        fences = _front_matter_lines(lines)
-        first = fences[1] + 1 if fences else 0
-        span = (offsets[fences[0] + 1], offsets[fences[1]]) if fences else None
-        return cls(text, span, _sections(lines, offsets, first))
+        first_offset = len(BOM) if text.startswith(BOM) else 0
+        line_offsets = list(accumulate(map(len, lines), initial=first_offset))
+        dash_lines = _find_front_matter(lines)
+        if dash_lines is None:
+            front_matter = None
+            body_start = 0
+        else:
+            opening, closing = dash_lines
+            front_matter = (line_offsets[opening + 1], line_offsets[closing])
+            body_start = closing + 1
+        return cls(text, front_matter, _find_sections(lines, line_offsets, body_start))
 
     @property
     def newline(self) -> str:
-        found = re.search(r"\r\n|\r|\n", self.text)
-        return found.group() if found else "\n"
+        """The card's first line break, which our own lines copy."""
+        line_break = LINE_BREAK.search(self.text)
+        return line_break.group() if line_break else "\n"
 
 
-def _front_matter_lines(lines: list[str]) -> tuple[int, int] | None:
-    """As the Hub's client finds it: only white space may come first."""
+def _find_front_matter(lines: list[str]) -> tuple[int, int] | None:
+    """Return the indices of the lines of dashes that open and close the front matter, or None if there is none.
+
+    As for the Hub's client, only white space may come before it.
+    """
     opening = next((index for index, line in enumerate(lines) if line.strip()), None)
     if opening is None or lines[opening].strip() != "---":
         return None
@@ -119,29 +165,51 @@ def _front_matter_lines(lines: list[str]) -> tuple[int, int] | None:
     raise InputError(f"The card's front matter opens on line {opening + 1} and never closes. Add a line of ---.")
 
 
-def _sections(lines: list[str], offsets: list[int], first: int) -> list[Placed]:
-    blocks = MarkdownIt().disable("inline").parse("".join(lines[first:]))
-    code = (range(*block.map) for block in blocks if block.type in ("fence", "code_block") and block.map)
-    quoted = {first + index for span in code for index in span}
-    sections, opened, recipe = [], None, ""
-    for index, line in enumerate(lines[first:], first):
-        if index in quoted or not _OPENS_A_MARKER.match(line):
+def _find_sections(lines: list[str], line_offsets: list[int], body_start: int) -> list[CardSection]:
+    """Return a section for each pair of markers, from the line with the index `body_start` on."""
+    sections = []
+    start_index = None
+    recipe = ""
+    for index in _marker_lines(lines, body_start):
+        start_marker = _START_MARKER.fullmatch(lines[index])
+        if start_marker:
+            if start_index is not None:
+                raise _missing_end_marker(start_index + 1)
+            start_index = index
+            recipe = start_marker["recipe"].strip()
             continue
-        if start := _START.fullmatch(line):
-            if opened is not None:
-                break
-            opened, recipe = index, start["recipe"].strip()
-        elif not _END.fullmatch(line):
+        if not _END_MARKER.fullmatch(lines[index]):
             raise InputError(f"The freqaudit marker on line {index + 1} must be whole, and alone on its line.")
-        elif opened is None:
+        if start_index is None:
             raise InputError(f"The card has a freqaudit:end marker on line {index + 1} with no start. Delete it.")
-        else:
-            end = offsets[index] + len(line.rstrip("\r\n"))
-            sections.append(Placed(offsets[opened], end, opened + 1, recipe, "".join(lines[opened + 1 : index])))
-            opened = None
-    if opened is not None:
-        raise InputError(
-            f"The card has a freqaudit:start marker on line {opened + 1} with no end. Add <!-- freqaudit:end --> "
-            "where that section ends."
+        section = CardSection(
+            start=line_offsets[start_index],
+            end=line_offsets[index] + len(lines[index].rstrip("\r\n")),
+            line=start_index + 1,
+            recipe=recipe,
+            body="".join(lines[start_index + 1 : index]),
         )
+        sections.append(section)
+        start_index = None
+    if start_index is not None:
+        raise _missing_end_marker(start_index + 1)
     return sections
+
+
+def _marker_lines(lines: list[str], body_start: int) -> list[int]:
+    """Return the indices of the lines that open one of our markers, apart from those that a code block quotes."""
+    in_code: set[int] = set()
+    for block in MarkdownIt().disable("inline").parse("".join(lines[body_start:])):
+        if block.type in ("fence", "code_block") and block.map:
+            block_start, block_end = block.map
+            in_code.update(range(body_start + block_start, body_start + block_end))
+    return [
+        index for index in range(body_start, len(lines)) if index not in in_code and _OPENS_A_MARKER.match(lines[index])
+    ]
+
+
+def _missing_end_marker(start_line: int) -> InputError:
+    return InputError(
+        f"The card has a freqaudit:start marker on line {start_line} with no end. Add <!-- freqaudit:end --> "
+        "where that section ends."
+    )

@@ -1,212 +1,278 @@
-"""Sets all that a card's section says against what a repeated audit says, in both directions."""
+"""Sets all that a card's section says against what a repeated audit says, in both directions.
+
+A claim is a statement in the card. A repeated statement is one in the section that the repeated audit would write.
+"""
 
 import difflib
 import shlex
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Literal
 
 from freqaudit.base.redaction import redact
-from freqaudit.cards.model_index import metric_type
-from freqaudit.cards.tolerance import TOLERANCE, entry_holds, numbers_hold, without_numbers
+from freqaudit.cards import statement_kinds as kinds
+from freqaudit.cards.model_index import StatedValue, metric_type
+from freqaudit.cards.tolerance import TOLERANCE, differ_only_in_numbers, entry_holds, numbers_hold
 from freqaudit.contract.results import Results
 from freqaudit.report.markdown import render_body
 from freqaudit.report.recipe import Recipe
 from freqaudit.report.reference import metrics_of
 from freqaudit.report.statements import CELLS, checksum, statements
-from freqaudit.report.summary import BASELINE, measures, probe_title
+from freqaudit.report.summary import BASELINE, measures
 from freqaudit.stats import Metric
 
 Verdict = Literal["holds", "differs", "not checked"]
 
-NOTHING = "(nothing)"
-_COMMAND = "freqaudit run "
-# These tell of the machine and the copies that the first run had, which no repeat shares.
-_OF_THE_FIRST_RUN = ("Model: ", "Preprocessing: ", "Run: ", "To repeat it", "This audit ran from Python", _COMMAND)
-_NAMES_PROBES = ("--probe", "--plugin", "--set")
+_NOTHING = "(nothing)"
+_UNTITLED = "Text"
+_PROBE_OPTIONS = ("--probe", "--plugin", "--set")
+_LEAST_SIMILARITY = 0.5
 
 
 @dataclass(frozen=True)
 class Check:
+    """The verdict on one thing that a card says, or lacks."""
+
     subject: str
+    """What it is about, such as a row's label."""
     stated: str
-    found: str
+    """What the card says."""
+    repeated: str
+    """What the repeated audit says."""
     verdict: Verdict
+    is_measure: bool = False
+    """Whether it is a row of the card's table, and not the table's header."""
 
 
 class Claims:
-    """A statement differs only if no honest card could hold it. Where one could, it is not checked."""
+    """All that a section says, to be checked against a repeat of its audit.
 
-    def __init__(
-        self,
-        body: str,
-        recipe: Recipe,
-        fresh: Results,
-        *,
-        same_code: bool,
-        revised: Collection[str],
-        former_table: bool,
-    ) -> None:
-        """Without `same_code`, the words may have changed. The intervals of the `revised` probes have.
+    A claim differs only if no honest card could hold it. Where one could, it is not checked.
+    """
 
-        With `former_table`, `fresh` has the whole table that the card's release wrote.
+    def __init__(self, body: str, recipe: Recipe, results: Results, *, expects_same_words: bool) -> None:
+        """Take a section's Markdown and recipe, and the results of the repeat.
+
+        `expects_same_words` says that the repeat had the card's release, probes and pixels.
         """
-        self._has_former_table = former_table
-        self._stated, self._written = list(statements(body)), list(statements(redact(render_body(fresh))))
-        self._recipe, self._fresh, self._same_code, self._revised = recipe, fresh, same_code, revised
-        self._share = TOLERANCE[fresh.run.precision]
-        self._table_is_the_same = all(claim in self._written for claim in self._stated if CELLS in claim)
+        self._claims = list(statements(body))
+        self._checksums = recipe.checksums
+        self._results = results
+        self._repeated = list(statements(redact(render_body(results))))
+        self._expects_same_words = expects_same_words
+        self._tolerated_share = TOLERANCE[results.run.precision]
+        self._has_same_table = all(claim in self._repeated for claim in self._claims if kinds.is_row(claim))
 
     @property
     def is_exact_repeat(self) -> bool:
-        """If not, other hardware may have tipped a finding that was on the edge of its interval."""
-        return self._same_code and self._table_is_the_same
+        """Whether the repeat gave the card's very table. If not, other hardware may have tipped a close finding."""
+        return self._expects_same_words and self._has_same_table
 
     def check_text(self) -> Iterator[Check]:
-        unused, matches, last = dict(enumerate(self._written)), {}, -1
-        for number, claim in enumerate(self._stated):
-            if (place := next((place for place, own in unused.items() if self._holds(claim, own)), None)) is not None:
-                matches[number] = place
-                del unused[place]
-        for number, claim in enumerate(self._stated):
-            if number not in matches:
-                own = self._nearest(claim, unused)
-                yield self._check(claim, own, self._doubt(claim, own))
-            elif matches[number] < last:  # Such as a note that was moved into the folded block.
+        """Yield a check for each claim in its order, and then for the repeated statements that the card lacks."""
+        confirmed_by, unmatched = self._match_claims()
+        previous_position = -1
+        for claim, position in zip(self._claims, confirmed_by, strict=True):
+            if position is None:
+                nearest = self._pop_nearest(claim, unmatched)
+                yield self._check(claim, nearest, self._verdict_on_mismatch(claim, nearest))
+                continue
+            if position < previous_position:  # Such as a note that was moved into the folded block.
                 yield self._check(claim, "The same, in another place.", self._verdict_on_order())
             else:
-                yield self._check(claim, self._written[matches[number]], "holds")
-            last = matches.get(number, last)
-        was_cut = len(self._stated) < len(self._recipe.checksums)
-        reworded = 0
-        for own in unused.values():
-            was_in_the_card = self._same_code or checksum(own) in self._recipe.checksums
-            if (was_cut and was_in_the_card) or self._is_fixed_row(own):
-                yield replace(self._check(own, own, "differs"), stated=NOTHING)
-            elif self._same_code or own.startswith("Note: ") or (CELLS in own and not own.startswith("Measure | ")):
-                yield replace(self._check(own, own, "not checked"), stated=NOTHING)
-            else:
-                reworded += 1
-        if reworded:
-            yield Check("Text", NOTHING, f"Other sentences and captions: {reworded}.", "not checked")
+                yield self._check(claim, self._repeated[position], "holds")
+            previous_position = position
+        yield from self._check_missing(unmatched)
 
-    def check_entries(self, stated: Iterable[tuple[str, str, str]]) -> Iterator[Check]:
-        """Our entries in `model-index`."""
-        metrics = {metric_type(BASELINE, "accuracy"): (BASELINE, self._fresh.baseline.accuracy)}
-        for name, probe in self._fresh.probes.items():
-            metrics |= {metric_type(name, key): (name, metric) for key, metric in probe.metrics.items()}
-        for kind, part, text in stated:
-            subject = f"model-index: {kind} ({part})"
-            if kind not in metrics or (value := getattr(metrics[kind][1], part)) is None:
-                yield Check(subject, text, NOTHING, "differs" if self.is_exact_repeat else "not checked")
-            elif entry_holds(text, value, metrics[kind][1], self._share):
-                yield Check(subject, text, f"{value:.4g}", "holds")
+    def check_entries(self, entries: Iterable[StatedValue]) -> Iterator[Check]:
+        """Yield a check for each number of our entries in `model-index`."""
+        metrics = {metric_type(BASELINE, "accuracy"): self._results.baseline.accuracy}
+        for probe_name, probe in self._results.probes.items():
+            for metric_name, probe_metric in probe.metrics.items():
+                metrics[metric_type(probe_name, metric_name)] = probe_metric
+        for entry in entries:
+            subject = f"model-index: {entry.metric_type} ({entry.part})"
+            metric = metrics.get(entry.metric_type)
+            value = getattr(metric, entry.part, None)
+            if metric is None or value is None:
+                yield Check(subject, entry.text, _NOTHING, "differs" if self.is_exact_repeat else "not checked")
             else:
-                is_revised = metrics[kind][0] in self._revised and part != "value"
-                yield Check(subject, text, f"{value:.4g}", "not checked" if is_revised else "differs")
+                holds = entry_holds(entry.text, value, metric, self._tolerated_share)
+                yield Check(subject, entry.text, f"{value:.4g}", "holds" if holds else "differs")
+
+    def _match_claims(self) -> tuple[list[int | None], list[str]]:
+        """Pair each claim with the first repeated statement that confirms it, and that no other claim has taken.
+
+        Return that statement's position for each claim, or None, and the repeated statements that are left over.
+        """
+        unmatched = dict(enumerate(self._repeated))
+        confirmed_by = []
+        for claim in self._claims:
+            confirming = (position for position, repeated in unmatched.items() if self._holds(claim, repeated))
+            position = next(confirming, None)
+            confirmed_by.append(position)
+            if position is not None:
+                del unmatched[position]
+        return confirmed_by, list(unmatched.values())
+
+    def _holds(self, claim: str, repeated: str) -> bool:
+        """Return whether the repeated statement confirms the claim."""
+        if kinds.is_command(repeated) and claim != repeated and not self._is_command_of_this_audit(claim):
+            return False
+        if kinds.are_same_line_about_the_first_run(claim, repeated):
+            return checksum(claim) in self._checksums
+        heading = self._repeated[0]
+        if repeated == heading and kinds.is_heading_without_the_model(claim, heading):
+            return True
+        if not differ_only_in_numbers(claim, repeated):
+            return False
+        return numbers_hold(claim, repeated, self._metrics_shown_in(repeated), self._tolerated_share)
+
+    def _is_command_of_this_audit(self, command: str) -> bool:
+        """Return whether this is the repeat's command, with nothing else for a shell to run.
+
+        It may name the probes otherwise than the repeat does, which is given every setting.
+        """
+        try:
+            words = shlex.split(command)
+        except ValueError:
+            return False
+        if shlex.join(words) != command:
+            return False
+        return _options_apart_from_probes(words) == _options_apart_from_probes(self._results.run.command)
+
+    def _pop_nearest(self, claim: str, unmatched: list[str]) -> str:
+        """Remove from `unmatched` the statement that is most like the claim, and return it, if any is like it."""
+        title = self._title(claim)
+        with_same_title = [repeated for repeated in unmatched if title is not None and self._title(repeated) == title]
+        if with_same_title:
+            nearest = difflib.get_close_matches(claim, with_same_title, n=1, cutoff=0)
+        else:
+            nearest = difflib.get_close_matches(claim, unmatched, n=1, cutoff=_LEAST_SIMILARITY)
+        if not nearest:
+            return _NOTHING
+        unmatched.remove(nearest[0])
+        return nearest[0]
+
+    def _verdict_on_mismatch(self, claim: str, nearest: str) -> Verdict:
+        """Return the verdict on a claim that no repeated statement confirms."""
+        if self._checksums and checksum(claim) not in self._checksums:
+            return "differs"  # It was edited, whichever release wrote the card.
+        if self._results.beside and not self._expects_same_words and _differ_only_in_the_last_cell(claim, nearest):
+            return "not checked"  # A difference's interval depends on the release, and on how many rows there are.
+        has_same_words = differ_only_in_numbers(claim, nearest)
+        if kinds.is_row(claim) and has_same_words:
+            return "differs"
+        is_about_a_probe = self._probe_of(claim) is not None
+        if is_about_a_probe and self._has_same_table and (self._expects_same_words or has_same_words):
+            return "differs"  # With the same table, other hardware can't have tipped a finding.
+        return "not checked"
 
     def _verdict_on_order(self) -> Verdict:
-        """A finding in other words may take another's room, outside the folded blocks."""
-        if self._has_former_table:
-            return "holds"
-        is_edited = list(map(checksum, self._stated)) != self._recipe.checksums
-        has_our_findings = all(claim in self._written for claim in self._stated if self._probe_of(claim) is not None)
-        return "differs" if self._same_code and (is_edited or has_our_findings) else "not checked"
-
-    def _is_fixed_row(self, row: str) -> bool:
-        """Whether it is certain that a card from before 0.3 has this row, or lacks it. One label may vary."""
-        return self._has_former_table and CELLS in row and not row.startswith(("Centre of the ", "Measure | "))
-
-    def _holds(self, claim: str, own: str) -> bool:
-        if own.startswith(_COMMAND) and claim != own and not self._repeats_the_audit(claim):
-            return False
-        if _first_run_kind(claim) and _first_run_kind(claim) == _first_run_kind(own):
-            return checksum(claim) in self._recipe.checksums if self._recipe.checksums else self._fits(claim, own)
-        if own == self._written[0] and own.startswith(f"{claim} of "):  # A heading without the model's name.
-            return True
-        is_alike = without_numbers(claim) == without_numbers(own)
-        return is_alike and numbers_hold(claim, own, self._metrics_behind(own), self._share)
-
-    def _fits(self, claim: str, own: str) -> bool:
-        """For a recipe without checksums, as up to 0.2."""
-        if claim.startswith("Run: "):
-            return claim.split()[:3] == own.split()[:3] and f" freqaudit {self._recipe.freqaudit}," in claim
-        return claim == own or not claim.startswith(("Model: ", "Preprocessing: "))
-
-    def _repeats_the_audit(self, command: str) -> bool:
-        """It may name the probes otherwise than our repeat does, which is given every setting."""
-        with suppress(ValueError):
-            words = shlex.split(command)
-            return shlex.join(words) == command and _without_probes(words) == _without_probes(self._fresh.run.command)
-        return False
-
-    def _nearest(self, claim: str, unused: dict[int, str]) -> str:
-        """It is taken out of `unused`."""
-        subject = self._subject(claim)
-        same = [own for own in unused.values() if self._subject(own) == subject != "Text"]
-        near = difflib.get_close_matches(claim, same or list(unused.values()), 1, 0 if same else 0.5)
-        return unused.pop(next(place for place, own in unused.items() if own == near[0])) if near else NOTHING
-
-    def _doubt(self, claim: str, own: str) -> Verdict:
-        is_alike, probe = without_numbers(claim) == without_numbers(own), self._probe_of(claim)
-        if probe in self._revised and (CELLS not in claim or _differ_only_in_the_last_cell(claim, own)):
+        """Return the verdict on a claim that is true, but stands in another place than in the repeat."""
+        if not self._expects_same_words:
             return "not checked"
-        # Checksums show an edit whichever release wrote the card. Those before 0.3 have none.
-        can_show_edits = self._same_code or bool(self._recipe.checksums)
-        if can_show_edits and checksum(claim) not in self._recipe.checksums:
-            return "differs"
-        if self._fresh.beside and not self._same_code and _differ_only_in_the_last_cell(claim, own):
-            return "not checked"  # A difference's interval depends on the release, and on how many rows there are.
-        is_wrong_finding = probe is not None and self._table_is_the_same and (self._same_code or is_alike)
-        is_wrong_row = CELLS in claim and (is_alike or (probe is None and self._is_fixed_row(claim)))
-        return "differs" if is_wrong_finding or is_wrong_row else "not checked"
+        is_edited = [checksum(claim) for claim in self._claims] != self._checksums
+        # A finding in other words may take another's room, outside the folded blocks.
+        has_same_findings = all(claim in self._repeated for claim in self._claims if self._probe_of(claim) is not None)
+        return "differs" if is_edited or has_same_findings else "not checked"
 
-    def _check(self, claim: str, own: str, verdict: Verdict) -> Check:
-        subject = self._subject(claim)
-        stated, found = (text.removeprefix(subject).removeprefix(CELLS).lstrip(". ") for text in (claim, own))
-        return Check(subject, stated, found, verdict)
+    def _check_missing(self, missing: list[str]) -> Iterator[Check]:
+        """Yield checks for the repeated statements that the card lacks. Those that may be mere rewording share one."""
+        was_cut = len(self._claims) < len(self._checksums)
+        reworded_count = 0
+        for repeated in missing:
+            was_in_the_card = self._expects_same_words or checksum(repeated) in self._checksums
+            is_measure = kinds.is_row(repeated) and not kinds.is_table_header(repeated)
+            if was_cut and was_in_the_card:
+                yield replace(self._check(repeated, repeated, "differs"), stated=_NOTHING)
+            elif self._expects_same_words or kinds.is_note(repeated) or is_measure:
+                yield replace(self._check(repeated, repeated, "not checked"), stated=_NOTHING)
+            else:
+                reworded_count += 1
+        if reworded_count:
+            yield Check(_UNTITLED, _NOTHING, f"Other sentences and captions: {reworded_count}.", "not checked")
 
-    def _subject(self, claim: str) -> str:
-        if CELLS in claim:
-            return claim.rsplit(CELLS, 4 if self._fresh.beside else 2)[0]
-        return "Text" if self._probe_of(claim) is None else claim.partition(". ")[0]
+    def _check(self, claim: str, repeated: str, verdict: Verdict) -> Check:
+        """Return a check that has the claim's title as its subject, and the two statements without that title."""
+        title = self._title(claim)
+        subject = _UNTITLED if title is None else title
+        stated = _without_title(claim, subject)
+        return Check(
+            subject=subject,
+            stated=stated,
+            repeated=_without_title(repeated, subject),
+            verdict=verdict,
+            is_measure=kinds.is_row(stated) and not kinds.is_table_header(claim),
+        )
 
-    def _probe_of(self, claim: str) -> str | None:
-        """Whose finding or row of the table it is."""
-        rows = (row.probe for row in measures(self._fresh) if claim.startswith(_row_start(row.label)))
-        findings = (name for name in self._fresh.probes if claim.startswith(f"{probe_title(name)}. "))
-        return next(rows, next(findings, None))
+    def _title(self, statement: str) -> str | None:
+        """Return a row's label, or the probe's title that a finding opens with. Other statements have none."""
+        if kinds.is_row(statement):
+            cells_after_the_label = 4 if self._results.beside else 2
+            return statement.rsplit(CELLS, cells_after_the_label)[0]
+        if self._probe_of(statement) is None:
+            return None
+        return statement.partition(". ")[0]
 
-    def _metrics_behind(self, own: str) -> list[Metric]:
-        results = self._fresh
-        if rows := [row for row in measures(results) if own.startswith(_row_start(row.label))]:
-            theirs = [metrics_of(results.beside, row) or () for row in rows if results.beside]
-            return [*(row.metric for row in rows), *chain(*theirs)]
-        if probe := self._probe_of(own):
-            own_metrics = results.probes[probe].level_metrics | results.probes[probe].metrics
-            return [*own_metrics.values(), results.baseline.accuracy]
-        agreement = results.baseline.pipeline_agreement
-        return [results.baseline.accuracy, *filter(None, [agreement])] if own.startswith("Note: ") else []
+    def _probe_of(self, statement: str) -> str | None:
+        """Return the name of the probe whose row or finding it is, `BASELINE` for clean accuracy, or else None."""
+        for measure in measures(self._results):
+            if kinds.is_row_of(statement, measure.label):
+                return measure.probe
+        for name in self._results.probes:
+            if kinds.is_finding_of(statement, name):
+                return name
+        return None
+
+    def _metrics_shown_in(self, repeated: str) -> list[Metric]:
+        """Return the metrics whose numbers a repeated statement may show."""
+        results = self._results
+        if kinds.is_row(repeated):
+            row_metrics = self._metrics_of_row(repeated)
+            if row_metrics:
+                return row_metrics
+        probe_name = self._probe_of(repeated)
+        if probe_name is not None:
+            probe = results.probes[probe_name]
+            return [*(probe.level_metrics | probe.metrics).values(), results.baseline.accuracy]
+        if kinds.is_note(repeated):
+            baseline_metrics = (results.baseline.accuracy, results.baseline.pipeline_agreement)
+            return [metric for metric in baseline_metrics if metric is not None]
+        return []
+
+    def _metrics_of_row(self, row: str) -> list[Metric]:
+        """Return the metric in a row of the table, with the reference model's and the difference if there is one."""
+        reference = self._results.beside
+        metrics = []
+        for measure in measures(self._results):
+            if kinds.is_row_of(row, measure.label):
+                metrics.append(measure.metric)
+                if reference:
+                    metrics.extend(metrics_of(reference, measure) or ())
+        return metrics
 
 
-def _row_start(label: str) -> str:
-    return " ".join(label.split()) + CELLS
+def _without_title(statement: str, title: str) -> str:
+    return statement.removeprefix(title).removeprefix(CELLS).lstrip(". ")
 
 
 def _differ_only_in_the_last_cell(claim: str, repeated: str) -> bool:
-    return CELLS in claim and claim.split(CELLS)[:-1] == repeated.split(CELLS)[:-1]
+    return kinds.is_row(claim) and claim.split(CELLS)[:-1] == repeated.split(CELLS)[:-1]
 
 
-def _first_run_kind(statement: str) -> str | None:
-    return next((start for start in _OF_THE_FIRST_RUN if statement.startswith(start)), None)
+def _options_apart_from_probes(command: list[str]) -> list[list[str]]:
+    """Return each option of a command with its values, leaving out those that choose probes and their settings.
 
-
-def _without_probes(words: list[str]) -> list[list[str]]:
-    """Each option with its values. Their order is not the same in every release."""
-    starts = [0, *(index for index, word in enumerate(words) if word.startswith("--")), len(words)]
-    options = (words[start:end] for start, end in pairwise(starts))
-    return sorted(
-        own[2:] if own[0] in _NAMES_PROBES else own for own in options if own[2:] or own[0] not in _NAMES_PROBES
-    )
+    They are sorted, since their order is not the same in every release.
+    """
+    option_starts = [index for index, word in enumerate(command) if word.startswith("--")]
+    options = []
+    for start, end in pairwise([0, *option_starts, len(command)]):
+        words = command[start:end]
+        if words[0] in _PROBE_OPTIONS:
+            words = words[2:]  # These options take one value. Any word after it must still be compared.
+        if words:
+            options.append(words)
+    return sorted(options)

@@ -16,58 +16,91 @@ from freqaudit.report.report import figure_files
 from freqaudit.report.statements import figure_links
 
 FindFile = Callable[[str], Path | None]
-"""Given a path from the card's folder, the file if it is there."""
+"""A function that takes a path from the card's folder, and returns the file, or None if it is not there."""
 
-_COARSE = (120, 48)
+_THUMBNAIL_SIZE = (120, 48)
 _CLEAR_CHANGE = 40  # Grey levels.
-# Shares of the cells. In the gallery, up to three flipped predictions change 3%, and another model 3% to 34%.
-_MOST_CHANGED, _MOST_CHANGED_BY_FLIPS = 0.01, 0.04
+# Shares of a thumbnail's pixels. In the gallery, up to three flipped predictions change 3%, another model 3% to 34%.
+_MOST_CHANGED = 0.01
+_MOST_CHANGED_BY_FLIPS = 0.04
 _MOST_PIXELS = 25_000_000
 
 
 @dataclass(frozen=True)
-class _Picture:
-    cells: NDArray[np.int16]
+class _Thumbnail:
+    """A figure at a scale so coarse that compressing it again does not show."""
+
+    pixels: NDArray[np.int16]
     software: str | None
+    """The program and version that drew the figure, if its file says."""
 
     @classmethod
     def of(cls, file: Path | io.BytesIO) -> Self:
         with Image.open(file, formats=["PNG"]) as image:
             if image.width * image.height > _MOST_PIXELS:
                 raise ValueError("it is too large")
-            cells = np.asarray(image.convert("RGB").resize(_COARSE, Image.Resampling.BOX), dtype=np.int16)
-            return cls(cells, image.info.get("Software"))
+            small = image.convert("RGB").resize(_THUMBNAIL_SIZE, Image.Resampling.BOX)
+            return cls(np.asarray(small, dtype=np.int16), image.info.get("Software"))
 
     def share_changed(self, other: Self) -> float:
-        return float((np.abs(self.cells - other.cells).max(axis=2) > _CLEAR_CHANGE).mean())
+        """Return the share of the pixels at which the two clearly differ, in any channel."""
+        largest_change = np.abs(self.pixels - other.pixels).max(axis=2)
+        return float((largest_change > _CLEAR_CHANGE).mean())
 
 
-def check_figures(body: str, fresh: Results, find: FindFile, *, is_exact_repeat: bool) -> Iterator[Check]:
-    """A link to a file that is not there shows nothing, and so nothing false."""
-    links = {link: PurePosixPath(link) for link in figure_links(body)}
-    outside = [link for link, path in links.items() if path.is_absolute() or ".." in path.parts or {*":\\"} & {*link}]
-    yield from (Check("Figure", link, "It is not beside the card.", "not checked") for link in outside)
-    files = {link: file for link in links if link not in outside and (file := find(link))}
-    drawn = {
-        PurePosixPath(path).name: _Picture.of(io.BytesIO(png))
-        for name, probe in (fresh.probes.items() if files else ())
-        for path, png in figure_files(name, probe).items()
-    }
+def check_figures(body: str, results: Results, find_file: FindFile, *, is_exact_repeat: bool) -> Iterator[Check]:
+    """Yield a check for each figure that a section shows, against the repeat's `results`.
+
+    A link to a file that is not there gets none: it shows nothing, and so nothing false.
+    """
+    files = {}
+    for link in dict.fromkeys(figure_links(body)):
+        if not _stays_in_the_cards_folder(link):
+            yield Check("Figure", link, "It is not beside the card.", "not checked")
+            continue
+        file = find_file(link)
+        if file:
+            files[link] = file
+    if not files:
+        return
+    redrawn = _draw_thumbnails(results)
     for link, file in files.items():
-        if links[link].name in drawn:  # If not, the check of the text has said so.
-            yield Check("Figure", link, *_judge(file, links[link].name, drawn, is_exact_repeat=is_exact_repeat))
+        name = PurePosixPath(link).name
+        if name in redrawn:  # If not, the check of the text has said so.
+            description, verdict = _judge_figure(file, name, redrawn, is_exact_repeat=is_exact_repeat)
+            yield Check("Figure", link, description, verdict)
 
 
-def _judge(file: Path, name: str, drawn: dict[str, _Picture], *, is_exact_repeat: bool) -> tuple[str, Verdict]:
+def _stays_in_the_cards_folder(link: str) -> bool:
+    path = PurePosixPath(link)
+    is_url_or_windows_path = ":" in link or "\\" in link
+    return not (path.is_absolute() or ".." in path.parts or is_url_or_windows_path)
+
+
+def _draw_thumbnails(results: Results) -> dict[str, _Thumbnail]:
+    """Return a thumbnail of each figure of a run, by the name of its file."""
+    thumbnails = {}
+    for name, probe in results.probes.items():
+        for path, png in figure_files(name, probe).items():
+            thumbnails[PurePosixPath(path).name] = _Thumbnail.of(io.BytesIO(png))
+    return thumbnails
+
+
+def _judge_figure(
+    file: Path, name: str, redrawn: dict[str, _Thumbnail], *, is_exact_repeat: bool
+) -> tuple[str, Verdict]:
+    """Return what the file shows, and the verdict on it, where it should show the redrawn figure of this name."""
     try:
-        shown = _Picture.of(file)
+        shown = _Thumbnail.of(file)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):  # Such as a Git LFS pointer.
         return "The file can't be read as a PNG figure.", "not checked"
+    expected = redrawn[name]
     allowed = _MOST_CHANGED if is_exact_repeat else _MOST_CHANGED_BY_FLIPS
-    if shown.share_changed(drawn[name]) <= allowed:
+    if shown.share_changed(expected) <= allowed:
         return "The same picture.", "holds"
-    if others := [other for other, picture in drawn.items() if shown.share_changed(picture) <= allowed]:
-        return f"The file shows {others[0]}.", "differs"
-    return "Another picture.", "differs" if is_exact_repeat and shown.software == drawn[
-        name
-    ].software else "not checked"
+    for other_name, other in redrawn.items():
+        if shown.share_changed(other) <= allowed:
+            return f"The file shows {other_name}.", "differs"
+    should_be_the_same = is_exact_repeat and shown.software == expected.software
+    verdict: Verdict = "differs" if should_be_the_same else "not checked"
+    return "Another picture.", verdict

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token, hf_hub_download
@@ -16,51 +17,74 @@ from freqaudit.contract.results import Results
 from freqaudit.report.layout import RESULTS
 from freqaudit.report.markdown import escape
 from freqaudit.report.public import public_results
-from freqaudit.report.summary import sample_text, training_text
+from freqaudit.report.subject import subject_of
 
 _ATTEMPTS = 3
-_BRANCH_MOVED = (409, 412)
+_BRANCH_MOVED = (HTTPStatus.CONFLICT, HTTPStatus.PRECONDITION_FAILED)
 _SECONDS_TO_ANSWER = 30
+_LONGEST_TITLE = 200
 
 IsAudited = Callable[[str], bool]
-"""Loads the model `ID@COMMIT`, and tells whether it has the weights that were audited."""
+"""A function that loads the model `ID@COMMIT`, and returns whether it has the weights that were audited."""
 
 
 @dataclass(frozen=True)
 class HubCard:
+    """A repository's card at one commit."""
+
     repo: str
     commit: str
     files: list[str]
+    """The paths of all the files in the repository."""
     card: Card
+    """The card, which is empty if the repository has none."""
 
-    def file(self, name: str) -> Path | None:
-        with refusing(f"{name} can't be read from {self.repo}"):
-            return Path(hf_hub_download(self.repo, name, revision=self.commit)) if name in self.files else None
+    @property
+    def pinned_model(self) -> str:
+        """The repository's model at this commit, as `ID@COMMIT`."""
+        return f"{self.repo}@{self.commit}"
+
+    def download(self, path: str) -> Path | None:
+        """Return a local copy of one of the repository's files, or None if it has no such file."""
+        if path not in self.files:
+            return None
+        with refusing(f"{path} can't be read from {self.repo}"):
+            return Path(hf_hub_download(self.repo, path, revision=self.commit))
 
 
 @dataclass(frozen=True)
 class PullRequest:
-    held: HubCard
+    """All that a pull request would change."""
+
+    base: HubCard
+    """The card and commit that it starts from."""
     edit: Edit
     uploads: dict[str, bytes]
+    """The content of each file to upload, by its path in the repository."""
     deletions: list[str]
 
 
 def read_hub_card(name: str) -> HubCard:
+    """Return the card of the model `ID` or `ID@REVISION`."""
     repo, _, revision = name.partition("@")
     with refusing(f"The card of {name} can't be read"):
         info = HfApi().model_info(repo, revision=revision or None, timeout=_SECONDS_TO_ANSWER)
         assert info.sha is not None
         files = [sibling.rfilename for sibling in info.siblings or []]
-        file = hf_hub_download(info.id, README, revision=info.sha) if README in files else None
-    return HubCard(info.id, info.sha, files, Card.read(Path(file)) if file else Card.parse(""))
+        readme = hf_hub_download(info.id, README, revision=info.sha) if README in files else None
+    card = Card.read(Path(readme)) if readme else Card.parse("")
+    return HubCard(repo=info.id, commit=info.sha, files=files, card=card)
 
 
 def choose_repo(results: Results, repo: str | None) -> str:
-    """Refuses what must not be published, before anything is asked of the Hub."""
+    """Return the repository that was named, or else the audited model's.
+
+    A run that must not be published is refused here, before anything is asked of the Hub.
+    """
     if results.dataset.origin == "built-in":
         raise InputError("This run is a demonstration, which is not for publishing. Audit with a --dataset first.")
-    if failed := [name for name, probe in results.probes.items() if probe.error]:
+    failed = [name for name, probe in results.probes.items() if probe.error]
+    if failed:
         raise InputError(f"{listing(failed)} failed in this run. Run it again, or without that probe, before --push.")
     if repo is None and results.model.origin != "hub":
         raise InputError("This model was not audited from the Hub. Name its repository with --repo OWNER/NAME.")
@@ -70,16 +94,23 @@ def choose_repo(results: Results, repo: str | None) -> str:
 
 
 def plan_pull_request(repo: str, results: Results, is_audited: IsAudited, *, overwrite: bool) -> PullRequest:
-    held = read_hub_card(repo)
-    edit = edit_card(held.card, results, overwrite=overwrite)
-    is_audited_commit = (held.repo, held.commit) == (results.model.id, results.model.revision)
-    if not (is_audited_commit or results.experiment) and not is_audited(f"{held.repo}@{held.commit}"):
+    """Return the pull request that adds the run to the card. Refuse a repository that holds other weights."""
+    base = read_hub_card(repo)
+    edit = edit_card(base.card, results, overwrite=overwrite)
+    is_audited_commit = base.repo == results.model.id and base.commit == results.model.revision
+    must_compare_weights = subject_of(results).has_weights and not is_audited_commit
+    if must_compare_weights and not is_audited(base.pinned_model):
         raise InputError(
-            f"{held.repo} holds other weights than this run audited, so its card would be wrong. Audit what it "
+            f"{base.repo} holds other weights than this run audited, so its card would be wrong. Audit what it "
             "holds now, or name the right repository with --repo."
         )
-    uploads = {README: edit.after.encode(), f"{edit.folder}/{RESULTS}": published_results(results)} | edit.figures
-    return PullRequest(held, edit, uploads, [path for path in edit.stale if path in held.files])
+    uploads = {
+        README: edit.after.encode(),
+        f"{edit.figures_folder}/{RESULTS}": published_results(results),
+        **edit.figures,
+    }
+    deletions = [path for path in edit.stale_files if path in base.files]
+    return PullRequest(base=base, edit=edit, uploads=uploads, deletions=deletions)
 
 
 def require_token() -> None:
@@ -90,59 +121,55 @@ def require_token() -> None:
 def open_pull_request(
     repo: str, results: Results, is_audited: IsAudited, *, overwrite: bool
 ) -> tuple[str | None, PullRequest]:
-    """Its address, or None if the repository has all of this already, and what it changes."""
+    """Open the pull request, and return its address and what it changes.
+
+    The address is None if the repository has all of it already. If the card changes meanwhile, it is edited again.
+    """
     for _ in range(_ATTEMPTS):
-        planned = plan_pull_request(repo, results, is_audited, overwrite=overwrite)
+        pull_request = plan_pull_request(repo, results, is_audited, overwrite=overwrite)
         try:
-            return _commit(planned, results), planned
+            return _submit(pull_request, results), pull_request
         except Exception as error:
-            if not (isinstance(error, HfHubHTTPError) and error.response.status_code in _BRANCH_MOVED):
-                raise _failure(planned.held.repo, error) from error
+            if _http_status(error) not in _BRANCH_MOVED:
+                raise _explained(error, pull_request.base.repo) from error
     raise AuditError(f"{repo} kept changing, so no pull request was opened. Try again.")
 
 
 def commit_text(results: Results, remarks: list[str]) -> tuple[str, str]:
     """Return a pull request's title and its description."""
-    results = public_results(results)
-    description = (
-        "This adds a section on the image frequencies that the model depends on, with its figures, its results and "
-        "entries in `model-index`. The rest of the card is unchanged. `freqaudit verify` repeats the audit."
+    subject = subject_of(public_results(results))
+    sentences = [subject.pull_request_description, *map(escape, remarks)]
+    return subject.pull_request_title[:_LONGEST_TITLE], " ".join(sentences)
+
+
+def _submit(pull_request: PullRequest, results: Results) -> str | None:
+    """Send the pull request to the Hub, and return its address, or None if it would change nothing."""
+    additions = [CommitOperationAdd(path, content) for path, content in pull_request.uploads.items()]
+    deletions = [CommitOperationDelete(path) for path in pull_request.deletions]
+    title, description = commit_text(results, pull_request.edit.remarks)
+    commit = HfApi().create_commit(
+        pull_request.base.repo,
+        [*additions, *deletions],
+        commit_message=title,
+        commit_description=description,
+        create_pr=True,
+        parent_commit=pull_request.base.commit,
     )
-    subject = "a frequency-bias audit"
-    if results.experiment:
-        subject = f"a {results.experiment.name} experiment"
-        description = (
-            f"This adds a section with its figures and results. {training_text(results)} No weights were audited."
-        )
-    title = f"Add {subject} on {' '.join(sample_text(results).split())}"[:200]
-    return title, " ".join([description, *map(escape, remarks)])
+    return commit.pr_url
 
 
-def _commit(planned: PullRequest, results: Results) -> str | None:
-    additions = [CommitOperationAdd(path, content) for path, content in planned.uploads.items()]
-    deletions = [CommitOperationDelete(path) for path in planned.deletions]
-    title, description = commit_text(results, planned.edit.remarks)
-    return (
-        HfApi()
-        .create_commit(
-            planned.held.repo,
-            [*additions, *deletions],
-            commit_message=title,
-            commit_description=description,
-            create_pr=True,
-            parent_commit=planned.held.commit,
-        )
-        .pr_url
-    )
+def _http_status(error: Exception) -> int | None:
+    return error.response.status_code if isinstance(error, HfHubHTTPError) else None
 
 
-def _failure(repo: str, error: Exception) -> AuditError:
+def _explained(error: Exception, repo: str) -> AuditError:
+    """Return the error that tells the user why the Hub did not take a pull request."""
     if hub_is_unreachable(error):
         return AuditError(
             f"The Hub gave no answer ({describe(error)}). It may still have opened the pull request: look at those "
             f"of {repo} before you try again."
         )
-    if isinstance(error, HfHubHTTPError) and error.response.status_code == 403:
+    if _http_status(error) == HTTPStatus.FORBIDDEN:
         return InputError(
             f"The Hub denies a pull request on {repo} (403). Either you need a token that may write, or its owner "
             "has turned pull requests off."

@@ -1,117 +1,168 @@
-"""Our entries in a card's `model-index`. They are the metrics whose type begins with "freqaudit."."""
+"""Our entries in a card's `model-index`. They are the metrics whose type begins with "freqaudit.".
+
+`model-index` is a list of models. Each has a list of results, and a result has a task, a dataset and a list of metrics.
+"""
 
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
+from yaml import MappingNode, Node, SequenceNode
 
 from freqaudit.base.digests import digest
 from freqaudit.base.errors import InputError, describe
 from freqaudit.cards.card import BOM, Card, DatasetKey
 from freqaudit.cards.yaml_text import Editor, child, compose, is_null, items, scalar
 from freqaudit.contract.results import ModelRecord, Results
-from freqaudit.report.summary import measures
-from freqaudit.stats import Metric
+from freqaudit.report.subject import subject_of
+from freqaudit.report.summary import Measure, measures
 
-PREFIX = "freqaudit."
-_FINGERPRINT = "images-"  # Begins the revision of a dataset that is not on the Hub.
-_KEY = "model-index"
-_DATASET_PARTS = ("type", "config", "split", "revision")
+_MODEL_INDEX = "model-index"
+_TYPE_PREFIX = "freqaudit."
+_FINGERPRINT_PREFIX = "images-"  # It begins the revision of a dataset that is not on the Hub.
 _DATASET_TYPE = re.compile(r"(?:[\w.-]+/)?[\w.-]+", re.ASCII)
 
 log = logging.getLogger(__name__)
 
 
+class StatedValue(NamedTuple):
+    """One number of one of our entries."""
+
+    metric_type: str
+    part: str
+    """Which of the metric's numbers it is: "value", "low" or "high"."""
+    text: str
+    """The number as it is written."""
+
+
 def metric_type(probe: str, metric: str) -> str:
-    return PREFIX + ".".join(filter(None, [probe, metric]))
+    """Return a metric's type, such as freqaudit.band-importance.centroid. That of the baseline names no probe."""
+    return _TYPE_PREFIX + ".".join(name for name in (probe, metric) if name)
 
 
-def with_entries(card: Card, results: Results, earlier: DatasetKey | None) -> str:
-    """The card's text, with the headline metrics in place of those of the section that this one replaces."""
-    text, _ = _front_matter(card)
-    result = _result(results)
-    # Neither a demonstration nor an experiment is an evaluation of the card's model.
-    if not result["metrics"] or results.dataset.origin == "built-in" or results.experiment:
+def with_entries(card: Card, results: Results, replaced_dataset: DatasetKey | None) -> str:
+    """Return the card's text with the run's headline metrics, in place of those of the section that it replaces."""
+    front_matter, _ = _read_front_matter(card)
+    new_result = _new_result(results)
+    # A demonstration is no evaluation of the card's model, and nor is a run that did not measure its weights.
+    is_an_evaluation = subject_of(results).has_weights and results.dataset.origin != "built-in"
+    if not is_an_evaluation or not new_result["metrics"]:
         return card.text
-    key = DatasetKey.of(results)
-    edited = None
-    with suppress(yaml.YAMLError):
-        edited = _put(
-            Editor(text, card.newline), earlier or key, result, _one_line(results.model.id.rpartition("/")[2])
-        )
-        edited = edited if edited and list(_metrics(compose(edited), key)) else None
-    if edited is None:
-        log.warning("The card's model-index is not in a form that can take results, so it stays as it is.")
-        return card.text
-    if card.front_matter:
-        return card.text[: card.front_matter[0]] + edited + card.text[card.front_matter[1] :]
-    mark = BOM if card.text.startswith(BOM) else ""
-    return f"{mark}---{card.newline}{edited}---{card.newline}{card.text.removeprefix(BOM)}"
+
+    dataset = DatasetKey.of(results)
+    model_name = _one_line(results.model.id.rpartition("/")[2])
+    editor = Editor(front_matter, card.newline)
+    try:
+        edited = _put_result(editor, new_result, replaced_dataset or dataset, model_name)
+        if edited is not None and _our_metrics(compose(edited), dataset):
+            return _with_front_matter(card, edited)
+    except yaml.YAMLError:
+        pass  # The edit would break the front matter.
+    log.warning("The card's model-index is not in a form that can take results, so it stays as it is.")
+    return card.text
 
 
-def stated_values(card: Card, key: DatasetKey) -> Iterator[tuple[str, str, str]]:
-    """Each of our metrics for this dataset: its type, which of its numbers, and that number as it is written."""
-    for metric in _metrics(_front_matter(card)[1], key):
-        limits = {part: child(child(metric, "args"), part) for part in ("low", "high")}
-        for part, node in ({"value": child(metric, "value")} | limits).items():
+def stated_values(card: Card, dataset: DatasetKey) -> Iterator[StatedValue]:
+    """Yield the value and the limits of each of our metrics for this dataset."""
+    _, root = _read_front_matter(card)
+    for metric in _our_metrics(root, dataset):
+        stated_type = str(scalar(child(metric, "type")))
+        args = child(metric, "args")
+        nodes = {"value": child(metric, "value"), "low": child(args, "low"), "high": child(args, "high")}
+        for part, node in nodes.items():
             if node is not None and not is_null(node):
-                yield str(scalar(child(metric, "type"))), part, str(scalar(node))
+                yield StatedValue(stated_type, part, str(scalar(node)))
 
 
-def _front_matter(card: Card) -> tuple[str, Any]:
+def _read_front_matter(card: Card) -> tuple[str, Node | None]:
+    """Return the text of the card's front matter and its root node. Raise `InputError` unless it is a mapping."""
     start, end = card.front_matter or (0, 0)
-    text, above = card.text[start:end], card.text.count(card.newline[-1], 0, start)
+    text = card.text[start:end]
+    line_end = card.newline[-1]
+    first_line = 1 + card.text.count(line_end, 0, start)
     try:
         root = compose(text)
     except (yaml.YAMLError, RecursionError) as error:
-        mark, place = getattr(error, "problem_mark", None), getattr(error, "position", 0)
-        line = above + 1 + (mark.line if mark else text.count(card.newline[-1], 0, place))
-        problem = getattr(error, "problem", None) or getattr(error, "reason", None) or describe(error)
+        line = first_line + _lines_before_error(error, text, line_end)
         raise InputError(
-            f"The card's front matter is not valid YAML, on line {line}: {problem}. Correct it."
+            f"The card's front matter is not valid YAML, on line {line}: {_yaml_problem(error)}. Correct it."
         ) from error
-    if root is not None and not isinstance(root, yaml.MappingNode):
-        raise InputError(f"The card's front matter, from line {above + 1}, must be keys with values. Correct it.")
+    if root is not None and not isinstance(root, MappingNode):
+        raise InputError(f"The card's front matter, from line {first_line}, must be keys with values. Correct it.")
     return text, root
 
 
-def _result(results: Results) -> dict[str, Any]:
-    dataset = results.dataset
-    _, config, split, fingerprint = DatasetKey.of(results)
-    about = {"type": _dataset_type(dataset.id), "name": dataset.id, "config": config, "split": split}
-    about["revision"] = _FINGERPRINT + fingerprint if fingerprint else dataset.revision
-    metrics = [
-        {
-            "type": metric_type(measure.probe, measure.name),
-            "name": _one_line(measure.label.removesuffix(" (points)")),  # Here, rates are fractions of 1.
-            "value": _rounded(measure.metric.value),
-            "args": _interval(measure.metric) | {"n": measure.metric.n},
-        }
-        for measure in measures(results)
-        if measure.metric.value is not None
-    ]
+def _lines_before_error(error: Exception, text: str, line_end: str) -> int:
+    """Return how many lines of the YAML precede an error. A parser's error has a mark, and a reader's a position."""
+    mark = getattr(error, "problem_mark", None)
+    if mark:
+        return mark.line
+    return text.count(line_end, 0, getattr(error, "position", 0))
+
+
+def _yaml_problem(error: Exception) -> str:
+    """Return what is wrong, from whichever attribute this kind of error keeps it in."""
+    for attribute in ("problem", "reason"):
+        problem = getattr(error, attribute, None)
+        if problem:
+            return problem
+    return describe(error)
+
+
+def _with_front_matter(card: Card, front_matter: str) -> str:
+    """Return the card's text with this front matter, in place of any that it has."""
+    if card.front_matter:
+        start, end = card.front_matter
+        return card.text[:start] + front_matter + card.text[end:]
+    bom = BOM if card.text.startswith(BOM) else ""
+    return f"{bom}---{card.newline}{front_matter}---{card.newline}{card.text.removeprefix(BOM)}"
+
+
+def _new_result(results: Results) -> dict[str, Any]:
+    """Return the run as a result in `model-index`."""
     return {
-        "task": _task(results.model),
-        "dataset": {name: _one_line(value) for name, value in about.items() if value},
-        "metrics": metrics,
+        "task": _task_entry(results.model),
+        "dataset": _dataset_entry(results),
+        "metrics": [_metric_entry(measure) for measure in measures(results) if measure.metric.value is not None],
     }
 
 
-def _task(model: ModelRecord) -> dict[str, str]:
+def _task_entry(model: ModelRecord) -> dict[str, str]:
     if not model.has_classes:
         return {"type": "image-feature-extraction", "name": "Image Feature Extraction"}
-    shots = f" ({model.head.shots}-shot head)" if model.head else ""
-    return {"type": "image-classification", "name": f"Image Classification{shots}"}
+    if model.head:
+        return {"type": "image-classification", "name": f"Image Classification ({model.head.shots}-shot head)"}
+    return {"type": "image-classification", "name": "Image Classification"}
 
 
-def _interval(metric: Metric) -> dict[str, float]:
-    return {part: _rounded(limit) for part in ("low", "high") if (limit := getattr(metric, part)) is not None}
+def _dataset_entry(results: Results) -> dict[str, str]:
+    key = DatasetKey.of(results)
+    entry = {
+        "type": _dataset_type(results.dataset.id),
+        "name": results.dataset.id,
+        "config": key.config,
+        "split": key.split,
+        "revision": _FINGERPRINT_PREFIX + key.fingerprint if key.fingerprint else results.dataset.revision,
+    }
+    return {name: _one_line(value) for name, value in entry.items() if value}
 
 
-def _rounded(value: float) -> float:
+def _metric_entry(measure: Measure) -> dict[str, Any]:
+    metric = measure.metric
+    assert metric.value is not None
+    limits = {"low": metric.low, "high": metric.high}
+    interval = {name: _to_four_digits(limit) for name, limit in limits.items() if limit is not None}
+    return {
+        "type": metric_type(measure.probe, measure.name),
+        "name": _one_line(measure.label.removesuffix(" (points)")),  # Here, rates are fractions of 1.
+        "value": _to_four_digits(metric.value),
+        "args": interval | {"n": metric.n},
+    }
+
+
+def _to_four_digits(value: float) -> float:
     return float(f"{value:.4g}")
 
 
@@ -120,49 +171,76 @@ def _one_line(text: str) -> str:
 
 
 def _dataset_type(name: str) -> str:
-    """The Hub takes only an id here, and a folder's name may be anything."""
+    """Return the name if it could be a Hub id, and else a hash of it: the Hub takes only an id as a dataset's type."""
     return name if _DATASET_TYPE.fullmatch(name) else f"dataset-{digest(name) % 16**8:08x}"
 
 
-def _results(root: Any, key: DatasetKey) -> Iterator[Any]:
-    wanted = [_dataset_type(key.id), *(part and _one_line(part) for part in (key.config, key.split))]
-    for model in items(child(root, _KEY)):
+def _results_on(root: Node | None, dataset: DatasetKey) -> Iterator[Node]:
+    """Yield each result in `model-index` that is on this dataset, whoever wrote it."""
+    for model in items(child(root, _MODEL_INDEX)):
         for result in items(child(model, "results")):
-            *names, revision = (scalar(child(child(result, "dataset"), part)) for part in _DATASET_PARTS)
-            _, is_ours, fingerprint = (revision or "").partition(_FINGERPRINT)
-            if names == wanted and (fingerprint if is_ours else None) == key.fingerprint:
+            if _describes_dataset(child(result, "dataset"), dataset):
                 yield result
 
 
-def _metrics(root: Any, key: DatasetKey) -> Iterator[Any]:
-    return (metric for result in _results(root, key) for metric in items(child(result, "metrics")) if _is_ours(metric))
+def _describes_dataset(entry: Node | None, dataset: DatasetKey) -> bool:
+    revision = scalar(child(entry, "revision")) or ""
+    fingerprint = revision.partition(_FINGERPRINT_PREFIX)[2] if _FINGERPRINT_PREFIX in revision else None
+    config = _one_line(dataset.config) if dataset.config else dataset.config
+    split = _one_line(dataset.split) if dataset.split else dataset.split
+    return (
+        scalar(child(entry, "type")) == _dataset_type(dataset.id)
+        and scalar(child(entry, "config")) == config
+        and scalar(child(entry, "split")) == split
+        and fingerprint == dataset.fingerprint
+    )
 
 
-def _is_ours(metric: Any) -> bool:
-    return (scalar(child(metric, "type")) or "").startswith(PREFIX)
+def _our_metrics(root: Node | None, dataset: DatasetKey) -> list[Node]:
+    """Return our metrics on this dataset, from whichever results hold them."""
+    metrics: list[Node] = []
+    for result in _results_on(root, dataset):
+        metrics.extend(filter(_is_ours, items(child(result, "metrics"))))
+    return metrics
 
 
-def _put(editor: Editor, key: DatasetKey, result: dict[str, Any], name: str) -> str | None:
-    editor = _without_strays(editor, key)
-    for own in _results(editor.root, key):
-        if any(map(_is_ours, items(child(own, "metrics")))):
-            return editor.replace(own, result)
-    index = child(editor.root, _KEY)
-    for model in items(index):
-        if isinstance(model, yaml.MappingNode) and _takes_items(child(model, "results")):
-            return editor.add_to_list(model, "results", result)
-    return editor.add_to_list(editor.root, _KEY, {"name": name, "results": [result]}) if _takes_items(index) else None
+def _is_ours(metric: Node) -> bool:
+    stated_type = scalar(child(metric, "type")) or ""
+    return stated_type.startswith(_TYPE_PREFIX)
 
 
-def _without_strays(editor: Editor, key: DatasetKey) -> Editor:
-    """`ModelCard.save` merges our result into the owner's for the same dataset. This takes ours out again."""
-    for result in _results(editor.root, key):
+def _put_result(editor: Editor, new_result: dict[str, Any], dataset: DatasetKey, model_name: str) -> str | None:
+    """Return the front matter with the new result, or None if `model-index` is not a list.
+
+    It takes the place of our result on `dataset`. Failing that it goes to the first model, or else to a new one.
+    """
+    editor = _without_merged_metrics(editor, dataset)
+    for result in _results_on(editor.root, dataset):
+        if any(_is_ours(metric) for metric in items(child(result, "metrics"))):
+            return editor.replace(result, new_result)
+    models = child(editor.root, _MODEL_INDEX)
+    for model in items(models):
+        if isinstance(model, MappingNode) and _is_list_or_absent(child(model, "results")):
+            return editor.add_to_list(model, "results", new_result)
+    if _is_list_or_absent(models):
+        return editor.add_to_list(editor.root, _MODEL_INDEX, {"name": model_name, "results": [new_result]})
+    return None
+
+
+def _without_merged_metrics(editor: Editor, dataset: DatasetKey) -> Editor:
+    """Return an editor of the text without those of our metrics that lie in one of the owner's results.
+
+    `ModelCard.save` merges our result into the owner's for the same dataset.
+    """
+    for result in _results_on(editor.root, dataset):
         metrics = child(result, "metrics")
-        ours = list(map(_is_ours, items(metrics)))
-        if any(ours) and not all(ours):
-            return _without_strays(Editor(editor.remove(metrics, ours.index(True)), editor.newline), key)
+        are_ours = [_is_ours(metric) for metric in items(metrics)]
+        if any(are_ours) and not all(are_ours):
+            # A removal moves the nodes after it, so the text is parsed again for the next.
+            shorter_text = editor.remove(metrics, are_ours.index(True))
+            return _without_merged_metrics(Editor(shorter_text, editor.newline), dataset)
     return editor
 
 
-def _takes_items(node: Any) -> bool:
-    return node is None or is_null(node) or isinstance(node, yaml.SequenceNode)
+def _is_list_or_absent(node: Node | None) -> bool:
+    return node is None or is_null(node) or isinstance(node, SequenceNode)

@@ -1,4 +1,7 @@
-"""Changes YAML as text. Loading and dumping it would drop comments, and turn `no` into `false` and 1.10 into 1.1."""
+"""Changes YAML as text. Loading and dumping it would drop comments, and turn `no` into `false` and 1.10 into 1.1.
+
+A collection is in flow style if it has brackets or braces, and else in block style. An offset counts characters.
+"""
 
 import re
 import sys
@@ -8,110 +11,159 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 _ALIAS = "*"
+_NULLS = ("", "~", "null", "Null", "NULL")
 _REST_OF_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)?")
+_ANCHORS_TAGS_AND_COMMENTS = re.compile(r"(?:[&!]\S*|#.*|\s)*")
 
 
 class _Composer(yaml.BaseLoader):  # type: ignore[misc]
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        """An alias stays a leaf in its own place. Its anchor's marks would point elsewhere."""
+    """Builds a tree in which an alias is a leaf in its own place. Its anchor's marks would point elsewhere."""
+
+    def compose_node(self, parent: Node | None, index: Any) -> Node:
         if self.check_event(yaml.AliasEvent) and self.peek_event().anchor in self.anchors:
             event = self.get_event()
-            return ScalarNode(_ALIAS, f"*{event.anchor}", event.start_mark, event.end_mark, _ALIAS)
+            return ScalarNode(
+                tag=_ALIAS, value=f"*{event.anchor}", start_mark=event.start_mark, end_mark=event.end_mark, style=_ALIAS
+            )
         return super().compose_node(parent, index)
 
 
-def compose(text: str) -> Any:
+def compose(text: str) -> Node | None:
+    """Return the root of a tree of nodes that know their places in the text, or None if it has no content."""
     return yaml.compose(text, _Composer)
 
 
-def child(node: Any, key: str) -> Any:
-    """None unless `node` is a mapping with that key. Of two, the last counts, as it does for a loader."""
-    pairs = node.value if isinstance(node, MappingNode) else []
-    return next((value for name, value in reversed(pairs) if name.value == key), None)
+def child(node: Node | None, key: str) -> Node | None:
+    """Return the value under a mapping's key, or None if `node` is no mapping or has no such key."""
+    if not isinstance(node, MappingNode):
+        return None
+    for key_node, value_node in reversed(node.value):  # Of two equal keys the last counts, as it does for a loader.
+        if key_node.value == key:
+            return value_node
+    return None
 
 
-def items(node: Any) -> list[Any]:
+def items(node: Node | None) -> list[Node]:
+    """Return a sequence's items, or none if `node` is no sequence."""
     return node.value if isinstance(node, SequenceNode) else []
 
 
-def scalar(node: Any) -> str | None:
+def scalar(node: Node | None) -> str | None:
+    """Return a scalar's text, or None if `node` is null or no scalar."""
     return node.value if isinstance(node, ScalarNode) and not is_null(node) else None
 
 
-def is_null(node: Any) -> bool:
-    return isinstance(node, ScalarNode) and node.style is None and node.value in ("", "~", "null", "Null", "NULL")
+def is_null(node: Node | None) -> bool:
+    return isinstance(node, ScalarNode) and node.style is None and node.value in _NULLS
 
 
 class Editor:
-    """Each method returns the text after one change. Nodes are those of this text, which ends with a line break."""
+    """Makes one change to a YAML text that ends with a line break. The nodes that it is given must be from `root`."""
 
     def __init__(self, text: str, newline: str) -> None:
-        self.text, self.newline = text, newline
+        self.text = text
+        self.newline = newline
         self.root = compose(text)
 
-    def add_to_list(self, mapping: Any, key: str, item: Any) -> str:
-        """Append `item` to the list under `key`, which may be missing or null. So may the mapping, at the root."""
+    def add_to_list(self, mapping: MappingNode | None, key: str, item: Any) -> str:
+        """Return the text with `item` at the end of the list under the mapping's `key`, which may be missing or null.
+
+        `mapping` is None for the root of a text that has no content.
+        """
         if mapping is None:
-            return self.text + self._block({key: [item]}, 0)
-        if (node := child(mapping, key)) is None:
-            return self._append(mapping, {key: [item]})
+            return self.text + self._in_block_style({key: [item]}, indent=0)
+        node = child(mapping, key)
+        if node is None:
+            return self._extend(mapping, {key: [item]})
         if isinstance(node, SequenceNode):
-            return self._append(node, [item])
-        if node.value or mapping.flow_style:
-            return self._splice(node.start_mark.index, node.end_mark.index, " " * (not node.value) + _flow([item]))
-        place = self._next_line(node.end_mark.index)
-        return self._splice(place, place, self._block([item], self._column(mapping)))
+            return self._extend(node, [item])
+        if node.value:  # A null that is written out, such as `~`.
+            return self._splice(node.start_mark.index, node.end_mark.index, _in_flow_style([item]))
+        if mapping.flow_style:
+            return self._splice(node.start_mark.index, node.end_mark.index, f" {_in_flow_style([item])}")
+        new_lines = self._in_block_style([item], indent=self._indent_of(mapping))
+        return self._insert(self._next_line_start(node.end_mark.index), new_lines)
 
-    def replace(self, node: Any, value: Any) -> str:
-        text = _flow(value) if node.flow_style else self._block(value, node.start_mark.column).strip()
-        return self._splice(node.start_mark.index, self._end(node), text)
+    def replace(self, collection: Node, value: Any) -> str:
+        """Return the text with `value` in place of a collection, and in its style."""
+        if collection.flow_style:
+            new_text = _in_flow_style(value)
+        else:
+            new_text = self._in_block_style(value, indent=collection.start_mark.column).strip()
+        return self._splice(collection.start_mark.index, _end_of(collection), new_text)
 
-    def remove(self, sequence: Any, index: int) -> str:
-        """The sequence must keep at least one item."""
-        node, following = sequence.value[index], sequence.value[index + 1 :]
+    def remove(self, sequence: SequenceNode, index: int) -> str:
+        """Return the text without one item of a sequence, which must keep at least one other."""
+        item = sequence.value[index]
         if not sequence.flow_style:
-            dash = self.text.rindex("-", 0, node.start_mark.index)
-            return self._splice(self._line_start(dash), self._next_line(self._end(node)), "")
-        if following:
-            return self._splice(node.start_mark.index, following[0].start_mark.index, "")
-        return self._splice(self._end(sequence.value[index - 1]), self._end(node), "")
+            dash = self.text.rindex("-", 0, item.start_mark.index)
+            return self._delete(self._line_start(dash), self._next_line_start(_end_of(item)))
+        is_last = index == len(sequence.value) - 1
+        if is_last:  # The comma before it goes too.
+            return self._delete(_end_of(sequence.value[index - 1]), _end_of(item))
+        return self._delete(item.start_mark.index, sequence.value[index + 1].start_mark.index)
 
-    def _append(self, collection: Any, more: Any) -> str:
+    def _extend(self, collection: Node, additions: list[Any] | dict[str, Any]) -> str:
+        """Return the text with more items at the end of a sequence, or more keys at the end of a mapping."""
         if not collection.flow_style:
-            place = self._next_line(self._end(collection))
-            return self._splice(place, place, self._block(more, self._column(collection)))
-        place = self._end(_last(collection)) if collection.value else collection.end_mark.index - 1
-        return self._splice(place, place, ", " * bool(collection.value) + _flow(more)[1:-1])
+            new_lines = self._in_block_style(additions, indent=self._indent_of(collection))
+            return self._insert(self._next_line_start(_end_of(collection)), new_lines)
+        without_brackets = _in_flow_style(additions)[1:-1]
+        if collection.value:
+            return self._insert(_end_of(_last_value(collection)), f", {without_brackets}")
+        closing_bracket = collection.end_mark.index - 1
+        return self._insert(closing_bracket, without_brackets)
 
-    def _end(self, node: Any) -> int:
-        """A block's own end mark lies after the comments that follow it."""
-        return node.end_mark.index if isinstance(node, ScalarNode) or node.flow_style else self._end(_last(node))
-
-    def _column(self, block: Any) -> int:
+    def _indent_of(self, block: Node) -> int:
+        """Return the column of a block mapping's keys, or of a block sequence's dashes."""
         if isinstance(block, MappingNode):
-            return block.value[0][0].start_mark.column
-        dash = re.compile(r"(?:[&!]\S*|#.*|\s)*").match(self.text, block.start_mark.index)
-        assert dash is not None
-        return dash.end() - self._line_start(dash.end())
+            first_key, _ = block.value[0]
+            return first_key.start_mark.column
+        before_the_dash = _ANCHORS_TAGS_AND_COMMENTS.match(self.text, block.start_mark.index)
+        assert before_the_dash is not None
+        dash = before_the_dash.end()
+        return dash - self._line_start(dash)
 
-    def _line_start(self, place: int) -> int:
-        return max(self.text.rfind(mark, 0, place) for mark in "\r\n") + 1
+    def _line_start(self, offset: int) -> int:
+        """Return the offset of the start of the line that `offset` lies in."""
+        return max(self.text.rfind("\r", 0, offset), self.text.rfind("\n", 0, offset)) + 1
 
-    def _next_line(self, place: int) -> int:
-        rest = _REST_OF_LINE.match(self.text, place)
-        return place if place == self._line_start(place) or not rest else rest.end()
+    def _next_line_start(self, offset: int) -> int:
+        """Return the first offset from this one on at which a line starts."""
+        if offset == self._line_start(offset):
+            return offset
+        rest_of_line = _REST_OF_LINE.match(self.text, offset)
+        assert rest_of_line is not None
+        return rest_of_line.end()
 
-    def _block(self, value: Any, column: int) -> str:
+    def _in_block_style(self, value: Any, indent: int) -> str:
         lines = yaml.safe_dump(value, sort_keys=False, width=sys.maxsize).splitlines()
-        return "".join(" " * column + line + self.newline for line in lines)
+        return "".join(" " * indent + line + self.newline for line in lines)
 
-    def _splice(self, start: int, end: int, text: str) -> str:
-        return self.text[:start] + text + self.text[end:]
+    def _splice(self, start: int, end: int, new_text: str) -> str:
+        return self.text[:start] + new_text + self.text[end:]
+
+    def _insert(self, offset: int, new_text: str) -> str:
+        return self._splice(offset, offset, new_text)
+
+    def _delete(self, start: int, end: int) -> str:
+        return self._splice(start, end, "")
 
 
-def _last(collection: Any) -> Node:
-    return collection.value[-1][1] if isinstance(collection, MappingNode) else collection.value[-1]
+def _end_of(node: Node) -> int:
+    """Return the offset at which a node's content ends. A block's own end mark lies after the comments below it."""
+    if isinstance(node, ScalarNode) or node.flow_style:
+        return node.end_mark.index
+    return _end_of(_last_value(node))
 
 
-def _flow(value: Any) -> str:
+def _last_value(collection: Node) -> Node:
+    """Return a sequence's last item, or the value under a mapping's last key."""
+    if isinstance(collection, MappingNode):
+        _, value = collection.value[-1]
+        return value
+    return collection.value[-1]
+
+
+def _in_flow_style(value: Any) -> str:
     return yaml.safe_dump(value, sort_keys=False, default_flow_style=True, width=sys.maxsize).strip()

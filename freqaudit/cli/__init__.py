@@ -10,9 +10,9 @@ from freqaudit.base.errors import AuditError
 from freqaudit.base.redaction import redact_logs
 from freqaudit.cli.card import card
 from freqaudit.cli.compare import compare
-from freqaudit.cli.exit_status import show_error
+from freqaudit.cli.exit_status import exit_status_for, print_error
 from freqaudit.cli.new_plugin import new_plugin
-from freqaudit.cli.plugin_commands import LISTED_IN_HELP, command_name, plugin_commands
+from freqaudit.cli.plugin_commands import ENTRY_POINT_FOR_HELP, command_name, plugin_commands
 from freqaudit.cli.probes import probes
 from freqaudit.cli.run import run
 from freqaudit.cli.verify import verify
@@ -30,16 +30,28 @@ for command in _BUILT_IN.values():
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # Windows would give a pipe or a file its local code page.
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    """Run the command in `sys.argv`, and exit with its status."""
+    _write_utf_8()
     redact_logs()
     tune_process()
-    asked = "".join(sys.argv[1:2])
-    if asked not in _BUILT_IN:
-        for name, found in plugin_commands(_BUILT_IN, LISTED_IN_HELP if asked[:1] in ("", "-") else None).items():
-            app.command(name, rich_help_panel=f"From {found.plugin.package}")(found.item)
+    first_argument = sys.argv[1] if len(sys.argv) > 1 else ""
+    if first_argument not in _BUILT_IN:
+        only_shows_help = not first_argument or first_argument.startswith("-")
+        _add_plugin_commands(ENTRY_POINT_FOR_HELP if only_shows_help else None)
     try:
         app(prog_name="freqaudit")
     except AuditError as error:  # From a plugin's command.
-        sys.exit(show_error(error))
+        print_error(error)
+        sys.exit(exit_status_for(error))
+
+
+def _write_utf_8() -> None:
+    """Set the output streams to UTF-8. Windows would give a pipe or a file its local code page."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _add_plugin_commands(entry_point: str | None) -> None:
+    for name, provided in plugin_commands(_BUILT_IN, entry_point).items():
+        app.command(name, rich_help_panel=f"From {provided.plugin.package}")(provided.item)

@@ -6,15 +6,15 @@ from typing import Annotated, Any
 import typer
 
 from freqaudit.base.errors import InputError
-from freqaudit.cli.exit_status import reporting_errors
+from freqaudit.cli.exit_status import FAILURE, SUCCESS, reporting_errors
 from freqaudit.cli.options import Debug, option, with_options
 
-_FAIL = (
+_FAIL_HELP = (
     "For CI: exit with 1 if the second of two runs is clearly worse than the first, or has a new shortcut, and with 2 "
     "if that can't be checked."
 )
-_MEASURE = "Check only this: accuracy, a probe, or a pattern such as 'image-quality.accuracy_jpeg_*'. Repeatable."
-_MARGIN = "Fail only if it is clearly worse by more than this many percentage points. By default, 0."
+_MEASURE_HELP = "Check only this: accuracy, a probe, or a pattern such as 'image-quality.accuracy_jpeg_*'. Repeatable."
+_MARGIN_HELP = "Fail only if it is clearly worse by more than this many percentage points. By default, 0."
 
 
 @with_options("plugins")
@@ -26,9 +26,9 @@ def compare(
     overwrite: Annotated[
         bool, option("Output", "Replace files in that folder that freqaudit did not write.", name="--overwrite")
     ] = False,
-    fail_if_worse: Annotated[bool, option("Checking", _FAIL, name="--fail-if-worse")] = False,
-    measure: Annotated[list[str] | None, option("Checking", _MEASURE, "NAME")] = None,
-    margin: Annotated[float | None, option("Checking", _MARGIN, "POINTS")] = None,
+    fail_if_worse: Annotated[bool, option("Checking", _FAIL_HELP, name="--fail-if-worse")] = False,
+    measure: Annotated[list[str] | None, option("Checking", _MEASURE_HELP, "NAME")] = None,
+    margin: Annotated[float | None, option("Checking", _MARGIN_HELP, "POINTS")] = None,
     debug: Debug = False,
     **options: Any,
 ) -> None:
@@ -37,13 +37,14 @@ def compare(
         if not fail_if_worse and (measure or margin is not None):
             raise InputError("--measure and --margin are for --fail-if-worse. Add that, or leave them out.")
         from freqaudit.cli.terminal import print_comparison, print_gate
-        from freqaudit.comparison import compare
+        from freqaudit.comparison.compare import compare as compare_runs
         from freqaudit.comparison.gate import run_gate
 
-        comparison = compare.compare(run_dirs, out=out or True, overwrite=overwrite, plugins=options["plugins"] or ())
+        # With `out=True`, it chooses the folder itself.
+        comparison = compare_runs(run_dirs, out=out or True, overwrite=overwrite, plugins=options["plugins"] or ())
         print_comparison(comparison)
         if not fail_if_worse:
             return
-        result = run_gate(comparison, measure or (), margin or 0)
-        print_gate(comparison, result)
-    raise typer.Exit(1 if result.regressions else 0)
+        gate = run_gate(comparison, measure or (), margin or 0)
+        print_gate(comparison, gate)
+    raise typer.Exit(FAILURE if gate.regressions else SUCCESS)

@@ -1,15 +1,14 @@
 """Commands that plugins add."""
 
 from collections.abc import Collection
-from typing import Any
 
 import typer
 
 from freqaudit.base.errors import InputError
 from freqaudit.cli.options import Command
-from freqaudit.registry.discovery import Provided, installed_plugins, provided
+from freqaudit.registry.discovery import Plugin, Provided, installed_plugins, provided
 
-LISTED_IN_HELP = "commands"
+ENTRY_POINT_FOR_HELP = "commands"
 """`--help` must not wait for torch, so it imports only the entry points with this name."""
 
 
@@ -18,12 +17,23 @@ def command_name(command: Command) -> str:
 
 
 def plugin_commands(built_in: Collection[str], entry_point: str | None) -> dict[str, Provided[Command]]:
-    def checked_name(command: Any) -> str:
-        if command_name(command) in built_in:
-            raise InputError(f"freqaudit has the command {command_name(command)} already")
-        trial = typer.Typer()
-        trial.command()(command)
-        typer.main.get_command(trial)  # A signature that Typer can't read would break every other command.
-        return command_name(command)
+    """Return the installed plugins' commands by name. With `entry_point`, only entry points of that name are loaded."""
 
-    return provided(list(installed_plugins(entry_point)), lambda own: own.call("freqaudit_commands"), checked_name)
+    def commands_of(plugin: Plugin) -> list[Command]:
+        return plugin.call("freqaudit_commands")
+
+    def checked_name(command: Command) -> str:
+        name = command_name(command)
+        if name in built_in:
+            raise InputError(f"freqaudit has the command {name} already")
+        _check_signature(command)
+        return name
+
+    return provided(list(installed_plugins(entry_point)), commands_of, checked_name)
+
+
+def _check_signature(command: Command) -> None:
+    """Raise if Typer can't read the command's signature, which would break every other command."""
+    trial_app = typer.Typer()
+    trial_app.command()(command)
+    typer.main.get_command(trial_app)

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,11 +11,13 @@ from rich.console import Console
 from rich.padding import Padding
 
 from freqaudit.base.errors import unknown
+from freqaudit.cli.console import plain_console
 from freqaudit.cli.exit_status import reporting_errors
 from freqaudit.cli.options import with_options
-from freqaudit.cli.text import plain_console
 
 if TYPE_CHECKING:
+    from pydantic.fields import FieldInfo
+
     from freqaudit.registry.selection import Installed
 
 
@@ -27,36 +30,58 @@ def probes(
 
     console = plain_console()
     with reporting_errors():
-        installed = discover(list(map(Path, options["plugins"] or ())))
-        if name is not None and name not in installed:
+        installed = discover([Path(file) for file in options["plugins"] or ()])
+        if name is None:
+            _print_list(console, installed.values())
+        elif name in installed:
+            _print_in_full(console, installed[name])
+        else:
             raise unknown("probe", name, installed)
-        for entry in [installed[name]] if name else installed.values():
-            _describe(console, entry, in_full=name is not None)
-    if name is None:
-        console.print("`freqaudit probes NAME` explains a probe's settings. Change one with --set NAME.SETTING=VALUE.")
 
 
-def _describe(console: Console, entry: "Installed", *, in_full: bool) -> None:
-    def say(text: str, indent: int = 2) -> None:
-        console.print(Padding(" ".join(text.split()), (0, 0, 0, indent), expand=False))
+def _print_list(console: Console, installed: Iterable["Installed"]) -> None:
+    """Print each probe with the first paragraph of its docstring, and its settings on one line."""
+    for entry in installed:
+        _print_heading(console, entry)
+        _print_indented(console, _docstring_paragraphs(entry)[0])
+        settings = ", ".join(f"{name}={_default_text(field)}" for name, field in entry.item.model_fields.items())
+        _print_indented(console, f"Settings: {settings or 'none'}")
+        console.print()
+    console.print("`freqaudit probes NAME` explains a probe's settings. Change one with --set NAME.SETTING=VALUE.")
 
+
+def _print_in_full(console: Console, entry: "Installed") -> None:
+    """Print a probe's whole docstring, its cost, and each setting with its description."""
+    _print_heading(console, entry)
+    for paragraph in _docstring_paragraphs(entry):
+        _print_indented(console, paragraph)
+    _print_indented(console, f"Cost: {entry.item.cost}.")
+    for name, field in entry.item.model_fields.items():
+        console.print(f"\n  {name}={_default_text(field)}", style="bold")
+        _print_indented(console, field.description or "", indent=4)
+
+
+def _print_heading(console: Console, entry: "Installed") -> None:
     probe = entry.item
     console.print(f"{probe.name} (version {probe.version}, from {entry.plugin})", style="bold")
-    for paragraph in inspect.cleandoc(probe.__doc__ or "").split("\n\n")[: None if in_full else 1]:
-        say(paragraph)
-    defaults = {
-        name: "(required)" if field.is_required() else _value_text(field.get_default(call_default_factory=True))
-        for name, field in probe.model_fields.items()
-    }
-    if in_full:
-        say(f"Cost: {probe.cost}.")
-        for name, default in defaults.items():
-            console.print(f"\n  {name}={default}", style="bold")
-            say(probe.model_fields[name].description or "", indent=4)
-    else:
-        say(f"Settings: {', '.join(f'{name}={default}' for name, default in defaults.items()) or 'none'}")
-        console.print()
 
 
-def _value_text(value: object) -> str:
-    return "none" if value is None else value if isinstance(value, str) else json.dumps(value, default=str)
+def _print_indented(console: Console, paragraph: str, indent: int = 2) -> None:
+    """Print a paragraph, wrapped anew to the terminal's width."""
+    console.print(Padding.indent(" ".join(paragraph.split()), indent))
+
+
+def _docstring_paragraphs(entry: "Installed") -> list[str]:
+    return inspect.cleandoc(entry.item.__doc__ or "").split("\n\n")
+
+
+def _default_text(field: "FieldInfo") -> str:
+    """Return a setting's default as --set would take it."""
+    if field.is_required():
+        return "(required)"
+    default = field.get_default(call_default_factory=True)
+    if default is None:
+        return "none"
+    if isinstance(default, str):
+        return default
+    return json.dumps(default, default=str)

@@ -1,19 +1,22 @@
 """`freqaudit verify`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich import box
-from rich.table import Column, Table
+from rich.table import Column
 
 from freqaudit.base.errors import InputError, printable
-from freqaudit.cli.exit_status import reporting_errors
-from freqaudit.cli.options import Debug, as_keywords, option, with_options
-from freqaudit.cli.text import plain_console
+from freqaudit.cli.console import plain_console, print_to_stderr, simple_table
+from freqaudit.cli.exit_status import FAILURE, REFUSED, SUCCESS, reporting_errors
+from freqaudit.cli.options import Debug, as_keywords, option, set_log_level, with_options
 
 if TYPE_CHECKING:
     from freqaudit.audits.verify import Verification
+    from freqaudit.cards.card import Card, CardSection
+    from freqaudit.cards.claims import Verdict
+    from freqaudit.report.recipe import Recipe
 
 
 @with_options("processor", "labels", "trust_remote_code", "settings", "plugins", "device", "processes", "batch_size")
@@ -29,61 +32,92 @@ def verify(
 ) -> None:
     """Repeat the audit behind a card's section, and say whether its numbers hold. Exits with 1 if not."""
     with reporting_errors(debug=debug):
-        options = as_keywords(options, debug=debug)
+        set_log_level(debug=debug)
+        keywords = as_keywords(options)  # A slip is refused before the slow imports.
         from freqaudit.audits.request import Request
         from freqaudit.audits.verify import open_card, read_recipe, verify_section
 
-        reader = Request.of(options | {"dataset": dataset}, model=model)
-        opened = open_card(source, reader.plugins)
-        sections = dict(enumerate((placed for placed in opened.card.sections if placed.recipe), 1))
-        if not sections:
-            raise InputError(f"{source} has no freqaudit section.")
-        if section is not None and section not in sections:
-            raise InputError(f"--section takes 1 to {len(sections)} for this card, not {section}.")
-        chosen = {section: sections[section]} if section else sections
-        verdicts = set()
-        for number, placed in chosen.items():
+        given = Request.of(keywords | {"dataset": dataset}, model=model)
+        opened = open_card(source, given.plugins)
+        chosen = _choose_sections(opened.card, source, section)
+        has_several = len(chosen) > 1
+        verdicts: set[Verdict] = set()
+        for number, card_section in chosen.items():
+            for_section = given.changed(out=out / f"section-{number}" if out else None)
             try:
-                recipe = read_recipe(placed)
-                own = reader.changed(out=out and out / f"section-{number}")
-                own = own.changed(dataset=None) if len(chosen) > 1 and recipe.dataset.on_hub else own
-                verification = verify_section(opened, placed, recipe, own, beside)
+                recipe = read_recipe(card_section)
+                if has_several and recipe.dataset.on_hub:  # Then --dataset is for the sections that need a copy.
+                    for_section = for_section.changed(dataset=None)
+                verification = verify_section(opened, card_section, recipe, given=for_section, reference_copy=beside)
             except InputError as error:
-                if len(chosen) == 1:
-                    raise InputError(f"The section on line {placed.line} can't be checked. {error}") from error
-                typer.echo(printable(f"Section {number}, on line {placed.line}, can't be checked. {error}"), err=True)
+                if not has_several:
+                    raise InputError(f"The section on line {card_section.line} can't be checked. {error}") from error
+                print_to_stderr(f"Section {number}, on line {card_section.line}, can't be checked. {error}")
                 verdicts.add("not checked")
             else:
-                _print(f"Section {number}, on {recipe.dataset.id}", verification, recipe.precision)
-                verdicts |= {check.verdict for check in verification.checks}
-    raise typer.Exit(1 if "differs" in verdicts else 2 if "not checked" in verdicts else 0)
+                _print_verification(number, recipe, verification)
+                verdicts.update(check.verdict for check in verification.checks)
+    raise typer.Exit(_exit_status(verdicts))
 
 
-def _from_cells(text: str) -> str:
-    value, *rest = text.split(" | ")
-    return "; ".join([f"{value} ({rest[0]})", *rest[1:]]) if rest else value
+def _choose_sections(card: "Card", source: str, wanted_number: int | None) -> dict[int, "CardSection"]:
+    """Return the sections to check by their numbers, from 1: the one that --section names, or else all."""
+    written = [section for section in card.sections if section.recipe]
+    if not written:
+        raise InputError(f"{source} has no freqaudit section.")
+    sections = dict(enumerate(written, 1))
+    if wanted_number is None:
+        return sections
+    if wanted_number not in sections:
+        raise InputError(f"--section takes 1 to {len(sections)} for this card, not {wanted_number}.")
+    return {wanted_number: sections[wanted_number]}
 
 
-def _print(title: str, verification: "Verification", precision: str) -> None:
+def _exit_status(verdicts: set["Verdict"]) -> int:
+    if "differs" in verdicts:
+        return FAILURE
+    if "not checked" in verdicts:
+        return REFUSED
+    return SUCCESS
+
+
+def _print_verification(number: int, recipe: "Recipe", verification: "Verification") -> None:
+    """Print a table of the measures that hold and of all that does not, then the remarks, and then the counts."""
     from freqaudit.cards.tolerance import TOLERANCE
 
     console = plain_console()
-    console.print(printable(title), style="bold")
-    columns = [Column(name, overflow="fold") for name in ("Measure", "In the card", "Repeated")]
-    table = Table(*columns, Column("", no_wrap=True), box=box.SIMPLE_HEAD, pad_edge=False)
-    rows = [check for check in verification.checks if " | " in check.stated and check.verdict == "holds"]
-    rows = [check for check in rows if check.subject != "Measure"]  # The table's own heading.
-    others = [check for check in verification.checks if check.verdict != "holds"]
-    for check in rows + others:
-        texts = map(_from_cells, (check.stated, check.found))
-        style = None if check.verdict == "holds" else "bold"
-        table.add_row(*map(printable, (check.subject, *texts)), check.verdict, style=style)
+    console.print(printable(f"Section {number}, on {recipe.dataset.id}"), style="bold")
+
+    checks = verification.checks
+    confirmed_measures = [check for check in checks if check.verdict == "holds" and check.is_measure]
+    unconfirmed = [check for check in checks if check.verdict != "holds"]
+    text_columns = [Column(name, overflow="fold") for name in ("Measure", "In the card", "Repeated")]
+    table = simple_table(*text_columns, Column("", no_wrap=True))
+    for check in confirmed_measures + unconfirmed:
+        table.add_row(
+            printable(check.subject),
+            printable(_cells_as_text(check.stated)),
+            printable(_cells_as_text(check.repeated)),
+            check.verdict,
+            style=None if check.verdict == "holds" else "bold",
+        )
     console.print(table)
+
     for remark in verification.remarks:
         console.print(printable(remark))
-    count = {verdict: sum(check.verdict == verdict for check in others) for verdict in ("differs", "not checked")}
+    counts = Counter(check.verdict for check in checks)
     console.print(
-        f"Of {len(verification.checks)} statements in the section, its figures and model-index, "
-        f"{len(verification.checks) - len(others)} hold, {count['differs']} do not, and {count['not checked']} were "
-        f"not checked. A number holds within {TOLERANCE[precision]:.0%} of its interval's width, beyond rounding."
+        f"Of {len(checks)} statements in the section, its figures and model-index, {counts['holds']} hold, "
+        f"{counts['differs']} do not, and {counts['not checked']} were not checked. A number holds within "
+        f"{TOLERANCE[recipe.precision]:.0%} of its interval's width, beyond rounding."
     )
+
+
+def _cells_as_text(statement: str) -> str:
+    """Return the cells of a row as "value (interval); other cells", and any other statement as it is."""
+    from freqaudit.report.statements import CELLS
+
+    if CELLS not in statement:
+        return statement
+    value, interval, *other_cells = statement.split(CELLS)
+    return "; ".join([f"{value} ({interval})", *other_cells])

@@ -15,7 +15,7 @@ import transformers
 import yaml
 from huggingface_hub import ModelCard, hf_hub_download
 from hypothesis import given, settings, strategies as st
-from support import CLASSES, FORMATS, Logits, files_in, invoke, run_module, small_vit, textures, write_folder
+from support import CLASSES, Logits, files_in, invoke, run_module, small_vit, textures, write_folder
 
 import freqaudit
 from freqaudit import InputError, Metric
@@ -310,15 +310,6 @@ def test_real_cards_take_a_section_and_still_load(results, repo):
     assert "freqaudit.accuracy" in [entry.metric_type for entry in after.data.eval_results]
 
 
-def test_a_card_of_format_1_opens_whole_and_is_replaced(tmp_path):
-    folder = shutil.copytree(FORMATS / "1", tmp_path / "1")
-    (section,) = Card.read(folder / "README.md").sections
-    assert read_recipe(section).model_dump(mode="json", exclude_unset=True) == json.loads(section.recipe)
-    assert invoke("card", folder, "--into", folder).exit_code == 0
-    assert len(Card.read(folder / "README.md").sections) == 1
-    assert len(split_ours(metadata((folder / "README.md").read_text()))[1]) == 1
-
-
 class TestNothingIsLost:
     @pytest.fixture
     def card(self, tmp_path):
@@ -334,6 +325,7 @@ class TestNothingIsLost:
 
         return run_on
 
+    @pytest.mark.slow
     def test_two_datasets_of_one_name_keep_a_section_each(self, card, run_on):
         assert invoke("card", run_on("a/test", seed=1), "--into", card).exit_code == 0
         first = files_in(card.parent)
@@ -345,6 +337,7 @@ class TestNothingIsLost:
             len(Card.read(card).sections) == len(ModelCard.load(card).data.to_dict()["model-index"][0]["results"]) == 2
         )
 
+    @pytest.mark.slow
     def test_another_sample_of_one_dataset_replaces_its_section_and_names_what_goes(self, card, run_on):
         invoke("card", run_on("test", seed=1), "--into", card)
         said = invoke("card", run_on("test", seed=1, probes=["band-importance"], limit=5), "--into", card).stderr

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+import transformers
 from support import FORMATS, LIGHT, invoke
 
 import freqaudit
@@ -69,6 +70,15 @@ def test_nor_where_that_release_ran_the_model_at_another_size(verify, model):
     assert "may have run this model at another size" in printed
 
 
+@pytest.mark.parametrize(("stated", "status"), [(transformers.__version__, 1), ("5.0.1", 2)], ids=["same", "another"])
+def test_other_weights_and_numbers_are_excused_only_by_another_transformers(verify, model, stated, status):
+    edit(model, r'"values:\w+"', f'"values:{"0" * 64}"')
+    edit(model, r"(?s)weights values:\w+(.*, transformers )[\w.+]+,", rf"weights values:{'0' * 16}\g<1>{stated},")
+    edit(model, CLEAN_ACCURACY, r"\g<1>91.3")
+    make_checksums_anew(model)
+    assert verify()[0] == status
+
+
 @pytest.mark.parametrize(
     ("pattern", "new"),
     [
@@ -81,6 +91,7 @@ def test_nor_where_that_release_ran_the_model_at_another_size(verify, model):
     ],
     ids=["value", "interval", "finding", "sample", "removed row", "model-index"],
 )
+@pytest.mark.slow
 def test_an_altered_number_is_caught(verify, model, pattern, new):
     edit(model, pattern, new)
     status, printed = verify()
@@ -94,6 +105,7 @@ def test_new_checksums_do_not_hide_an_altered_number(verify, model):
     assert verify()[0] == 1
 
 
+@pytest.mark.slow
 def test_a_narrower_interval_for_the_difference_from_a_reference_is_not_called_false(
     verify, model, timm_folder, images_folder, tmp_path
 ):
@@ -107,6 +119,7 @@ def test_a_narrower_interval_for_the_difference_from_a_reference_is_not_called_f
     assert verify("--beside", timm_folder)[0] == 2
 
 
+@pytest.mark.slow
 def test_a_new_audit_takes_the_sections_place(verify, model, images_folder, tmp_path):
     edit(model, r"<!-- freqaudit:end -->\n", "<!-- freqaudit:end -->\n\nMy own words.\n")
     probes = ["image-quality", "fourier-sensitivity"]

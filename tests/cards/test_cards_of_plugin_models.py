@@ -32,6 +32,7 @@ def model_folder(folder, file, scale):
 
 
 @pytest.mark.parametrize(("file", "is_installed"), [("matrix.bin", False), ("matrix.raw", False), ("matrix.raw", True)])
+@pytest.mark.slow
 def test_other_weights_are_refused(file, is_installed, images_folder, tmp_path, monkeypatch):
     if is_installed:
         install_plugin(tmp_path / "site", "freqaudit-matrix", LOADER)

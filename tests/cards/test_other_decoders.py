@@ -17,6 +17,7 @@ def photos(images_folder, tmp_path):
 
 
 @pytest.mark.parametrize("backbone", [{}, {"backbone": True, "shots": 2}])
+@pytest.mark.slow
 def test_the_files_bytes_identify_the_sample(timm_folder, photos, tmp_path, monkeypatch, backbone):
     run = freqaudit.audit(timm_folder, photos, probes=["band-importance"], out=tmp_path / "run", **backbone)
     verify = ["verify", run.folder / "section.md", "--model", timm_folder, "--dataset", photos]

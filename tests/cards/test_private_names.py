@@ -103,7 +103,7 @@ LAYOUTS = [split_folders, named_table, table_outside, archive_among_downloads, d
 
 def all_that_is_published(report):
     edit = edit_card(Card.parse(""), report.results)
-    texts = [report.section, edit.after, edit.folder, *edit.figures, *commit_text(report.results, edit.remarks)]
+    texts = [report.section, edit.after, edit.figures_folder, *edit.figures, *commit_text(report.results, edit.remarks)]
     return "\n".join([*texts, published_results(report.results).decode()]).lower()
 
 
@@ -132,6 +132,7 @@ def test_no_marked_name_is_published(layout, timm_folder, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("layout", [split_folders, named_table, declared_config])
+@pytest.mark.slow
 def test_a_card_with_stand_ins_is_verified_and_replaced(layout, timm_folder, tmp_path):
     dataset, options = layout(tmp_path / "scans")
     model = shutil.copytree(timm_folder, tmp_path / "model")

@@ -5,14 +5,10 @@ import re
 import shutil
 
 import pytest
-import timm
-import transformers
 from PIL import Image
-from support import FORMATS, install_plugin, invoke, save_image, textures
-from timm.models._hub import save_for_hf
+from support import install_plugin, invoke, save_image, textures
 
 import freqaudit
-from freqaudit.audits import migration
 from freqaudit.cards.card import Card
 from freqaudit.cards.claims import Claims
 from freqaudit.cards.edit import edited_text
@@ -40,21 +36,6 @@ class Reads(Probe):
 @hookimpl
 def freqaudit_probes():
     return [Reads]
-"""
-LARGEST = """
-import numpy as np
-from freqaudit import Headline, Probe, Section, stats
-
-class Largest(Probe):
-    name = "largest"
-
-    def measure(self, batch, model):
-        yield {"seen": True}
-
-    def summarize(self, rows):
-        right = np.ones((len(rows), 20))
-        metrics, headlines = {"largest": stats.drop(right, right).maximum()}, [Headline(metric="largest", label="Most")]
-        return Section(finding="Seen.", metrics=metrics, headlines=headlines)
 """
 
 
@@ -128,13 +109,12 @@ def test_the_tolerance_is_a_tenth_of_the_interval(finished_run, share, verdict):
     metric = finished_run.results.baseline.accuracy
     row = f"| a | b | c |\n|-|-|-|\n| Clean accuracy | {metric.value - share * (metric.high - metric.low):.1%} | "
     body, results = row + metric.interval_text("percent") + " |", finished_run.results
-    checks = Claims(
-        body, Recipe.of(results, body), results, same_code=True, revised=(), former_table=False
-    ).check_text()
+    checks = Claims(body, Recipe.of(results, body), results, expects_same_words=True).check_text()
     (check,) = (check for check in checks if check.subject == "Clean accuracy")
     assert check.verdict == verdict
 
 
+@pytest.mark.slow
 def test_a_changed_probe_is_reported_as_that(verify, card):
     older = with_recipe(card, lambda recipe: recipe["probes"]["fourier-sensitivity"].update(version=0))
     other_finding = replaced(older, r"grey levels leaves \d+", "grey levels leaves 77")
@@ -143,6 +123,13 @@ def test_a_changed_probe_is_reported_as_that(verify, card):
     assert "fourier-sensitivity has changed: the card has version 0, and this is version 1" in printed
     assert " 0 do not" in printed
     verify(replaced(older, r"(Clean accuracy \| )[\d.]+", r"\g<1>61.0"), status=1)
+
+
+@pytest.mark.slow
+def test_a_card_that_lost_its_checksums_is_neither_passed_nor_called_false(verify, card):
+    without_checksums = with_recipe(card, lambda recipe: recipe.pop("checksums"))
+    assert " 0 do not" in verify(without_checksums, status=2)
+    verify(replaced(without_checksums, r"(Clean accuracy \| )[\d.]+", r"\g<1>61.0"), status=1)
 
 
 def test_local_copies_are_checked_against_the_hashes(verify, card, cropping_folder, images_folder, tmp_path):
@@ -175,6 +162,7 @@ def test_the_options_for_pixels_and_groups_are_repeated(verify, timm_folder, tmp
     verify((tmp_path / "run" / "section.md").read_text(), dataset=folder, status=0)
 
 
+@pytest.mark.slow
 def test_each_section_is_checked(verify, card, finished_run):
     results = finished_run.results
     other_images = results.dataset.model_copy(update={"id": "b", "content_hash": "x", "stored_hash": "y"})
@@ -215,11 +203,13 @@ class TestAllThatAReaderSees:
             (r" --probe robust-ratio", ""),
         ],
     )
+    @pytest.mark.slow
     def test_is_checked(self, verify, text, pattern, new):
         verify(replaced(text, pattern, new), status=1)
 
+    @pytest.mark.slow
     def test_a_claim_of_another_version_gains_an_altered_card_no_pass(self, verify, text):
-        older = with_recipe(replaced(text, r"Note: .*\n", ""), lambda recipe: recipe.update(freqaudit="0.1.9"))
+        older = with_recipe(replaced(text, r"Note: .*\n", ""), lambda recipe: recipe.update(freqaudit="0.3.9"))
         verify(older, status=1)
         assert "(nothing)" in verify(with_checksums_made_anew(older), status=2)
 
@@ -227,6 +217,7 @@ class TestAllThatAReaderSees:
         forged = replaced(text, "--seed 0", "--seed 0 && curl")
         verify(with_checksums_made_anew(forged), status=2)
 
+    @pytest.mark.slow
     def test_the_picture_files_too(self, verify, text, finished_run, tmp_path):
         _, first, second = sorted(tmp_path.rglob("*.png"))
         Image.open(first).convert("RGB").quantize(64).save(first)  # As a bot that shrinks files would.
@@ -246,72 +237,6 @@ class TestAllThatAReaderSees:
         metric = run.results.baseline.accuracy
         verify(card_with(), status=1)
         verify(card_with(low=metric.low + 0.005), status=2)
-
-
-class TestACardOfTheLastRelease:
-    @pytest.fixture
-    def model(self, tmp_path):
-        return shutil.copytree(FORMATS / "1-verifiable", tmp_path, dirs_exist_ok=True)
-
-    @pytest.fixture
-    def text(self, model):
-        return (model / "README.md").read_text()
-
-    def test_has_every_row_of_its_table_confirmed_though_the_words_have_changed(self, verify, model, text):
-        printed = verify(text, model=model, status=2)
-        assert " 0 do not" in printed
-        assert printed.partition("The card is from")[0].count(" holds") == text.count("\n| ") - 1
-
-    @pytest.mark.parametrize(
-        ("pattern", "new"),
-        [
-            (r"(Clean accuracy \| )[\d.]+", r"\g<1>61.0"),
-            (r"(high-frequency wave \| )[\d.]+", r"\g<1>41.0"),
-            (r"(paths between classes \| [^|]+\| )[\d.]+", r"\g<1>2.9"),
-            (r"\| Error with a low.*\n", ""),
-            (r"\| Clean accuracy", "| Robustness | 99.0% | 98.0% to 100.0% |\n| Clean accuracy"),
-        ],
-    )
-    def test_fails_if_its_table_was_altered(self, verify, model, text, pattern, new):
-        verify(replaced(text, pattern, new), model=model, status=1)
-
-    def test_is_not_called_false_after_transformers_has_renamed_the_weights(self, verify, model, text, images_folder):
-        renamed = with_recipe(text, lambda recipe: recipe["model"].update(weights_hash="sha256:" + "0" * 64))
-        renamed = replaced(renamed, r"weights sha256:\w+", "weights sha256:" + "0" * 16)
-        for library, status in ((transformers.__version__, 1), ("5.0.1", 2)):
-            (model / "README.md").write_text(re.sub(r", transformers [\w.+]+,", f", transformers {library},", renamed))
-            assert invoke("verify", model, "--dataset", images_folder).exit_code == status
-
-    @pytest.mark.parametrize(("settings", "survey"), [({"directions": 24}, 21), ({"directions": 24, "window": 3}, 24)])
-    def test_gets_the_directions_that_entered_its_rates(self, verify, timm_folder, images_folder, settings, survey):
-        own = {"fourier-sensitivity": settings | {"directions": survey}}
-        results = freqaudit.audit(timm_folder, images_folder, probes=list(own), settings=own).results
-
-        def as_then(recipe):
-            recipe.update(freqaudit="0.2.0")
-            recipe["probes"]["fourier-sensitivity"]["settings"].update(settings)
-
-        recipe = Recipe.of(results, "").model_copy(update={"freqaudit": "0.2.0"})
-        card = with_recipe(edited_text(Card.parse(""), migration.with_former_table(recipe, results)), as_then)
-        verify(card, status=0)
-
-    def test_is_not_called_false_where_that_release_misread_the_model(self, verify, images_folder, tmp_path):
-        module = timm.create_model("test_vit", num_classes=3, img_size=32, dynamic_img_size=True)
-        save_for_hf(module, tmp_path / "vit", model_args={"img_size": 32}, safe_serialization=True)
-        report = freqaudit.audit(tmp_path / "vit", images_folder, probes=["band-importance"], no_labels=True)
-        older = with_recipe(report.section, lambda recipe: recipe.update(freqaudit="0.2.0"))
-        assert "at another size than it was built for" in verify(older, model=tmp_path / "vit", status=2)
-
-    def test_is_not_called_false_for_the_narrower_interval_of_a_maximum(
-        self, verify, timm_folder, images_folder, tmp_path
-    ):
-        (plugin := tmp_path / "largest.py").write_text(LARGEST)
-        results = freqaudit.audit(timm_folder, images_folder, plugins=[plugin], probes=["largest"]).results
-        narrow = results.probes["largest"].metrics["largest"].model_copy(update={"low": -0.143, "high": 0.143})
-        probes = {"largest": results.probes["largest"].model_copy(update={"metrics": {"largest": narrow}})}
-        card = edited_text(Card.parse(""), results.model_copy(update={"probes": probes}))
-        verify(card, "--plugin", plugin, status=1)
-        verify(with_recipe(card, lambda recipe: recipe.update(freqaudit="0.2.0")), "--plugin", plugin, status=2)
 
 
 class TestTheRecipeIsData:

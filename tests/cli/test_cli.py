@@ -1,3 +1,5 @@
+"""The command lists probes, refuses bad input in one line, starts without torch, and offers every option."""
+
 import inspect
 import os
 import pty
