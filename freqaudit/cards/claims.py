@@ -271,7 +271,7 @@ def _options_apart_from_probes(command: list[str]) -> list[list[str]]:
     options = []
     for start, end in pairwise([0, *option_starts, len(command)]):
         words = command[start:end]
-        if words[0] in _PROBE_OPTIONS:
+        if words and words[0] in _PROBE_OPTIONS:
             words = words[2:]  # These options take one value. Any word after it must still be compared.
         if words:
             options.append(words)

@@ -104,6 +104,10 @@ def test_an_altered_card_fails(verify, card, pattern, new):
     assert f" {false_lines} do not" in verify(replaced(card, pattern, new), status=1)
 
 
+def test_a_line_that_looks_like_an_option_gets_a_verdict(verify, card):
+    assert " 1 do not" in verify(replaced(card, "Measured on", "--seed 0\n\nMeasured on"), status=1)
+
+
 @pytest.mark.parametrize(("share", "verdict"), [(0.09, "holds"), (0.12, "differs")])
 def test_the_tolerance_is_a_tenth_of_the_interval(finished_run, share, verdict):
     metric = finished_run.results.baseline.accuracy
