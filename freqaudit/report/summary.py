@@ -84,15 +84,6 @@ def real_audit_command(results: Results) -> list[str]:
     return ["freqaudit", "run", model, "--dataset", "HUB_ID_OR_FOLDER"]
 
 
-def title(results: Results) -> str:
-    return f"{probe_title(results.experiment.name) if results.experiment else 'Frequency bias'} of {results.model.id}"
-
-
-def training_text(results: Results) -> str:
-    assert results.experiment is not None
-    return f"The {results.model.id} networks were trained from scratch on {images_text(results.experiment.training)}."
-
-
 def sample_text(results: Results) -> str:
     """Return what was measured, as in "500 images of beans (test), at 224×224 pixels"."""
     height, width = results.dataset.shape
