@@ -1,4 +1,4 @@
-"""`freqaudit.audit`."""
+"""`freqaudit.audit`, which turns its keywords into a request for each model."""
 
 import inspect
 import os
@@ -8,11 +8,11 @@ from typing import Any, Literal, overload
 from torch import nn
 
 from freqaudit.audits import single
-from freqaudit.audits.checkpoints import expanded
+from freqaudit.audits.checkpoints import one_for_each_checkpoint
 from freqaudit.audits.plan import Plan
 from freqaudit.audits.request import Request
 from freqaudit.audits.series import audit_series
-from freqaudit.audits.sizing import sized
+from freqaudit.audits.sizing.choice import sized
 from freqaudit.base.allocator import keeping_memory
 from freqaudit.base.errors import InputError
 from freqaudit.comparison.comparison import Comparison
@@ -48,20 +48,32 @@ def audit(model: Model | Models, dataset: Any = None, **options: Any) -> Report 
     if request.step is not None:
         checkpoint = Checkpoint.of(os.fspath(request.training), f"step-{request.step}", request.step)
         request = request.changed(checkpoint=checkpoint, half_trained=request.allow_chance)
+    is_a_list = isinstance(model, list | tuple)
     models = model if isinstance(model, list | tuple) else [model]
     with joined(request.device) as ranks, keeping_memory():
-        requests = sized([each for own in models for each in expanded(request.changed(model=own))], ranks)
-        if len(requests) == 1 and models is not model:
+        requests = []
+        for one_model in models:
+            requests += one_for_each_checkpoint(request.changed(model=one_model))
+        requests = sized(requests, ranks)
+        if len(requests) == 1 and not is_a_list:
             return single.dry_run(requests[0]) if request.dry_run else single.audit(requests[0])
         if request.step is not None:
             raise InputError("step= is the step of one model. Audit them one at a time, and then compare them.")
-        return list(map(single.dry_run, requests)) if request.dry_run else audit_series(requests)
+        if request.dry_run:
+            return [single.dry_run(one_request) for one_request in requests]
+        return audit_series(requests)
+
+
+def _signature_with_every_option() -> inspect.Signature:
+    """Return `audit`'s signature with a keyword for each option in place of `**options`."""
+    model, dataset, _ = inspect.signature(audit).parameters.values()
+    keywords = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
+        for name, field in Options.model_fields.items()
+        if name != "dataset"
+    ]
+    return inspect.Signature([model, dataset, *keywords])
 
 
 # So that help() and a notebook's completion list the options.
-_KEYWORDS = [
-    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
-    for name, field in Options.model_fields.items()
-    if name != "dataset"
-]
-vars(audit)["__signature__"] = inspect.Signature([*inspect.signature(audit).parameters.values()][:2] + _KEYWORDS)
+vars(audit)["__signature__"] = _signature_with_every_option()

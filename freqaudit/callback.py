@@ -32,8 +32,8 @@ from freqaudit.registry.selection import discover
 from freqaudit.report.layout import RESULTS
 from freqaudit.report.report import Report
 
-_SMALL: dict[str, Any] = {"limit": 128, "progress": False}
-_OURS_TO_SET = {
+_DEFAULT_OPTIONS: dict[str, Any] = {"limit": 128, "progress": False}
+_SET_BY_THE_CALLBACK = {
     "model",
     "out",
     "overwrite",
@@ -67,13 +67,16 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
             raise InputError("Make the Trainer first, then: trainer.add_callback(FrequencyAuditCallback(trainer)).")
         if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled or trainer.accelerator.parallelism_config:
             raise InputError("The callback needs the whole model on each rank. Audit the saved checkpoints instead.")
-        if taken := sorted(_OURS_TO_SET & {*options, *(final or {})}):
-            raise InputError(f"The callback sets {listing(taken)} itself. Leave that out.")
+        final = dict(final or {})
+        reserved = sorted(_SET_BY_THE_CALLBACK & {*options, *final})
+        if reserved:
+            raise InputError(f"The callback sets {listing(reserved)} itself. Leave that out.")
         self._trainer = trainer
         self._dataset = _evaluation_images(trainer) if dataset is None else dataset
-        self._options = _SMALL | options
-        self._final_options = self._options | dict(final or {})
+        self._options = _DEFAULT_OPTIONS | options
+        self._final_options = self._options | final
         self._last_audited: tuple[int, str] | None = None
+        """The step and the hash of the weights."""
         self._final_weights: str | None = None
         self.folder: Path | None = None
         """Holds `steps/`, with a run for each evaluation, and `final/`."""
@@ -91,46 +94,51 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
         trainer.create_model_card = write_card_with_section
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        """Bad input is refused now, while no training can be lost."""
-        self.report, self._last_audited = None, None
-        with self._joined() as place:
-            self.folder = place.from_main(self._choose_folder(resumed=state.global_step > 0))
-            self._check(self._options, place)
+        """Refuse bad input now, while no training can be lost."""
+        self.report = None
+        self._last_audited = None
+        with self._joined() as ranks:
+            self.folder = ranks.from_main(self._choose_folder(resumed=state.global_step > 0))
+            self._check(self._options, ranks)
             if self._final_options != self._options:
-                self._check(self._final_options, place)
+                self._check(self._final_options, ranks)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        step, report = state.global_step, None
-        with self._sparing_the_training(f"The audit at step {step}"), self._joined() as place:
-            model = self._snapshot(place)
-            if self._last_audited != (audited := (step, weights_hash(model))):  # Each evaluation set calls this.
-                self._last_audited = audited
+        """Make a small audit, and log its metrics."""
+        step = state.global_step
+        report = None
+        with self._logging_any_failure(f"The audit at step {step}"), self._joined() as ranks:
+            model = self._snapshot(ranks)
+            step_and_weights = (step, weights_hash(model))
+            if step_and_weights != self._last_audited:  # Each evaluation set calls this.
+                self._last_audited = step_and_weights
                 # Outside training, the weights may be those of another step, such as the best one.
-                stored = self._place(step) if self._trainer.is_in_train else {}
-                report = self._audit(model, self._options | {"allow_chance": True}, **stored)
+                storage = self._options_to_store(step) if self._trainer.is_in_train else {}
+                report = self._audit(model, self._options | {"allow_chance": True}, **storage)
         if report:
             self._trainer.log(dict(_log_entries(report)))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Make the audit for the card, and plot the earlier ones against their steps."""
         assert self.folder is not None
-        with self._sparing_the_training("The final audit"), self._joined() as place:
-            model = self._snapshot(place)
+        with self._logging_any_failure("The final audit"), self._joined() as ranks:
+            model = self._snapshot(ranks)
             self.report = self._audit(model, self._final_options, out=self.folder / "final", overwrite=True)
             self._final_weights = weights_hash(model)
         self._add_section()
         steps = self.folder / "steps"
-        with self._sparing_the_training("Plotting the audits"), _undisturbed(self._device):
+        with self._logging_any_failure("Plotting the audits"), _keeping_random_states(self._device):
             if self._trainer.is_world_process_zero() and len(list(steps.glob(f"*/{RESULTS}"))) > 1:
                 compare([steps], out=steps, plugins=self._options.get("plugins", ()))
 
-    def _check(self, options: dict[str, Any], place: Ranks) -> None:
-        request = Request.of(self._in_full(options), model=self._snapshot(place))
+    def _check(self, options: dict[str, Any], ranks: Ranks) -> None:
+        request = Request.of(self._completed(options), model=self._snapshot(ranks))
         single.check(request)
-        with place.together():  # A random transform may differ enough on one rank alone.
+        with ranks.together():  # A random transform may differ enough on one rank alone.
             self._check_preprocessing(request, was_chosen="preprocessing" in options or "processor" in options)
 
     def _check_preprocessing(self, request: Request, *, was_chosen: bool) -> None:
-        """Otherwise one card would give two accuracies: the Trainer's, and the audit's on other inputs."""
+        """Refuse a transform unlike the audit's, unless that `was_chosen`: one card would give two accuracies."""
         pairs = evaluation_inputs(self._trainer.eval_dataset, self._trainer.data_collator)
         if not pairs:
             warn(
@@ -152,6 +160,7 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
         warn(f"{problem} So their accuracies may differ.")
 
     def _add_section(self) -> None:
+        """Put the final audit into the Trainer's card, if it is still of these weights."""
         if self.report is None or not self._trainer.is_world_process_zero():
             return
         try:
@@ -161,18 +170,14 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
         except Exception as error:
             log.warning("The section was not added to the card: %s. It is in %s.", describe(error), self.report.folder)
 
-    def _audit(self, model: nn.Module, options: dict[str, Any], **ours: Any) -> Any:
-        return audit(model, **self._in_full(options), **ours)
+    def _audit(self, model: nn.Module, options: dict[str, Any], **storage: Any) -> Any:
+        return audit(model, **self._completed(options), **storage)
 
-    def _in_full(self, options: dict[str, Any]) -> dict[str, Any]:
-        asked = options.get("settings") or {}
-        objects = {getattr(probe, "name", None) for probe in options.get("probes") or ()}  # They bring their settings.
-        installed = discover(Options.of({"plugins": options.get("plugins", ())}).plugins)
-        light = {name: dict(found.item.callback_settings) for name, found in installed.items() if name not in objects}
-        settings = {name: own | dict(asked.get(name, {})) for name, own in light.items() if own}
-        processor = {} if "preprocessing" in options else {"processor": self._trainer.processing_class}
-        ours = {"settings": dict(asked) | settings, "dataset": self._dataset, "device": str(self._device)}
-        return processor | options | ours
+    def _completed(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Return the options with what the Trainer supplies: the dataset, the device and by default the processor."""
+        defaults = {} if "preprocessing" in options else {"processor": self._trainer.processing_class}
+        supplied = {"settings": _lighter_settings(options), "dataset": self._dataset, "device": str(self._device)}
+        return defaults | options | supplied
 
     @property
     def _device(self) -> torch.device:
@@ -181,39 +186,44 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
 
     @property
     def _model(self) -> nn.Module:
-        """Without the wrappers of DDP, torch.compile and PEFT, which rename its weights."""
+        """The Trainer's model without the wrappers of DDP, torch.compile and PEFT, which rename its weights."""
         model = self._trainer.accelerator.unwrap_model(self._trainer.model, keep_torch_compile=False)
         return model.get_base_model() if hasattr(model, "get_base_model") else model
 
-    def _snapshot(self, place: Ranks) -> nn.Module:
-        """The model as the main rank would save it: each rank's batch norms keep statistics of their own."""
-        twin = copy.deepcopy(self._model, {id(weight): weight for weight in self._model.parameters()})
-        theirs = place.from_main([buffer.cpu() for buffer in twin.buffers()])
+    def _snapshot(self, ranks: Ranks) -> nn.Module:
+        """Return the model as the main rank would save it, since each rank's batch norms keep their own statistics."""
+        shared_weights = {id(weight): weight for weight in self._model.parameters()}
+        snapshot = copy.deepcopy(self._model, memo=shared_weights)
+        main_ranks_buffers = ranks.from_main([buffer.cpu() for buffer in snapshot.buffers()])
         with torch.no_grad():
-            for buffer, value in zip(twin.buffers(), theirs, strict=True):
+            for buffer, value in zip(snapshot.buffers(), main_ranks_buffers, strict=True):
                 buffer.copy_(value)
-        return twin
+        return snapshot
 
-    def _place(self, step: int) -> dict[str, Any]:
+    def _options_to_store(self, step: int) -> dict[str, Any]:
+        """Return the options that save an audit as a step of this training."""
         assert self.folder is not None
+        # The second training into `output/` is called `output-2`.
         training = f"{self.folder.parent}{self.folder.name.removeprefix(_FOLDER)}"
         return {"step": step, "training": training, "out": self.folder / "steps" / f"step-{step}", "overwrite": True}
 
     def _choose_folder(self, *, resumed: bool) -> Path:
-        """A new training gets a new one, so that its steps are never plotted among another's."""
-        latest = free = Path(os.path.abspath(self._trainer.args.output_dir), _FOLDER)
+        """Return the latest folder if resumed, and else a new one, so that two trainings are never plotted as one."""
+        free = Path(os.path.abspath(self._trainer.args.output_dir), _FOLDER)
+        latest = free
         numbers = itertools.count(2)
         while free.exists():
-            latest, free = free, free.with_name(f"{_FOLDER}-{next(numbers)}")
+            latest = free
+            free = free.with_name(f"{_FOLDER}-{next(numbers)}")
         return latest if resumed else free
 
     @contextmanager
     def _joined(self) -> Iterator[Ranks]:
-        with _undisturbed(self._device), joined(str(self._device)) as place:
-            yield place
+        with _keeping_random_states(self._device), joined(str(self._device)) as ranks:
+            yield ranks
 
     @contextmanager
-    def _sparing_the_training(self, work: str) -> Iterator[None]:
+    def _logging_any_failure(self, work: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -222,9 +232,10 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
 
 
 @contextmanager
-def _undisturbed(device: torch.device) -> Iterator[None]:
-    """Puts back every random state that training may draw from."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+def _keeping_random_states(device: torch.device) -> Iterator[None]:
+    """Afterwards, put back every random state that training may draw from."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
             yield
@@ -233,7 +244,20 @@ def _undisturbed(device: torch.device) -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
+def _lighter_settings(options: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return the user's settings, on top of each installed probe's defaults for the callback."""
+    settings = dict(options.get("settings") or {})
+    given_as_objects = {getattr(probe, "name", None) for probe in options.get("probes") or ()}
+    plugin_files = Options.of({"plugins": options.get("plugins", ())}).plugins
+    for name, installed in discover(plugin_files).items():
+        lighter = installed.item.callback_settings
+        if lighter and name not in given_as_objects:  # An object brings its own settings.
+            settings[name] = {**lighter, **settings.get(name, {})}
+    return settings
+
+
 def _evaluation_images(trainer: Trainer) -> datasets.DatasetDict:
+    """Return the Trainer's evaluation images, under a name for the card."""
     held_out = trainer.eval_dataset
     if not isinstance(held_out, datasets.Dataset):
         raise InputError(
@@ -242,14 +266,17 @@ def _evaluation_images(trainer: Trainer) -> datasets.DatasetDict:
         )
     # Both parts of a train_test_split keep the name "train", which the card would take for images seen in training.
     name = str(held_out.split or "train")
-    return datasets.DatasetDict({name if name.isalnum() and not name.startswith("train") else "evaluation": held_out})
+    if name.startswith("train") or not name.isalnum():
+        name = "evaluation"
+    return datasets.DatasetDict({name: held_out})
 
 
 def _log_entries(report: Report) -> Iterator[tuple[str, float]]:
-    """Loggers file what begins with "eval_" beside the evaluation's own metrics."""
+    """Yield each number with its key. Loggers file what begins with "eval_" beside the evaluation's own metrics."""
     results = report.results
     metrics = {"accuracy": results.baseline.accuracy} if results.dataset.labelled else {}
-    metrics |= {f"{name}/{key}": own for name, probe in results.probes.items() for key, own in probe.metrics.items()}
+    for probe_name, probe in results.probes.items():
+        metrics |= {f"{probe_name}/{name}": metric for name, metric in probe.metrics.items()}
     for name, metric in metrics.items():
         for suffix, number in (("", metric.value), ("_low", metric.low), ("_high", metric.high)):
             if number is not None:

@@ -32,6 +32,7 @@ from freqaudit.base.records import Record
 Precision = Literal["fp32", "bf16", "fp16"]
 Limit = Annotated[int, Field(ge=1)] | Literal["all"]
 
+# A number and its unit, such as `90s` or `1.5 hours`.
 _DURATION = r"(\d+(?:\.\d+)?) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?)"
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
@@ -62,7 +63,8 @@ class Recorded(Repeated):
     """By default, the field's own type."""
 
 
-REPEATED, RECORDED = Repeated(), Recorded()
+REPEATED = Repeated()
+RECORDED = Recorded()
 
 
 class WithinDataset(str):
@@ -71,6 +73,8 @@ class WithinDataset(str):
 
 # fmt: off
 class Options(BaseModel):
+    """Every option of an audit. What stands beside a field's type says where else it goes."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     checkpoints: Annotated[bool, Option("Model", "Audit a Trainer folder's checkpoints, not its final model.")] = False
@@ -156,31 +160,44 @@ class Options(BaseModel):
 
     @classmethod
     def of(cls, given: Mapping[str, Any], **context: Any) -> Self:
-        """`given` are the user's, and `context` the fields that a subclass adds."""
-        for name in sorted(given.keys() - Options.model_fields.keys()):
-            raise unknown("option", name, Options.model_fields)
+        """Return the options that the user has `given`, or refuse them. `context` are fields that a subclass adds."""
+        unknown_names = given.keys() - Options.model_fields.keys()
+        if unknown_names:
+            raise unknown("option", min(unknown_names), Options.model_fields)
         try:
             return cls(**given, **context)
         except ValidationError as error:
-            name, reason = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
-            if (option := mark(name, Option)) and option.takes:
+            problem = error.errors()[0]
+            name = str(problem["loc"][0])
+            option = mark(name, Option)
+            if option is not None and option.takes:
                 raise InputError(f"{flag(name)} takes {option.takes}, not {given[name]!r}.") from error
-            raise InputError(f"{flag(name)} {reason.removeprefix('Input ')}, not {given[name]!r}.") from error
+            requirement = problem["msg"].removeprefix("Input ")  # Pydantic's "Input should be a valid list".
+            raise InputError(f"{flag(name)} {requirement}, not {given[name]!r}.") from error
 
     def changed(self, **changes: Any) -> Self:
+        """Return a copy with these values, which are not validated."""
         return self.model_copy(update=changes)
 
     def recorded(self) -> "RecordedOptions":
+        """Return the options that go into results.json and a card's recipe."""
         return RecordedOptions(**{name: getattr(self, name) for name in RecordedOptions.model_fields})
 
     def words(self) -> list[str]:
-        """Those that can change a result, for a command line. A number is stated even where it is the default."""
+        """Return the options that can change a result, as words of a command line."""
         words = []
         for name, field in Options.model_fields.items():
+            if mark(name, Repeated) is None or mark(name, Option) is None:
+                continue
             value = getattr(self, name)
-            if mark(name, Repeated) and mark(name, Option) and (value != field.default or type(value) is int):
-                text = ",".join(repr(x).removesuffix(".0") for x in value) if isinstance(value, tuple) else str(value)
-                words += [flag(name)] if value is True else [flag(name), text]
+            is_a_number = type(value) is int  # A number is stated even where it is the default.
+            if value == field.default and not is_a_number:
+                continue
+            words.append(flag(name))
+            if isinstance(value, tuple):
+                words.append(",".join(repr(number).removesuffix(".0") for number in value))
+            elif value is not True:
+                words.append(str(value))
         return words
 
     @field_validator("probes", "plugins", mode="before")
@@ -201,11 +218,14 @@ class Options(BaseModel):
     @field_validator("time", mode="before")
     @classmethod
     def _in_seconds(cls, given: Any) -> Any:
+        if isinstance(given, timedelta):
+            return given.total_seconds()
         if not isinstance(given, str):
-            return given.total_seconds() if isinstance(given, timedelta) else given
-        if not re.fullmatch(rf"(\s*{_DURATION})+\s*", given := given.lower()):  # A bare 5 could be minutes.
+            return given
+        text = given.lower()
+        if not re.fullmatch(rf"(\s*{_DURATION})+\s*", text):  # A bare 5 could be minutes.
             raise ValueError
-        return sum(float(number) * _SECONDS_IN[unit[0]] for number, unit in re.findall(_DURATION, given))
+        return sum(float(number) * _SECONDS_IN[unit[0]] for number, unit in re.findall(_DURATION, text))
 
     @field_validator("out")
     @classmethod
@@ -226,49 +246,66 @@ class Options(BaseModel):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        """Refuse options that contradict each other, or that their type can't check."""
         if self.template is not None and self.template.count("{}") != 1:
             raise InputError(f"--template needs one {{}} for the class's name, but is {self.template!r}.")
         given = [name for name in _NEED_A_DATASET if getattr(self, name) not in (None, False)]
         if given and self.dataset is None:
             raise InputError("The options for splits, columns, labels and pixels need a --dataset.")
-        if self.no_labels and (labels := [name for name in given if name.startswith("label")]):
-            raise InputError(f"{flag(labels[0])} and --no-labels contradict each other. Leave one out.")
+        about_labels = [name for name in given if name.startswith("label")]
+        if self.no_labels and about_labels:
+            raise InputError(f"{flag(about_labels[0])} and --no-labels contradict each other. Leave one out.")
         if self.label_folders and (self.labels is not None or self.label_column is not None):
             other = "--labels" if self.labels is not None else "--label-column"
             raise InputError(f"--label-folders and {other} both say where the labels are. Leave one out.")
         if self.within and (self.time or "limit" in self.model_fields_set):
             other = "--time" if self.time else "--limit"
             raise InputError(f"--within and {other} both set the sample's size. Leave one out.")
-        with refusing("--background takes a colour, such as white or #808080"):
-            if self.background is not None and ImageColor.getrgb(self.background)[3:] not in ((), (255,)):
-                raise ValueError("this one is not opaque")
+        if self.background is not None:
+            with refusing("--background takes a colour, such as white or #808080"):
+                colour = ImageColor.getrgb(self.background)
+                if len(colour) == 4 and colour[-1] != 255:
+                    raise ValueError("this one is not opaque")
         return self
 
 
 def mark(name: str, kind: type) -> Any:
-    """An option's `Option`, `Repeated` or `Recorded`, or None."""
-    return next((own for own in Options.model_fields[name].metadata if isinstance(own, kind)), None)
+    """Return the `Option`, `Repeated` or `Recorded` that stands beside an option's type, or None if it has none."""
+    return next((marker for marker in Options.model_fields[name].metadata if isinstance(marker, kind)), None)
 
 
 def flag(name: str) -> str:
+    """Return an option as the user types it: `--label-map`, or `class_names=` for one that only Python has."""
     option = mark(name, Option)
-    return f"{name}=" if option is None else option.flag or f"--{name.replace('_', '-')}"
+    if option is None:
+        return f"{name}="
+    return option.flag or f"--{name.replace('_', '-')}"
 
 
-_NEED_NO_DATASET = (
-    "dataset", "limit", "time", "within", "seed", "resolution", "no_labels", "restrict_classes", "allow_chance",
-)  # fmt: skip
-_NEED_A_DATASET = [
-    name
-    for name in Options.model_fields
-    if (option := mark(name, Option)) and option.panel in ("Data", "Labels") and name not in _NEED_NO_DATASET
-]
-_RECORDED_FIELDS: dict[str, Any] = {
-    name: (recorded.stored_as or field.annotation, field.default)
-    for name, field in Options.model_fields.items()
-    if (recorded := mark(name, Recorded))
-}
+def _options_that_need_a_dataset() -> list[str]:
+    """Return the options about data and labels, but for those that also apply to the built-in demonstration."""
+    for_any_sample = {"dataset", "limit", "time", "within", "seed", "resolution"}
+    for_any_labels = {"no_labels", "restrict_classes", "allow_chance"}
+    names = []
+    for name in Options.model_fields:
+        option = mark(name, Option)
+        if option is not None and option.panel in ("Data", "Labels") and name not in for_any_sample | for_any_labels:
+            names.append(name)
+    return names
+
+
+def _recorded_fields() -> dict[str, Any]:
+    """Return the type and the default of each option that is marked `Recorded`."""
+    fields = {}
+    for name, field in Options.model_fields.items():
+        recorded = mark(name, Recorded)
+        if recorded is not None:
+            fields[name] = (recorded.stored_as or field.annotation, field.default)
+    return fields
+
+
+_NEED_A_DATASET = _options_that_need_a_dataset()
 if TYPE_CHECKING:  # A type checker can't see the fields of a model that is made at run time.
     RecordedOptions = Options
 else:
-    RecordedOptions = create_model("RecordedOptions", __base__=Record, __module__=__name__, **_RECORDED_FIELDS)
+    RecordedOptions = create_model("RecordedOptions", __base__=Record, __module__=__name__, **_recorded_fields())

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -20,81 +20,105 @@ from freqaudit.models.loaders.load import PROCESSOR_FILES, holds_a_model, model_
 
 _STATE = "trainer_state.json"
 _FOLDER = re.compile(r"checkpoint-(\d+)")
+_FULL_COMMIT = re.compile(r"[0-9a-f]{40}")
+# Such as `step500` or `ckpt-500`, but not `step1.5` or `step10k`.
 _STEP_IN_A_REVISION = re.compile(r"(?<![a-z])(?:checkpoint|ckpt|step)s?[-_]?(\d+)(?![.,]?\w)", re.IGNORECASE)
 _TRAINERS_COMMIT = re.compile(r"Training in progress, step (\d+)")
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
-    """In the order of their steps."""
-    steps = {path: found[1] for path in folder.glob("*") if (found := _FOLDER.fullmatch(path.name)) and path.is_dir()}
-    return sorted(steps, key=lambda path: int(steps[path]))
+    """Return the folder's `checkpoint-N` folders, in the order of their steps."""
+    steps = {}
+    for path in folder.glob("*"):
+        step = _step_of_folder(path)
+        if step is not None and path.is_dir():
+            steps[path] = step
+    return sorted(steps, key=lambda path: steps[path])
+
+
+def _step_of_folder(path: Path) -> int | None:
+    match = _FOLDER.fullmatch(path.name)
+    return int(match[1]) if match else None
 
 
 def refuse_mixed_trainings(checkpoints: list[Path]) -> None:
-    """A second training into the same folder overwrites only some of the first one's checkpoints."""
-    for (early, before), (late, after) in pairwise((path, _losses(path)) for path in checkpoints):
-        if steps := [step for step in before if after.get(step, before[step]) != before[step]]:
-            raise InputError(
-                f"{early} and {late.name} are from different trainings: they logged other losses at step {steps[0]}. "
-                "Move the older training's checkpoints away, or name the ones to audit."
-            )
+    """Refuse checkpoints whose logs disagree. A second training into a folder overwrites only some of the first's."""
+    with_losses = ((path, _logged_losses(path)) for path in checkpoints)
+    for (early, early_losses), (late, late_losses) in pairwise(with_losses):
+        for step, loss in early_losses.items():
+            if step in late_losses and late_losses[step] != loss:
+                raise InputError(
+                    f"{early} and {late.name} are from different trainings: they logged other losses at step {step}. "
+                    "Move the older training's checkpoints away, or name the ones to audit."
+                )
 
 
-def _losses(checkpoint: Path) -> dict[int, str]:
+def _logged_losses(checkpoint: Path) -> dict[int, str]:
+    """Return the training loss at each logged step, as text, in which NaN equals NaN."""
     with refusing(f"{checkpoint / _STATE} can't be read"):
-        history = (Location(str(checkpoint)).read_json(_STATE) or {}).get("log_history", [])
-        return {entry["step"]: json.dumps(entry["loss"]) for entry in history if "loss" in entry}  # NaN equals NaN.
+        state = Location(str(checkpoint)).read_json(_STATE) or {}
+        return {entry["step"]: json.dumps(entry["loss"]) for entry in state.get("log_history", []) if "loss" in entry}
 
 
 def named_checkpoint(name: str) -> Checkpoint | None:
-    """What a model's name alone tells: `FOLDER/checkpoint-500`, or `ID@step500`."""
+    """Return the place in a training that a model's name alone gives: `FOLDER/checkpoint-500`, or `ID@step500`."""
     path = Path(os.path.abspath(os.path.expanduser(name)))
     if path.exists():
-        found = _FOLDER.fullmatch(path.name)
-        return Checkpoint.of(str(path.parent), path.name, int(found[1])) if found else None
+        step = _step_of_folder(path)
+        return None if step is None else Checkpoint.of(str(path.parent), path.name, step)
     repo, _, revision = name.partition("@")
     if not revision:
         return None
-    found = _STEP_IN_A_REVISION.search(revision)
-    return Checkpoint.of(repo, re.sub(r"^([0-9a-f]{7})[0-9a-f]{33}$", r"\1", revision), found and int(found[1]))
+    stated_step = _STEP_IN_A_REVISION.search(revision)
+    short_revision = revision[:7] if _FULL_COMMIT.fullmatch(revision) else revision
+    return Checkpoint.of(repo, short_revision, int(stated_step[1]) if stated_step else None)
 
 
 def step_on_the_hub(location: Location) -> int | None:
-    """From the title of the Trainer's commit, or else from its state, which may be of an earlier commit."""
+    """Return the step in the title of the Trainer's commit, or else in its state, which may be of an earlier commit."""
     with suppress(Exception):  # Without the network, cached revisions are still audited, in the order given.
         title = HfApi().list_repo_commits(location.name, revision=location.commit)[0].title
-        if found := _TRAINERS_COMMIT.match(title):
-            return int(found[1])
+        match = _TRAINERS_COMMIT.match(title)
+        if match:
+            return int(match[1])
     with suppress(Exception):
-        return int((location.read_json(_STATE) or {})["global_step"])
+        state = location.read_json(_STATE) or {}
+        return int(state["global_step"])
     return None
 
 
 def models_in(model: Any, plugins: Sequence[Path], *, checkpoints: bool) -> list[Any]:
-    """A Trainer's output folder stands for its checkpoints, or by default for the final model if it holds one."""
-    folder = Path(model).expanduser() if isinstance(model, str | os.PathLike) and os.fspath(model) else None
-    found = checkpoints_in(folder) if folder and folder.is_dir() else []
-    if not (folder and found):
+    """Return the models that the user's one stands for: itself, or the checkpoints in a Trainer's output folder.
+
+    If that folder holds a final model too, it stands for its checkpoints only with `checkpoints`.
+    """
+    folders = []
+    if isinstance(model, str | os.PathLike) and os.fspath(model):
+        folders = checkpoints_in(Path(model).expanduser())
+    if not folders:
         if checkpoints:
             raise InputError("--checkpoints takes a Trainer's output folder, which holds folders named checkpoint-N.")
         return [model]
-    if not checkpoints and holds_a_model(folder, plugins):
-        warn(f"Auditing the final model in {model}. To audit its {len(found)} checkpoints, pass --checkpoints.")
+    if not checkpoints and holds_a_model(Path(model).expanduser(), plugins):
+        warn(f"Auditing the final model in {model}. To audit its {len(folders)} checkpoints, pass --checkpoints.")
         return [model]
-    refuse_mixed_trainings(found)
-    return found
+    refuse_mixed_trainings(folders)
+    return folders
 
 
-def expanded(request: Request) -> list[Request]:
+def one_for_each_checkpoint(request: Request) -> list[Request]:
+    """Return a request for each model that this one's stands for."""
     models = models_in(request.model, request.plugins, checkpoints=request.checkpoints)
     if models[0] is request.model:
         return [request]
-    # Many scripts save the processor once, beside the checkpoints.
-    beside = models[0].parent if _has_processor(models[0].parent) else None
-    return [
-        request.changed(model=model, processor=request.processor or (None if _has_processor(model) else beside))
-        for model in models
-    ]
+    requests = []
+    for checkpoint in models:
+        processor = request.processor
+        # Many scripts save the processor once, beside the checkpoints.
+        if not processor and not _has_processor(checkpoint) and _has_processor(checkpoint.parent):
+            processor = checkpoint.parent
+        requests.append(request.changed(model=checkpoint, processor=processor))
+    return requests
 
 
 def _has_processor(folder: Path) -> bool:
@@ -102,34 +126,50 @@ def _has_processor(folder: Path) -> bool:
 
 
 def with_checkpoints(requests: Sequence[Request]) -> list[Request]:
-    """Each with its place in a training, if they are all checkpoints, and none is the only one of its training."""
-    names = [request.model for request in requests]
-    if not all(isinstance(name, str | os.PathLike) for name in names):
+    """Return the requests, each with its place in a training if all are checkpoints and every training has several."""
+    checkpoints = []
+    for request in requests:
+        checkpoint = _as_a_checkpoint(request.model)
+        if checkpoint is None:
+            return list(requests)
+        checkpoints.append(checkpoint)
+    sizes_of_trainings = Counter(checkpoint.key for checkpoint in checkpoints)
+    if 1 in sizes_of_trainings.values():
         return list(requests)
-    places = [_place(os.fspath(name)) for name in names]
-    if None in places or 1 in Counter(place.key for place in places if place).values():
-        return list(requests)
+
     placed = []
-    for request, name, place in zip(requests, names, filter(None, places), strict=True):
-        step = place.step
+    for request, checkpoint in zip(requests, checkpoints, strict=True):
+        step = checkpoint.step
         if step is None:
-            step = step_on_the_hub(locate(name, "model", model_files(request.plugins)))
-        placed.append(request.changed(checkpoint=place.model_copy(update={"step": step})))
+            step = step_on_the_hub(locate(request.model, "model", model_files(request.plugins)))
+        placed.append(request.changed(checkpoint=checkpoint.model_copy(update={"step": step})))
     return placed
 
 
-def _place(name: str) -> Checkpoint | None:
-    is_hub_id = not (os.path.exists(os.path.expanduser(name)) or name.startswith((".", "/", "~")) or ":" in name)
-    return named_checkpoint(name) or (named_checkpoint(f"{name}@main") if is_hub_id else None)
+def _as_a_checkpoint(model: Any) -> Checkpoint | None:
+    """Return the place that a model would have among other checkpoints. A bare Hub id is its main branch."""
+    if not isinstance(model, str | os.PathLike):
+        return None
+    name = os.fspath(model)
+    checkpoint = named_checkpoint(name)
+    is_a_path = os.path.exists(os.path.expanduser(name)) or name.startswith((".", "/", "~"))
+    names_a_loader = ":" in name
+    if checkpoint is None and not is_a_path and not names_a_loader:
+        return named_checkpoint(f"{name}@main")
+    return checkpoint
 
 
 def last_checkpoints(requests: Sequence[Request]) -> list[int]:
-    """The index of each training's last checkpoint. Where steps are not known, the one that was named last."""
-    trainings: dict[str, dict[int, int | None]] = {}
+    """Return the index of each training's last checkpoint. Where steps are not known, that is the one named last."""
+    steps_by_training: dict[str, dict[int, int | None]] = defaultdict(dict)
     for index, request in enumerate(requests):
         if request.checkpoint:
-            trainings.setdefault(request.checkpoint.key, {})[index] = request.checkpoint.step
-    return [
-        max(steps) if None in steps.values() else max(steps, key=lambda index: (steps[index], index))
-        for steps in trainings.values()
-    ]
+            steps_by_training[request.checkpoint.key][index] = request.checkpoint.step
+    last = []
+    for steps in steps_by_training.values():
+        if None in steps.values():
+            last.append(max(steps))
+        else:
+            _, index = max((step, index) for index, step in steps.items())
+            last.append(index)
+    return last

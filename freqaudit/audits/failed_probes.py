@@ -8,19 +8,25 @@ from contextlib import contextmanager
 from freqaudit.base.errors import AuditError, FatalError, InputError, describe, portable
 from freqaudit.engine.ranks.group import Ranks
 
+# The folders of an absolute path, such as `/home/me/` or `C:\data\`, but not of a web address.
 _FOLDERS = re.compile(r"(?<![\w./:])(?:[A-Za-z]:|~)?(?:[/\\]+[^\s/\\'\":]+)+[/\\]")
 
 log = logging.getLogger(__name__)
 
 
 class FailedProbes:
+    """The error of each probe that has failed. Every rank holds the same ones."""
+
     def __init__(self, ranks: Ranks) -> None:
         self.errors: dict[str, AuditError] = {}
         self._ranks = ranks
 
     @contextmanager
     def isolating(self, probe: str, *, may_refuse: bool = False) -> Iterator[None]:
-        """Record what `probe` raises on any rank, on every rank, and go on."""
+        """Record what `probe` raises on any rank, on every rank, and go on.
+
+        With `may_refuse`, an `InputError` ends the whole audit instead.
+        """
         try:
             with self._ranks.together():
                 yield
@@ -31,6 +37,8 @@ class FailedProbes:
             if self._ranks.is_main:
                 log.warning("%s failed: %s.", probe, describe(error))
 
-    def for_publication(self, probe: str) -> str | None:
-        """The probe's error without local paths."""
-        return _FOLDERS.sub("…/", describe(self.errors[probe])) if probe in self.errors else None
+    def error_without_folders(self, probe: str) -> str | None:
+        """Return the probe's error with only the last part of any path, or None if it has not failed."""
+        if probe not in self.errors:
+            return None
+        return _FOLDERS.sub("…/", describe(self.errors[probe]))

@@ -1,89 +1,103 @@
-"""Loads and matches a request's model and images, and describes them for the record."""
+"""Gets an audit's inputs ready, in four steps: open the model, choose the classes, read the sample, describe them."""
 
 import copy
 import hashlib
-import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from freqaudit.audits.backbones import head_images, refuse_a_likely_embedding, shots_for
-from freqaudit.audits.checkpoints import named_checkpoint
-from freqaudit.audits.classes import Classes, backbone_classes, match_classes, prompt_classes, rewords_names
+from freqaudit.audits.classes import Classes
 from freqaudit.audits.lifecycle import recorded_versions
-from freqaudit.audits.migration import has_weights
+from freqaudit.audits.model_kinds import Head, ModelKind, kind_of
 from freqaudit.audits.notes import notes_on_inputs
+from freqaudit.audits.opened_model import OpenedModel, open_model
 from freqaudit.audits.request import Request
 from freqaudit.audits.understood import what_was_understood
 from freqaudit.base.devices import true_fp32
 from freqaudit.base.digests import source_digest
-from freqaudit.base.errors import AuditError, InputError, OtherWeightsError
+from freqaudit.base.errors import AuditError, InputError
+from freqaudit.contract.loader import LoadedModel
 from freqaudit.contract.notes import Note
-from freqaudit.contract.results import (
-    LOCAL_PROCESSOR,
-    Assumption,
-    BackboneRecord,
-    Correction,
-    DatasetRecord,
-    ModelRecord,
-    OutputFingerprint,
-)
+from freqaudit.contract.results import DatasetRecord, ModelRecord, OutputFingerprint
 from freqaudit.data.labels.label_map import check_label_map_file
-from freqaudit.data.labels.names import Outputs, plain
-from freqaudit.data.sample import draw_sample
+from freqaudit.data.sample import Sample, draw_sample
 from freqaudit.data.sources.find import open_dataset
 from freqaudit.data.split import DataSource, Split
 from freqaudit.engine.images.cache import PixelCache
 from freqaudit.engine.images.dataset import dataset_record, open_once
 from freqaudit.engine.images.pixels import Pixels, keep_for_later, native_shape, refuse_mixed_sizes
-from freqaudit.engine.images.scan import scan
+from freqaudit.engine.images.scan import Scan, scan
 from freqaudit.engine.progress import ProgressBar
 from freqaudit.engine.ranks.group import Ranks
 from freqaudit.engine.sweeps.jobs import Jobs
-from freqaudit.engine.sweeps.keys import key_of, module_key
+from freqaudit.engine.sweeps.keys import key_of
 from freqaudit.engine.sweeps.run import RunSample, StoredRun
 from freqaudit.engine.sweeps.store import Store
 from freqaudit.models.classifier import PixelClassifier
-from freqaudit.models.loaders.load import load_model
 from freqaudit.models.network import Network
-from freqaudit.models.pipeline import Pipeline
-from freqaudit.models.weights import named_weights_hash, weights_hash
 from freqaudit.registry.selection import Selection
 
 _IMAGES_TO_TELL_RESIZING = 4
 _OUR_SOURCE = source_digest(__name__, whole_package=True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Inputs:
-    start_run: Callable[..., StoredRun]
-    """Given a `Store`, and perhaps other rows of the split. A backbone's head is random, which serves for counting.
+    """A model and a sample that have passed their checks, and their records. No image has been run yet."""
 
-    A store that outlives the audit needs `model_outputs` too, as its folder records them.
-    """
-    with_fitted_head: Callable[[StoredRun], StoredRun]
-    """The run to measure with."""
-    shots: int | None
+    request: Request
+    selection: Selection
+    ranks: Ranks
+    progress: ProgressBar
     classifier: PixelClassifier
+    """A backbone's head is random here, which serves for counting passes. See `with_fitted_head`."""
+    head: Head | None
     pixels: Pixels
     classes: Classes
-    progress: ProgressBar
+    shots: int | None
+    """How many images a class are kept out of the sample, for a backbone's head."""
     model: ModelRecord
-    processor: str | None
-    """As the record names it."""
+    recorded_processor: str | None
     dataset: DatasetRecord
     notes: list[Note]
+    key: str
+    """Changes with anything that could change a row, so that stored rows are never reused wrongly."""
     started: float
-    """When the first image was read."""
+    """When the first image was read, by `time.perf_counter`."""
+
+    def start_run(
+        self, store: Store, rows: list[int] | None = None, model_outputs: OutputFingerprint | None = None
+    ) -> StoredRun:
+        """Return a run over the sample, or over other `rows` of the split, that keeps its work in `store`.
+
+        A store that outlives the audit needs `model_outputs` too, as its folder records them.
+        """
+        pixels = self.pixels
+        if rows is not None:
+            pixels = pixels.of(replace(pixels.sample, rows=sorted(rows)))
+        labels = self.classes.labels(pixels.sample)
+        key = key_of(self.key, model_outputs.model_dump_json() if model_outputs else None)
+        jobs = Jobs(store, self.ranks, self.progress)
+        sample = RunSample(pixels, labels, self.request.seed, key, jobs, self.selection)
+        return StoredRun(sample, copy.copy(self.classifier))
+
+    def with_fitted_head(self, run: StoredRun) -> StoredRun:
+        """Return the run to measure with: the same one, or for a backbone one whose head is made from its images."""
+        if self.head is None:
+            return run
+        weights = self.head.images.fitted_head(run.sample.key, run.sample.jobs, self.classifier)
+        return StoredRun(replace(run.sample, clean={}), self.classifier.with_head(weights))
 
 
 @contextmanager
-def opened_inputs(request: Request, selection: Selection, ranks: Ranks) -> Iterator[Inputs]:
+def opened_inputs(request: Request, ranks: Ranks) -> Iterator[Inputs]:
+    """Yield the request's inputs, or refuse them. Every audit, dry run and trial opens them through this."""
+    selection = request.selection()
     with (
         closing(PixelCache(ranks.count)) as cache,
         true_fp32(ranks.device),
@@ -91,165 +105,213 @@ def opened_inputs(request: Request, selection: Selection, ranks: Ranks) -> Itera
         torch.enable_grad(),
         torch.random.fork_rng(devices=[]),  # Building a model draws the weights that loading then replaces.
     ):
-        yield _open(request, selection, ranks, cache)
+        check_label_map_file(request.label_map)
+        progress = ProgressBar(show=request.progress and ranks.is_main)
+        opening = _Opening(request, selection, ranks, progress, cache)
+
+        model = open_model(request)
+        ranks.meet()
+        kind, source = opening.choose_classes(model)
+        images = opening.read_sample(model, kind, source)
+        inputs = opening.describe(model, kind, source, images)
+        ranks.meet()  # Later, a rank's failure here would be taken for a probe's.
+        yield inputs
 
 
-def _open(request: Request, selection: Selection, ranks: Ranks, cache: PixelCache) -> Inputs:
-    check_label_map_file(request.label_map)
-    loaded, source = load_model(request.for_the_loader(), request.plugins)
-    pipeline = Pipeline(loaded.transform, loaded.geometry)
-    weights, structure = weights_hash(loaded.module.float().eval()), module_key(loaded.module)
-    named_weights = named_weights_hash(loaded.module)
-    if request.expected_weights and not has_weights(loaded.module, request.expected_weights):
-        raise OtherWeightsError(f"{source.id} holds other weights than were audited: its hash is {weights[:23]}.")
-    ranks.meet()
+@dataclass(frozen=True)
+class _ReadImages:
+    """The sample, and any images for a backbone's head, decoded and checked."""
 
-    progress = ProgressBar(show=request.progress and ranks.is_main)
-    with progress.showing("opening the dataset", None):
-        split, data_source = open_once(request, ranks, partial(_open_split, request))
-    classes, prompts, corrections = None, None, list[Correction]()
-    if loaded.zero_shot:
-        split = split.with_chosen_labels(Outputs(request.class_names) if request.class_names else None, request)
-        names, classes = prompt_classes(request, split)
-        loaded, tokens = loaded.zero_shot(loaded, [*names, *selection.prompts], ranks.device)
-        prompts = tokens[: len(names)]  # So that adding a probe keeps the others' stored rows.
-        corrections += ["prompts"] if rewords_names(request, split, classes) else []
-    network = Network(loaded, pipeline, ranks.device, request.batch_size, lambda n: progress.advance(n * ranks.count))
-    corrections += ["logits"] if network.gives_probabilities else []
-    assumptions: list[Assumption] = ["bounded logits"] if network.may_hide_a_sigmoid else []
-    fingerprint = network.fingerprint if prompts is None else None
-    if classes is None and network.is_backbone:
-        split = split.with_chosen_labels(None, request)
-    elif classes is None:
-        refuse_a_likely_embedding(loaded, network.width, split)
-        split, outputs = _labels_and_outputs(request, split, network)
-        corrections += ["one logit"] if network.has_one_logit else []
-        classes = match_classes(request, split, outputs)
-    shots = shots_for(request, split, is_backbone=network.is_backbone)
-    classes = classes or backbone_classes(request, split, shots.too_small if shots else ())
+    scanned: Scan
+    pixels: Pixels
+    is_at_the_models_size: bool
+    head: Head | None
+    started: float
 
-    kept = split.without_classes(classes.left_out) if classes.left_out else split
-    kept = shots.apart_from(kept) if shots else kept
-    keep = partial(keep_for_later, cache, pipeline, request.resolution)
 
-    sample = draw_sample(kept, request.limit, request.seed)
-    ranks.once_a_machine(sample.fetch)
-    started = time.perf_counter()
-    with progress.showing("reading images", len(sample)):
-        scanned = scan(sample, request, ranks, keep, progress)
-    if request.expected_content and not scanned.is_one_of(request.expected_content):
-        # A card from before 0.4 has only the hash of the pixels.
-        or_decoder = "" if request.expected_content[1:] else " If it is one, try the audit's version of Pillow."
-        raise InputError(
-            f"The sample of {data_source.id} is not the one that was audited: its ids, pixels or labels differ. "
-            f"Name an exact copy of the dataset.{or_decoder}"
+@dataclass(frozen=True)
+class _Opening:
+    """The steps after the model is opened, with what they all need."""
+
+    request: Request
+    selection: Selection
+    ranks: Ranks
+    progress: ProgressBar
+    cache: PixelCache
+
+    def choose_classes(self, model: OpenedModel) -> tuple[ModelKind, DataSource]:
+        """Open the dataset, and settle its labels and the model's classes against each other."""
+
+        def count_passes(on_this_rank: int) -> None:
+            self.progress.advance(on_this_rank * self.ranks.count)
+
+        def make_network(loaded: LoadedModel) -> Network:
+            return Network(loaded, model.pipeline, self.ranks.device, self.request.batch_size, count_passes)
+
+        with self.progress.showing("opening the dataset", None):
+            split, source = open_once(self.request, self.ranks, partial(_open_split, self.request))
+        kind = kind_of(
+            model.loaded,
+            self.request,
+            split,
+            probes_prompts=self.selection.prompts,
+            device=self.ranks.device,
+            make_network=make_network,
         )
-    sizes = [image.size for image in scanned.seen]
-    if request.resolution is None and request.check_sample:
-        refuse_mixed_sizes(sizes, min(pipeline.shape))
-    native = native_shape(sizes, min(pipeline.shape), request.resolution)
-    pixels = Pixels(scanned.sample, pipeline, native, cache, ranks.device)
-    if len(set(ranks.gather([(weights, len(split.ids), data_source.revision)]))) > 1:
-        raise AuditError("The processes loaded different models or datasets. Give each the same inputs.")
-    for_head, head = None, None
-    if shots and network.is_backbone:
-        others = replace(scanned.sample, rows=shots.rows_in(kept))
-        ranks.once_a_machine(others.fetch)
-        with progress.showing("reading images for the head", len(others)):
-            read = scan(others, request.changed(check_sample=False), ranks, keep, progress, apart_from=scanned)
-        for_head, head = head_images(request, shots, classes, pixels, read)
+        return kind, source
 
-    model = ModelRecord(
-        id=source.id,
-        origin=source.origin,
-        revision=source.revision,
-        weights_hash=weights,
-        outputs=fingerprint,
-        library=loaded.library,
-        loader=source.loader,
-        classes=len(classes.groups),
-        preprocessing=loaded.preprocessing,
-        resizing_hash=_resizing_hash(pixels),
-        base=loaded.base,
-        template=loaded.template,
-        checkpoint=request.checkpoint or (named_checkpoint(os.fspath(request.model)) if source.is_located else None),
-        corrections=sorted({*corrections, *loaded.corrections}),
-        assumptions=[*loaded.assumptions, *assumptions],
-        backbone=BackboneRecord(width=network.width, head=head) if network.is_backbone else None,
-    )
-    dataset = dataset_record(data_source, kept, scanned, pixels.shape, classes.matched_by, classes.label_map)
-    key = key_of(
-        (named_weights, structure, loaded.preprocessing, pipeline.fingerprint, prompts, classes.groups),
-        (loaded.embed, head and head.content_hash, for_head and for_head.labels.tobytes()),
-        (scanned.content_hash, pixels.shape, native is None),
-        (_OUR_SOURCE, recorded_versions()),
-    )
-    is_zero_shot = prompts is not None
-    classifier = PixelClassifier(
-        network, classes.groups, classes.names, pixels.enlargement, request.precision,
-        _output_finder(network, is_zero_shot=is_zero_shot), is_zero_shot=is_zero_shot,
-    )  # fmt: skip
-    if for_head:
-        classifier = classifier.with_head(torch.randn(network.width, len(classes.names)).to(ranks.device))
+    def read_sample(self, model: OpenedModel, kind: ModelKind, source: DataSource) -> _ReadImages:
+        """Draw the sample, read each image once, and settle the size at which the probes will work."""
+        request, ranks = self.request, self.ranks
+        keep = partial(keep_for_later, self.cache, model.pipeline, request.resolution)
 
-    def start_run(
-        store: Store, rows: list[int] | None = None, model_outputs: OutputFingerprint | None = None
-    ) -> StoredRun:
-        own = pixels if rows is None else pixels.of(replace(pixels.sample, rows=sorted(rows)))
-        jobs, labels = Jobs(store, ranks, progress), classes.labels(own.sample)
-        run_key = key_of(key, model_outputs and model_outputs.model_dump_json())
-        return StoredRun(RunSample(own, labels, request.seed, run_key, jobs, selection), copy.copy(classifier))
+        sample = draw_sample(_rows_to_sample_from(kind), request.limit, request.seed)
+        ranks.once_a_machine(sample.fetch)
+        started = time.perf_counter()
+        with self.progress.showing("reading images", len(sample)):
+            scanned = scan(sample, request, ranks, keep, self.progress)
+        _refuse_another_sample(scanned, request, source)
 
-    def with_fitted_head(run: StoredRun) -> StoredRun:
-        if for_head is None:
-            return run
-        fitted = classifier.with_head(for_head.fitted_head(run.sample.key, run.sample.jobs, classifier))
-        return StoredRun(replace(run.sample, clean={}), fitted)
+        sizes = [image.size for image in scanned.seen]
+        models_side = min(model.pipeline.shape)
+        if request.resolution is None and request.check_sample:
+            refuse_mixed_sizes(sizes, models_side)
+        smaller_shape = native_shape(sizes, models_side, request.resolution)
+        pixels = Pixels(scanned.sample, model.pipeline, smaller_shape, self.cache, ranks.device)
+        of_each_rank = ranks.gather([(model.weights_hash, len(kind.split.ids), source.revision)])
+        if len(set(of_each_rank)) > 1:
+            raise AuditError("The processes loaded different models or datasets. Give each the same inputs.")
 
-    processor = None if (own := source.processor) is None else str(own) if own.commit else LOCAL_PROCESSOR
-    remarks = notes_on_inputs(request, split, scanned, classes, model, shots)
-    progress.say(what_was_understood(kept, dataset, classes, model))
-    ranks.meet()  # Later, a rank's failure here would be taken for a probe's.
-    return Inputs(
-        start_run, with_fitted_head, shots.most if shots else None, classifier, pixels, classes, progress, model,
-        processor, dataset, remarks, started,
-    )  # fmt: skip
+        def read_for_the_head(images: Sample) -> Scan:
+            ranks.once_a_machine(images.fetch)
+            unchecked = request.changed(check_sample=False)
+            with self.progress.showing("reading images for the head", len(images)):
+                return scan(images, unchecked, ranks, keep, self.progress, apart_from=scanned)
 
-
-def _labels_and_outputs(request: Request, split: Split, network: Network) -> tuple[Split, Outputs]:
-    names = network.output_names
-    split = split.with_chosen_labels(Outputs(names), request)
-    if not network.has_one_logit:
-        return split, Outputs(names)
-    if len(split.class_names) != 2 and request.label_map is None and len(request.class_names or ()) != 2:
-        raise InputError(
-            "The model gives one number for an image. That can be audited as a logit if the labels have two classes, "
-            f"but these have {len(split.class_names):,}. A regression head can't be audited."
+        return _ReadImages(
+            scanned=scanned,
+            pixels=pixels,
+            is_at_the_models_size=smaller_shape is None,
+            head=kind.read_head(request, pixels, read_for_the_head),
+            started=started,
         )
-    # A head with one name says which class a high logit means.
-    others = [name for name in split.class_names if plain(name) != plain(names[1])]
-    return split, Outputs([*others, names[1]] if len(others) == 1 and names[0] == "LABEL_0" else names)
 
+    def describe(self, model: OpenedModel, kind: ModelKind, source: DataSource, images: _ReadImages) -> Inputs:
+        """Return the inputs with their records and notes, and say in the terminal what was understood."""
+        classes, scanned, pixels = kind.classes, images.scanned, images.pixels
+        split = scanned.sample.split
+        model_record = _model_record(model, kind, images)
+        dataset = dataset_record(source, split, scanned, pixels.shape, classes.matched_by, classes.label_map)
+        inputs = Inputs(
+            request=self.request,
+            selection=self.selection,
+            ranks=self.ranks,
+            progress=self.progress,
+            classifier=self._classifier(kind, images),
+            head=images.head,
+            pixels=pixels,
+            classes=classes,
+            shots=kind.shots.most if kind.shots else None,
+            model=model_record,
+            recorded_processor=model.recorded_processor,
+            dataset=dataset,
+            notes=notes_on_inputs(self.request, kind.split, scanned, classes, model_record, kind.shots),
+            key=_key_of_rows(model, kind, images),
+            started=images.started,
+        )
+        self.progress.say(what_was_understood(split, dataset, classes, model_record))
+        return inputs
 
-def _output_finder(network: Network, *, is_zero_shot: bool) -> Callable[[str], list[int]]:
-    """A backbone's outputs are no classes, and a zero-shot model's are just its prompts."""
-    if network.is_backbone or is_zero_shot:
-        places = {name: [index] for index, name in enumerate(network.output_names)} if is_zero_shot else {}
-        return lambda name: places.get(name, [])
-    outputs = lru_cache(partial(Outputs, network.output_names))  # Few probes ask, and a long list is slow to index.
-    return lambda name: outputs().options(name)
+    def _classifier(self, kind: ModelKind, images: _ReadImages) -> PixelClassifier:
+        classifier = PixelClassifier(
+            kind.network,
+            groups=kind.classes.groups,
+            class_names=kind.classes.names,
+            enlargement=images.pixels.enlargement,
+            precision=self.request.precision,
+            find_outputs=kind.find_outputs,
+            is_zero_shot=kind.is_zero_shot,
+        )
+        if images.head is None:
+            return classifier
+        random_head = torch.randn(kind.network.width, len(kind.classes.names))
+        return classifier.with_head(random_head.to(self.ranks.device))
 
 
 def _open_split(request: Request, scratch: Path) -> tuple[Split, DataSource]:
+    """Return the split and its dataset, without the other splits, which can't be sent to another rank."""
     split, source = open_dataset(request, scratch)
     return split, replace(source, splits={})
 
 
+def _rows_to_sample_from(kind: ModelKind) -> Split:
+    """Return the split without the classes that are left out, and without the images for a backbone's head."""
+    split = kind.split
+    if kind.classes.left_out:
+        split = split.without_classes(kind.classes.left_out)
+    if kind.shots:
+        split = kind.shots.apart_from(split)
+    return split
+
+
+def _refuse_another_sample(scanned: Scan, request: Request, source: DataSource) -> None:
+    """If an audit is being repeated, refuse other images than it had."""
+    if not request.expected_content or scanned.is_one_of(request.expected_content):
+        return
+    message = (
+        f"The sample of {source.id} is not the one that was audited: its ids, pixels or labels differ. "
+        "Name an exact copy of the dataset."
+    )
+    knows_only_the_pixels = len(request.expected_content) == 1  # As a card from before 0.4 does.
+    if knows_only_the_pixels:
+        message += " If it is one, try the audit's version of Pillow."
+    raise InputError(message)
+
+
+def _model_record(model: OpenedModel, kind: ModelKind, images: _ReadImages) -> ModelRecord:
+    loaded = kind.loaded
+    corrections = {*loaded.corrections, *kind.corrections}
+    if kind.network.gives_probabilities:
+        corrections.add("logits")
+    assumptions = list(loaded.assumptions)
+    if kind.network.may_hide_a_sigmoid:
+        assumptions.append("bounded logits")
+    return ModelRecord(
+        id=model.source.id,
+        origin=model.source.origin,
+        revision=model.source.revision,
+        weights_hash=model.weights_hash,
+        outputs=kind.output_fingerprint,
+        library=loaded.library,
+        loader=model.source.loader,
+        classes=len(kind.classes.groups),
+        preprocessing=loaded.preprocessing,
+        resizing_hash=_resizing_hash(images.pixels),
+        base=loaded.base,
+        template=loaded.template,
+        checkpoint=model.checkpoint,
+        corrections=sorted(corrections),
+        assumptions=assumptions,
+        backbone=kind.backbone_record(images.head),
+    )
+
+
 def _resizing_hash(pixels: Pixels) -> str:
-    first = pixels.load_through_pipeline(range(min(len(pixels.sample), _IMAGES_TO_TELL_RESIZING)))
-    return f"sha256:{hashlib.sha256((255 * first).round().byte().cpu().numpy().tobytes()).hexdigest()}"
+    """Return a hash of the first few images after the model's resize and crop, as 8-bit values."""
+    count = min(len(pixels.sample), _IMAGES_TO_TELL_RESIZING)
+    resized = pixels.load_through_pipeline(range(count))
+    levels = (255 * resized).round().byte().cpu().numpy()
+    return f"sha256:{hashlib.sha256(levels.tobytes()).hexdigest()}"
 
 
-def holds_weights(request: Request, recorded: str) -> bool:
-    loaded, _ = load_model(request.for_the_loader(weights_only=True), request.plugins)
-    return has_weights(loaded.module.float(), recorded)
+def _key_of_rows(model: OpenedModel, kind: ModelKind, images: _ReadImages) -> str:
+    """Return a key of all that could change a row, apart from the probe, the seed and the precision."""
+    of_the_model = (model.computation, kind.loaded.preprocessing, kind.other_inputs, kind.classes.groups)
+    of_the_head = None
+    if images.head is not None:
+        of_the_head = (images.head.record.content_hash, images.head.images.labels.tobytes())
+    of_the_sample = (images.scanned.content_hash, images.pixels.shape, images.is_at_the_models_size)
+    return key_of(of_the_model, of_the_head, of_the_sample, _OUR_SOURCE, recorded_versions())
+
+
+from freqaudit.audits.opened_model import holds_weights as holds_weights  # noqa: E402

@@ -1,12 +1,12 @@
 """What an audit would cost, and how precise it would be: for `--dry-run`, `--time` and `--within`."""
 
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 from scipy.special import ndtri
 
 from freqaudit import stats
@@ -17,16 +17,24 @@ from freqaudit.contract.probe import Probe, Run
 from freqaudit.engine.sweeps.run import StoredRun
 from freqaudit.engine.sweeps.store import Store
 
-READING, CLEAN, REPORTING = "reading images", "clean predictions", "writing the report"
+# The steps of an audit besides its probes.
+READING = "reading images"
+CLEAN = "clean predictions"
+REPORTING = "writing the report"
+
 SECONDS_TO_TIME = 1.5
 _WIDEST_DEVIATION = 0.53  # Of one image's outcome. That of a rate is at most 0.5, and of a drop a little more.
 _SECONDS_TO_REPORT = 0.45  # For a probe: its bootstraps, figures and pictures.
 _SECONDS_A_ROW = 4e-6
+_FEWEST_IMAGES_TO_TIME = 8
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Passes and seconds by probe, after "reading images" and "clean predictions". Stored rows are not counted."""
+    """What a dry run returns. Its dicts are by step: each probe, and those before and after the probes.
+
+    Rows that are stored already are not allowed for.
+    """
 
     images: int
     shape: tuple[int, int]
@@ -40,94 +48,131 @@ class Plan:
 
 @dataclass(frozen=True)
 class Speeds:
-    """Measured on one process."""
+    """How fast one process works, as it was measured."""
 
-    seconds_an_image: float
-    """To read it."""
+    seconds_to_read_an_image: float
     seconds_a_pass: dict[str, float]
-    """By probe, with the work around the model. A probe that made too few passes to time has the clean images'."""
+    """By probe, with the work around the model. A probe that made too few passes to time has no entry."""
     devices: int
+    """How many share the work."""
 
     def seconds(self, images: int, passes: Mapping[str, int]) -> dict[str, float]:
-        costs = self.seconds_a_pass
-        measuring = {name: count * costs.get(name, costs[CLEAN]) / self.devices for name, count in passes.items()}
-        reporting = _SECONDS_TO_REPORT * (len(passes) - 1) + _SECONDS_A_ROW * sum(passes.values())
-        return {READING: images * self.seconds_an_image / self.devices} | measuring | {REPORTING: reporting}
+        """Return how long each step of an audit would take. `passes` are by step, with the clean predictions."""
+        seconds = {READING: images * self.seconds_to_read_an_image / self.devices}
+        for step, count in passes.items():
+            seconds_a_pass = self.seconds_a_pass.get(step, self.seconds_a_pass[CLEAN])
+            seconds[step] = count * seconds_a_pass / self.devices
+        probes = len(passes) - 1
+        seconds[REPORTING] = _SECONDS_TO_REPORT * probes + _SECONDS_A_ROW * sum(passes.values())
+        return seconds
 
 
-def plan(inputs: Inputs, probes: dict[str, Probe], passes: dict[str, int], processes: int) -> Plan:
-    speeds, count = measure_speeds(inputs, probes, processes, SECONDS_TO_TIME), inputs.dataset.images
+def plan(inputs: Inputs, probes: dict[str, Probe], probes_passes: dict[str, int], processes: int) -> Plan:
+    """Return the plan of an audit with these probes. Each is run for a moment, to time it."""
+    images = inputs.dataset.images
+    speeds = measure_speeds(inputs, probes, processes, SECONDS_TO_TIME)
     with scratch_folder() as scratch:
-        run = inputs.start_run(Store(scratch))
-        within = {name: reach(levels) / count**0.5 for name, levels in rival_levels(probes, run).items()}
-    passes = clean_passes(count, probes, inputs) | passes
-    seconds = speeds.seconds(count, passes)
-    return Plan(count, inputs.dataset.shape, inputs.classifier.batch_size, processes, passes, seconds, within)
+        levels_by_step = rival_levels(probes, inputs.start_run(Store(scratch)))
+    passes = clean_passes(images, probes, inputs) | probes_passes
+    return Plan(
+        images=images,
+        shape=inputs.dataset.shape,
+        batch_size=inputs.classifier.batch_size,
+        processes=processes,
+        passes=passes,
+        seconds=speeds.seconds(images, passes),
+        within={step: width_factor(levels) / images**0.5 for step, levels in levels_by_step.items()},
+    )
 
 
 def can_run(probe: Probe, run: Run) -> bool:
+    """Return False for a probe that needs classes, if the model is a backbone without labels."""
     return run.info.has_classes or not probe.needs_classes(run)
 
 
 def clean_passes(images: int, probes: Mapping[str, Probe], inputs: Inputs) -> dict[str, int]:
+    """Return the passes before any probe: the sample once in each precision, and the images for a backbone's head."""
     model = inputs.classifier
     precisions = {model.precision, *map(model.precision_for, probes.values())}
     return {CLEAN: images * len(precisions) + inputs.model.head_images}
 
 
 def rival_levels(probes: Mapping[str, Probe], run: Run) -> dict[str, int]:
-    levels = {CLEAN: int(run.info.labelled)} | {name: probe.rival_levels(run) for name, probe in probes.items()}
-    return {name: count for name, count in levels.items() if count}
+    """Return, for each step that gives a rate, over how many levels its headline takes the worst."""
+    levels = {CLEAN: 1} if run.info.labelled else {}
+    for name, probe in probes.items():
+        count = probe.rival_levels(run)
+        if count > 0:
+            levels[name] = count
+    return levels
 
 
-def reach(levels: int) -> float:
-    """Of the interval for the worst of these levels, times the root of the number of images."""
-    return float(ndtri((1 + stats.simultaneous(levels)) / 2)) * _WIDEST_DEVIATION
+def width_factor(levels: int) -> float:
+    """Return c such that the widest 95% interval on n images is ±c/√n, for the worst of so many levels.
+
+    c = z × σ, where z is the normal quantile at which all of the levels' intervals hold together, and σ is the
+    largest standard deviation that one image's outcome can have.
+    """
+    z = float(ndtri((1 + stats.simultaneous(levels)) / 2))
+    return z * _WIDEST_DEVIATION
 
 
 def measure_speeds(inputs: Inputs, probes: Mapping[str, Probe], processes: int, seconds: float) -> Speeds:
-    """The images have been read. Each probe really runs on a few of them, for about that many seconds."""
-    reading = (time.perf_counter() - inputs.started) / (inputs.dataset.sampled + inputs.model.head_images)
-    model, rows = inputs.classifier, inputs.pixels.sample.rows
-    images = inputs.pixels.load([index % len(rows) for index in range(model.batch_size)])
+    """Run the model alone, and then each probe, for about that many seconds. The images must just have been read."""
+    images_read = inputs.dataset.sampled + inputs.model.head_images
+    seconds_to_read_an_image = (time.perf_counter() - inputs.started) / images_read
+    model = inputs.classifier
+    rows = inputs.pixels.sample.rows
+    full_batch = inputs.pixels.load([index % len(rows) for index in range(model.batch_size)])
 
-    def clean() -> None:
+    def run_the_model_forever() -> None:
         while True:
-            model(images)
+            model(full_batch)
 
+    seconds_a_pass = {CLEAN: _seconds_a_pass(inputs, run_the_model_forever, seconds) or seconds}
+    # Enough images to keep a probe busy, and so few that their clean predictions take no longer.
+    images = max(_FEWEST_IMAGES_TO_TIME, int(seconds / 2 / seconds_a_pass[CLEAN]))
     with scratch_folder() as scratch:
-        costs = {CLEAN: _seconds_a_pass(inputs, clean, seconds) or seconds}
-        # Enough images to keep a probe busy, and so few that their clean predictions take no longer.
-        run = inputs.start_run(Store(scratch), rows[: max(8, int(seconds / 2 / costs[CLEAN]))])
+        run = inputs.start_run(Store(scratch), rows[:images])
         for name, probe in probes.items():
             StoredRun(run.sample, model.for_probe(probe)).run_clean_images()
-            if cost := _seconds_a_pass(inputs, partial(run.rows, probe), seconds):
-                costs[name] = cost
-    return Speeds(reading, costs, processes if model.device.type == "cuda" else 1)  # CPU ranks share the same cores.
+            measured = _seconds_a_pass(inputs, partial(run.rows, probe), seconds)
+            if measured:
+                seconds_a_pass[name] = measured
+    devices = processes if model.device.type == "cuda" else 1  # CPU ranks share the same cores.
+    return Speeds(seconds_to_read_an_image, seconds_a_pass, devices)
 
 
 class _TimeIsUp(BaseException):
-    """A probe's `except Exception` must not stop it."""
+    """Ends a probe that is being timed. It is no `Exception`, so that the probe can't catch it by accident."""
 
 
 def _seconds_a_pass(inputs: Inputs, work: Callable[[], object], seconds: float) -> float | None:
-    """From the later passes, since the first also set up kernels and come in smaller batches."""
-    network, marks = inputs.classifier.network, [(time.perf_counter(), 0)]
+    """Do the work for at most that long, and return the time for each pass, or None if it made none.
 
-    def mark(count: int) -> None:
+    The first third of the passes is not counted, since those also set up kernels and come in smaller batches.
+    """
+    network = inputs.classifier.network
+    times = [time.perf_counter()]
+    passes_so_far = [0]
+
+    def after_a_batch(passes: int) -> None:
         wait_for(network.device)
-        marks.append((time.perf_counter(), marks[-1][1] + count))
-        if marks[-1][0] - marks[0][0] > seconds:
+        times.append(time.perf_counter())
+        passes_so_far.append(passes_so_far[-1] + passes)
+        if times[-1] - times[0] > seconds:
             raise _TimeIsUp
 
-    usual, network.on_passes = network.on_passes, mark
+    usual_callback = network.on_passes
+    network.on_passes = after_a_batch
     try:
         with suppress(_TimeIsUp, Exception):  # A probe that fails will do so in the audit, where the others go on.
             work()
     finally:
-        network.on_passes = usual
-    times, passes = np.array(marks).T
-    if passes[-1] == 0:
+        network.on_passes = usual_callback
+    total = passes_so_far[-1]
+    if total == 0:
         return None
-    start = min(int(np.searchsorted(passes, passes[-1] / 3)), len(marks) - 2)
-    return float((times[-1] - times[start]) / (passes[-1] - passes[start]))
+    last_batch = len(times) - 2
+    start = min(bisect_left(passes_so_far, total / 3), last_batch)
+    return (times[-1] - times[start]) / (total - passes_so_far[start])

@@ -1,29 +1,54 @@
 """One audit that was asked for, as a value that can be sent to each rank."""
 
-from dataclasses import fields
 from typing import Any
 
+from freqaudit.base.records import Record
 from freqaudit.contract.loader import ModelRequest
 from freqaudit.contract.results import Checkpoint
 from freqaudit.options import Options
 from freqaudit.registry.selection import Selection, select
 
 
+class Trial(Record):
+    """What opening a model with a few images showed. Models can be compared only if these agree."""
+
+    shape: tuple[int, int]
+    """The height and width at which the probes would work."""
+    has_classes: bool
+    shots: int | None
+    """The images a class that its few-shot head needs, or None if it has no such head."""
+
+
 class Request(Options):
+    """The user's options for one model, and what freqaudit adds to them on the way."""
+
     model: Any = None
     checkpoint: Checkpoint | None = None
-    """Where the model's name does not tell."""
+    """The model's place in a training, where its name does not tell."""
     half_trained: bool = False
     """An early checkpoint may take one class for another, as if the labels were in the wrong order."""
+    trial: Trial | None = None
+    """Set once the inputs have been tried, so that the model is not loaded again for that."""
     expected_weights: str | None = None
     """The hash that the model must have, when an audit is repeated."""
     expected_content: tuple[str, ...] = ()
+    """The same for the sample: the hashes of its pixels and of its files. One of them must fit."""
     expected_shots: tuple[str, ...] = ()
-    """The same for the sample and for a head's images: of their pixels and of their files. One of them must fit."""
+    """The same for the images of a backbone's head."""
 
     def for_the_loader(self, *, weights_only: bool = False) -> ModelRequest:
-        own = {field.name: getattr(self, field.name) for field in fields(ModelRequest) if field.name != "weights_only"}
-        return ModelRequest(**own, weights_only=weights_only)
+        """Return the options that a model's loader gets."""
+        return ModelRequest(
+            model=self.model,
+            processor=self.processor,
+            preprocessing=self.preprocessing,
+            class_names=self.class_names,
+            template=self.template,
+            trust_remote_code=self.trust_remote_code,
+            backbone=self.backbone,
+            weights_only=weights_only,
+        )
 
     def selection(self) -> Selection:
+        """Return the probes to run, with their settings."""
         return select(self.probes, self.settings, demo=self.dataset is None, files=self.plugins)

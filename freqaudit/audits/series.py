@@ -7,6 +7,7 @@ from pathlib import Path
 from freqaudit.audits import single
 from freqaudit.audits.checkpoints import last_checkpoints, with_checkpoints
 from freqaudit.audits.request import Request
+from freqaudit.audits.trials import tried
 from freqaudit.base.errors import AuditError, InputError
 from freqaudit.comparison.compare import compare
 from freqaudit.comparison.comparison import Comparison
@@ -15,68 +16,71 @@ from freqaudit.comparison.side_by_side import check_count
 from freqaudit.engine.ranks.group import is_main
 from freqaudit.report.report import Report
 
-_TRIAL_IMAGES = 50
-
 
 def audit_series(requests: Sequence[Request]) -> Comparison:
-    """The requests differ only in their model."""
-    check_count(len(requests), are_checkpoints=True)
+    """Audit the models one after another, and return their comparison. The requests differ only in their model."""
+    check_count(len(requests), are_checkpoints=True)  # The higher limit, before any model is looked up.
     requests = with_checkpoints(requests)
-    check_count(len(requests), are_checkpoints=requests[0].checkpoint is not None)
-    out, overwrite = requests[0].out, requests[0].overwrite
-    if isinstance(out, Path):
-        check_folder(out, overwrite=overwrite)
+    first = requests[0]
+    check_count(len(requests), are_checkpoints=first.checkpoint is not None)
+    if isinstance(first.out, Path):
+        check_folder(first.out, overwrite=first.overwrite)
         names = folder_names([request.model for request in requests])
-        requests = [request.changed(out=out / name) for request, name in zip(requests, names, strict=True)]
-    reports = _audit_each(_tried(requests))
+        requests = [request.changed(out=first.out / name) for request, name in zip(requests, names, strict=True)]
+    reports = _audit_each(_made_comparable(requests))
     try:
-        return compare(reports, out=out if is_main() else None, overwrite=overwrite, plugins=requests[0].plugins)
+        return compare(reports, out=first.out if is_main() else None, overwrite=first.overwrite, plugins=first.plugins)
     except InputError as error:  # By now it is a failure, and no refusal of the input.
         raise AuditError(f"Each model was audited, but then: {error}") from error
 
 
-def _audit_each(requests: Sequence[Request]) -> list[Report]:
-    """A training's last checkpoint goes first. It shows that the labels match, so the others may be at chance."""
-    leading = last_checkpoints(requests) or list(range(len(requests)))
-    reports: dict[int, Report] = {}
-    for index in dict.fromkeys([*leading, *range(len(requests))]):
-        request = requests[index] if index in leading else requests[index].changed(allow_chance=True, half_trained=True)
-        if request.progress and request.checkpoint and is_main():
-            print(f"Checkpoint {len(reports) + 1} of {len(requests)}: {request.checkpoint.name}", file=sys.stderr)
-        reports[index] = single.audit(_sharing(request, reports[leading[0]]) if reports else request)
-    return [reports[index] for index in range(len(requests))]
+def _made_comparable(requests: Sequence[Request]) -> list[Request]:
+    """Try every model, so that a slip in the last one's name is not found only after the others have run.
 
-
-def _tried(requests: Sequence[Request]) -> list[Request]:
-    """So that a slip in the last model's name is not found only after the others have run.
-
-    If one is a backbone, all keep its head's images out of their sample.
+    Return the requests so that, if one is a backbone, all keep its head's images out of their sample.
     """
-    shapes, models = {}, []
-    for number, request in enumerate(requests, 1):
-        limit = _TRIAL_IMAGES if request.limit == "all" else min(request.limit, _TRIAL_IMAGES)
-        trial = request.changed(limit=limit, check_sample=False, progress=False)
-        model, dataset = single.try_inputs(trial)
-        shapes[f"model {number}"] = dataset.shape
-        models.append(model)
-    if len({model.has_classes for model in models}) > 1:
+    trials = [tried(request) for request in requests]
+    if len({trial.has_classes for trial in trials}) > 1:
         raise InputError(
             "Without labels, a backbone's shift can't be compared with a classifier's agreement. Name a labelled "
             "dataset, or pass --backbone to compare the embeddings of all."
         )
-    if len(set(shapes.values())) > 1:
-        each = "; ".join(f"{model}: {height}×{width}" for model, (height, width) in shapes.items())
+    shapes = [trial.shape for trial in trials]
+    if len(set(shapes)) > 1:
+        sizes = "; ".join(f"model {number}: {height}×{width}" for number, (height, width) in enumerate(shapes, 1))
+        smallest_side = min(min(shape) for shape in shapes)
         raise InputError(
-            f"These models would be probed at different sizes ({each}), so they can't be compared. Pass a "
-            f"--resolution below {min(map(min, shapes.values()))}, or audit them one at a time."
+            f"These models would be probed at different sizes ({sizes}), so they can't be compared. Pass a "
+            f"--resolution below {smallest_side}, or audit them one at a time."
         )
-    shots = next((model.head.shots for model in models if model.head), requests[0].shots)
+    shots = next((trial.shots for trial in trials if trial.shots), requests[0].shots)
     return [request.changed(shots=shots) for request in requests]
 
 
-def _sharing(request: Request, first: Report) -> Request:
-    """With the settings that the first model's rows decided."""
-    settings = {name: dict(own) for name, own in request.settings.items()}
+def _audit_each(requests: Sequence[Request]) -> list[Report]:
+    """Return each request's report, in their order.
+
+    A training's last checkpoint goes first. It shows that the labels match, so the earlier ones may be at chance.
+    """
+    every_place = list(range(len(requests)))
+    fully_trained = last_checkpoints(requests) or every_place
+    half_trained = [place for place in every_place if place not in fully_trained]
+    reports: dict[int, Report] = {}
+    for place in fully_trained + half_trained:
+        request = requests[place]
+        if place in half_trained:
+            request = request.changed(allow_chance=True, half_trained=True)
+        if reports:
+            request = _with_shared_settings(request, reports[fully_trained[0]])
+        if request.progress and request.checkpoint and is_main():
+            print(f"Checkpoint {len(reports) + 1} of {len(requests)}: {request.checkpoint.name}", file=sys.stderr)
+        reports[place] = single.audit(request)
+    return [reports[place] for place in every_place]
+
+
+def _with_shared_settings(request: Request, first: Report) -> Request:
+    """Return the request with the settings that the first model's rows decided, such as the edges of its bands."""
+    settings = dict(request.settings)
     for name, probe in first.results.probes.items():
         decided = {key: value for key, value in probe.shared_settings.items() if probe.settings.get(key) != value}
         if request.checkpoint and not probe.error:

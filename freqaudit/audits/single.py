@@ -1,207 +1,178 @@
 """One audit from start to end."""
 
-import json
-import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import pandas as pd
 
 from freqaudit.audits import lifecycle
 from freqaudit.audits.checks.baseline import measure_baseline
-from freqaudit.audits.examples import pictures
 from freqaudit.audits.failed_probes import FailedProbes
 from freqaudit.audits.inputs import Inputs, opened_inputs
 from freqaudit.audits.plan import CLEAN, Plan, can_run, plan
+from freqaudit.audits.records import probe_record, run_record
 from freqaudit.audits.request import Request
+from freqaudit.audits.summaries import Summary, summarize, summary_without_classes
 from freqaudit.base import limits
 from freqaudit.base.errors import AuditError, InputError, listing
 from freqaudit.base.files import scratch_folder
-from freqaudit.contract.probe import Probe, section_of
-from freqaudit.contract.results import DatasetRecord, ModelRecord, ProbeRecord, Results, RunRecord
-from freqaudit.contract.section import Section
-from freqaudit.engine.ranks.group import Ranks, joined, launched_processes
+from freqaudit.contract.probe import Probe
+from freqaudit.contract.results import Results
+from freqaudit.engine.ranks.group import Ranks, joined
 from freqaudit.engine.sweeps.run import StoredRun
 from freqaudit.engine.sweeps.store import Store
-from freqaudit.registry.selection import CORE_PROBES, Selection
-from freqaudit.report.examples import Example
 from freqaudit.report.identity import Identity
-from freqaudit.report.report import Report, probe_files
+from freqaudit.report.report import Report
 
-_SHARES_WRITES = int(pd.__version__.partition(".")[0]) < 3  # Since then, a shallow copy is copied when written to.
+
+@dataclass(frozen=True)
+class _Probes:
+    """The probes of one audit, with their settings filled in."""
+
+    by_name: dict[str, Probe]
+    passes: dict[str, int]
+    """How many forward passes each will need. A probe that needs classes which the model lacks has no entry."""
+    failed: FailedProbes
 
 
 def audit(request: Request) -> Report:
+    """Carry out the audit, on as many processes as it asks for, and return its report."""
     return lifecycle.on_every_rank(partial(_audit, request), request)
 
 
 def _audit(request: Request, ranks: Ranks) -> Report:
-    selection, failed = request.selection(), FailedProbes(ranks)
-    with opened_inputs(request, selection, ranks) as inputs:
-        probes, passes = _resolve(selection, inputs, failed)
-        with lifecycle.holding_output(request, _identity(request, inputs, probes), ranks) as output:
-            model_outputs = ranks.from_main(output.folder.model_outputs if output.folder else None)
-            run = inputs.start_run(output.store, model_outputs=model_outputs)
-            clean = len(run) + inputs.model.head_images
-
-            # The inner agreement tells the main rank of a refusal, and the outer waits while it tidies up.
-            with ranks.together(), output.on_trial(), ranks.together(), inputs.progress.showing(CLEAN, clean):
+    with opened_inputs(request, ranks) as inputs:
+        probes = _resolve_probes(inputs)
+        with lifecycle.holding_output(request, _identity(inputs, probes), ranks) as output:
+            run = inputs.start_run(output.store, model_outputs=output.model_outputs)
+            with ranks.together(), inputs.progress.showing(CLEAN, len(run) + inputs.model.head_images):
                 run = inputs.with_fitted_head(run)
-                baseline, remarks = measure_baseline(run, inputs, request)
+                baseline, notes_on_the_baseline = measure_baseline(run, inputs, request)
+            output.claim()
 
-            rows = {name: pd.DataFrame() for name in probes if name not in passes}
-            with inputs.progress.showing("", sum(passes.values())):
-                for index, name in enumerate(passes):
-                    inputs.progress.stage(name, remaining=sum(list(passes.values())[index:]))
-                    with failed.isolating(name):
-                        rows[name] = run.rows(probes[name])
-            record = _run_record(request, inputs, selection, ranks)
+            rows = _measure(probes, run, inputs)
+            how_it_ran = run_record(inputs)
+            summaries = _summarize(probes, rows, run, with_files=output.folder is not None, with_pictures=ranks.is_main)
 
-            summaries = {}
-            for name in [name for name in probes if name not in failed.errors]:
-                with failed.isolating(name):
-                    summarize = _summarize if name in passes else _needs_classes
-                    summaries[name] = summarize(probes[name], rows[name], run, output, ranks)
-            summaries = {name: own for name, own in summaries.items() if name not in failed.errors}
-
-            records = {name: _probe_record(own, summaries.get(name), failed, run) for name, own in probes.items()}
-            notes = inputs.notes + remarks
+            notes = inputs.notes + notes_on_the_baseline
             results = Results(
-                model=inputs.model, dataset=inputs.dataset, run=record, baseline=baseline, probes=records,
-                notes=[note.text for note in notes], cautions=[note.text for note in notes if note.is_caution],
+                model=inputs.model,
+                dataset=inputs.dataset,
+                run=how_it_ran,
+                baseline=baseline,
+                probes={
+                    name: probe_record(probe, summaries.get(name), probes.failed, inputs)
+                    for name, probe in probes.by_name.items()
+                },
+                notes=[note.text for note in notes],
+                cautions=[note.text for note in notes if note.is_caution],
                 note_records=notes,
-            )  # fmt: skip
-            examples = [example for own in summaries.values() for example in own.examples]
-            report = Report(results, {name: rows[name] for name in summaries}, None, failed.errors, examples)
-            files = {name: content for own in summaries.values() for name, content in own.files.items()}
-            return output.save(report, files, run.sample.jobs.keys)
+            )
+            examples = []
+            files: dict[str, bytes] = {}
+            for summary in summaries.values():
+                examples += summary.examples
+                files |= summary.files
+            kept_rows = {name: rows[name] for name in summaries}
+            report = Report(results, kept_rows, failures=probes.failed.errors, examples=examples)
+            return output.save(report, files, used_keys=run.sample.jobs.keys)
 
 
 def dry_run(request: Request) -> Plan:
-    with _ready(request) as (inputs, probes, passes):
-        return plan(inputs, {name: probes[name] for name in passes}, passes, lifecycle.processes_for(request))
+    """Return what the audit would cost, without carrying it out."""
+    with _ready_to_measure(request) as (inputs, probes):
+        runnable = {name: probes.by_name[name] for name in probes.passes}
+        return plan(inputs, runnable, probes.passes, lifecycle.processes_for(request))
 
 
 def check(request: Request) -> None:
-    """Refuses whatever a dry run would, without the time that it takes."""
-    with _ready(request):
+    """Refuse whatever a dry run would, without the time that it takes."""
+    with _ready_to_measure(request):
         pass
 
 
 @contextmanager
-def _ready(request: Request) -> Iterator[tuple[Inputs, dict[str, Probe], dict[str, int]]]:
-    with joined(request.device) as ranks:
-        # Alone, since a probe that is timed is cut short, and would leave the other ranks waiting.
-        selection, failed = request.selection(), FailedProbes(alone := Ranks(ranks.device))
-        with opened_inputs(request, selection, alone) as inputs:
-            probes, passes = _resolve(selection, inputs, failed)
-            for name, error in failed.errors.items():
-                raise AuditError(f"{name}: {error}") from error
-            yield inputs, probes, passes
+def _ready_to_measure(request: Request) -> Iterator[tuple[Inputs, _Probes]]:
+    """Yield the inputs and probes on this rank alone: a probe that is timed is cut short, and others would wait."""
+    with joined(request.device) as ranks, opened_inputs(request, Ranks(ranks.device)) as inputs:
+        probes = _resolve_probes(inputs)
+        if probes.failed.errors:
+            name, error = next(iter(probes.failed.errors.items()))
+            raise AuditError(f"{name}: {error}") from error
+        yield inputs, probes
 
 
-def try_inputs(request: Request) -> tuple[ModelRecord, DatasetRecord]:
-    """Loads and matches the inputs, and so refuses whatever can be refused without a pass."""
-    # A process that only starts the ranks stays off the GPUs, where it would hold memory that they need.
-    device = "cpu" if lifecycle.processes_for(request) > launched_processes() else request.device
-    with joined(device) as ranks, opened_inputs(request, request.selection(), ranks) as inputs:
-        return inputs.model, inputs.dataset
-
-
-def _resolve(selection: Selection, inputs: Inputs, failed: FailedProbes) -> tuple[dict[str, Probe], dict[str, int]]:
-    """The probes with their settings filled in, and the passes of each that can run. No folder is touched yet."""
-    probes, passes = {}, {}
-
-    def resolve_on(run: StoredRun) -> None:
-        for name in selection.names:
-            probes[name] = selection.configured[name]
-            with failed.isolating(name, may_refuse=True):
-                if can_run(probes[name], run):
-                    probes[name] = probes[name].resolve(run)
-                    passes[name] = probes[name].passes(run)
-
+def _resolve_probes(inputs: Inputs) -> _Probes:
+    """Let each probe fill in its settings and count its passes, or refuse the audit. No folder is touched yet."""
+    failed = FailedProbes(inputs.ranks)
     with scratch_folder() as scratch:
-        resolve_on(run := inputs.start_run(Store(scratch)))
-        if inputs.model.head and run.sample.jobs.keys:  # A probe has measured something, so it needs the real head.
-            resolve_on(inputs.with_fitted_head(inputs.start_run(Store(scratch / "fitted"))))
-    passes = {name: count for name, count in passes.items() if name not in failed.errors}
-    if not (passes or failed.errors):
-        raise InputError(f"The model is a backbone without labels, and {listing(probes)} can't do without classes.")
-    if sum(passes.values()) > limits.MOST_PASSES:
-        largest = max(passes, key=passes.__getitem__)
+        run = inputs.start_run(Store(scratch))
+        probes = _resolve_on(run, inputs, failed)
+        has_measured_something = bool(run.sample.jobs.keys)
+        if inputs.head is not None and has_measured_something:  # Then a random head was not good enough.
+            fitted_run = inputs.with_fitted_head(inputs.start_run(Store(scratch / "fitted")))
+            probes = _resolve_on(fitted_run, inputs, failed)
+
+    passes = probes.passes
+    if not passes and not failed.errors:
+        names = listing(probes.by_name)
+        raise InputError(f"The model is a backbone without labels, and {names} can't do without classes.")
+    total = sum(passes.values())
+    if total > limits.MOST_PASSES:
+        costliest = max(passes, key=lambda name: passes[name])
         raise InputError(
-            f"This audit needs {sum(passes.values()):,} forward passes, and the limit is {limits.MOST_PASSES:,}. "
-            f"Lower --limit, or the settings of {largest}, which needs {passes[largest]:,}."
+            f"This audit needs {total:,} forward passes, and the limit is {limits.MOST_PASSES:,}. "
+            f"Lower --limit, or the settings of {costliest}, which needs {passes[costliest]:,}."
         )
-    return probes, passes
+    return probes
 
 
-def _identity(request: Request, inputs: Inputs, probes: dict[str, Probe]) -> Identity:
-    settings = {name: (probe.version, probe.model_dump(mode="json")) for name, probe in probes.items()}
-    return Identity.of(inputs.model, inputs.dataset, request.seed, request.precision, settings)
+def _resolve_on(run: StoredRun, inputs: Inputs, failed: FailedProbes) -> _Probes:
+    by_name, passes = {}, {}
+    for name in inputs.selection.names:
+        by_name[name] = inputs.selection.configured[name]
+        with failed.isolating(name, may_refuse=True):
+            if can_run(by_name[name], run):
+                by_name[name] = by_name[name].resolve(run)
+                passes[name] = by_name[name].passes(run)
+        if name in failed.errors:  # Perhaps on another rank alone.
+            passes.pop(name, None)
+    return _Probes(by_name, passes, failed)
 
 
-@dataclass(frozen=True)
-class _Summary:
-    section: Section
-    shared_settings: dict[str, Any]
-    files: dict[str, bytes]
-    examples: list[Example]
-    needs_classes: bool = False
+def _identity(inputs: Inputs, probes: _Probes) -> Identity:
+    settings = {name: (probe.version, probe.model_dump(mode="json")) for name, probe in probes.by_name.items()}
+    return Identity.of(inputs.model, inputs.dataset, inputs.request.seed, inputs.request.precision, settings)
 
 
-def _needs_classes(probe: Probe, rows: pd.DataFrame, run: StoredRun, output: lifecycle.Output, _: Ranks) -> _Summary:
-    section = Section(finding="Not measured: it needs classes, which a backbone has only with a labelled dataset.")
-    return _Summary(section, {}, probe_files(probe.name, section, rows) if output.folder else {}, [], True)
+def _measure(probes: _Probes, run: StoredRun, inputs: Inputs) -> dict[str, pd.DataFrame]:
+    """Return each probe's rows. One that can't run has no rows, and one that fails has no entry."""
+    rows = {name: pd.DataFrame() for name in probes.by_name if name not in probes.passes}
+    remaining = sum(probes.passes.values())
+    with inputs.progress.showing("", remaining):
+        for name, passes in probes.passes.items():
+            inputs.progress.stage(name, remaining=remaining)
+            with probes.failed.isolating(name):
+                rows[name] = run.rows(probes.by_name[name])
+            remaining -= passes
+    return rows
 
 
-def _summarize(probe: Probe, rows: pd.DataFrame, run: StoredRun, output: lifecycle.Output, ranks: Ranks) -> _Summary:
-    own_rows = partial(rows.copy, deep=_SHARES_WRITES)
-    section = section_of(probe, own_rows())
-    files = probe_files(probe.name, section, rows) if output.folder else {}
-    examples = pictures(probe, rows, section, run) if ranks.is_main else []  # A report can be saved later.
-    return _Summary(section, probe.shared_settings(own_rows()), files, examples)
-
-
-def _probe_record(probe: Probe, summary: _Summary | None, failed: FailedProbes, run: StoredRun) -> ProbeRecord:
-    installed = run.sample.selection.installed.get(probe.name)
-    return ProbeRecord(
-        **dict(summary.section if summary else Section(finding="This probe failed, so it has no result.")),
-        error=failed.for_publication(probe.name),
-        precision=run.model.precision_for(probe),
-        version=probe.version,
-        package=str(installed.plugin) if installed and installed.item is type(probe) else None,
-        settings=probe.model_dump(mode="json"),
-        shared_settings=summary.shared_settings if summary else {},
-        needs_classes=summary is not None and summary.needs_classes,
-        path_settings=[name for name, value in probe.model_dump().items() if _names_a_local_path(value)],
-    )
-
-
-def _names_a_local_path(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_names_a_local_path, value))
-    if isinstance(value, str):
-        return os.sep in value and os.path.exists(os.path.expanduser(value))
-    return isinstance(value, os.PathLike)
-
-
-def _run_record(request: Request, inputs: Inputs, selection: Selection, ranks: Ranks) -> RunRecord:
-    published = lifecycle.for_publication(request, inputs.dataset)
-    published = published.changed(processor=inputs.processor, template=inputs.model.template, shots=inputs.shots)
-    command = ["freqaudit", "run", lifecycle.pinned(inputs.model, "MODEL_FOLDER"), *published.words()]
-    command += ["--plugin", "PLUGIN_FILE"] * len(request.plugins)
-    if tuple(selection.names) != CORE_PROBES or request.plugins:
-        command += [word for name in selection.names for word in ("--probe", name)]
-    for name, probe in selection.configured.items():
-        # The built-in sample changes the defaults, so there a default value may need saying.
-        stated = probe.model_fields_set | (probe.demo_settings.keys() if request.dataset is None else set())
-        for setting, value in probe.model_dump(mode="json", include=stated).items():
-            text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-            command += ["--set", f"{name}.{setting}={text}"]
-    passes = inputs.classifier.network.passes
-    return lifecycle.run_record(published, command, ranks, passes, time.perf_counter() - inputs.started)
+def _summarize(
+    probes: _Probes, rows: dict[str, pd.DataFrame], run: StoredRun, *, with_files: bool, with_pictures: bool
+) -> dict[str, Summary]:
+    """Return the summary of each probe that has not failed, before or in this step."""
+    summaries = {}
+    for name, probe in probes.by_name.items():
+        if name in probes.failed.errors:
+            continue
+        with probes.failed.isolating(name):
+            if name in probes.passes:
+                summaries[name] = summarize(probe, rows[name], run, with_files=with_files, with_pictures=with_pictures)
+            else:
+                summaries[name] = summary_without_classes(probe, rows[name], with_files=with_files)
+        if name in probes.failed.errors:  # Perhaps on another rank alone.
+            summaries.pop(name, None)
+    return summaries

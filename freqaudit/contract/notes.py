@@ -159,7 +159,23 @@ _ABOUT_THE_CLEAN_PREDICTIONS = {
     ),
 }
 
-_WORDINGS = _ABOUT_THE_MODEL | _ABOUT_THE_CLASSES | _ABOUT_THE_SAMPLE | _ABOUT_THE_CLEAN_PREDICTIONS
+_ABOUT_AN_EXPERIMENT = {
+    "part of a split for training": _caution("{reason}."),
+    "held out for validation": _caution(
+        "The validation images were held out of {split}, and the networks never saw them."
+    ),
+    "skipped in training": _caution(
+        "Images skipped, as unlabelled, unreadable or copies of validation images: {images:,}."
+    ),
+}
+
+_WORDINGS = {
+    **_ABOUT_THE_MODEL,
+    **_ABOUT_THE_CLASSES,
+    **_ABOUT_THE_SAMPLE,
+    **_ABOUT_THE_CLEAN_PREDICTIONS,
+    **_ABOUT_AN_EXPERIMENT,
+}
 
 
 class Note(Record):

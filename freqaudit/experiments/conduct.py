@@ -1,4 +1,4 @@
-"""`freqaudit.conduct`."""
+"""`freqaudit.conduct`, which runs an experiment that trains networks of its own."""
 
 import time
 from functools import partial
@@ -9,6 +9,7 @@ import pyarrow as pa
 import torch
 
 from freqaudit.audits import lifecycle
+from freqaudit.audits.request import Request
 from freqaudit.base.devices import true_fp32
 from freqaudit.base.errors import AuditError, describe, unknown
 from freqaudit.contract.experiment import Experiment, Training, TrainingData, Workspace
@@ -23,9 +24,23 @@ from freqaudit.report.identity import Identity
 from freqaudit.report.report import Report, probe_files
 
 _OPTIONS = (
-    "config", "split", "limit", "image_column", "labels", "label_column", "label_folders", "pixel_range",
-    "background", "resolution", "seed", "device", "processes", "out", "overwrite", "progress",
-)  # fmt: skip
+    "config",
+    "split",
+    "limit",
+    "image_column",
+    "labels",
+    "label_column",
+    "label_folders",
+    "pixel_range",
+    "background",
+    "resolution",
+    "seed",
+    "device",
+    "processes",
+    "out",
+    "overwrite",
+    "progress",
+)
 
 
 def conduct(
@@ -35,52 +50,86 @@ def conduct(
 
     docs/plugin-api.md lists the options. Files are written, and an interrupted run resumed, only with `out`.
     """
-    for name in sorted(options.keys() - _OPTIONS):
-        raise unknown("option of an experiment", name, _OPTIONS)
+    unknown_options = options.keys() - _OPTIONS
+    if unknown_options:
+        raise unknown("option of an experiment", min(unknown_options), _OPTIONS)
     request = TrainingRequest.of(options | {"dataset": dataset}, train_split=train_split, train_limit=train_limit)
     return lifecycle.on_every_rank(partial(_conduct, experiment, request), request)
 
 
 def _conduct(experiment: Experiment, request: TrainingRequest, ranks: Ranks) -> Report:
-    started, progress = time.perf_counter(), ProgressBar(show=request.progress and ranks.is_main)
+    started = time.perf_counter()
+    progress = ProgressBar(show=request.progress and ranks.is_main)
     data = read_training_data(request, ranks, progress)
     experiment = experiment.resolve(data)
-    model, dataset, settings = (
-        _architecture(experiment, data),
-        data.validation.record,
-        experiment.model_dump(mode="json"),
-    )
-    hashes = [images.record.content_hash for images in (data.training, data.validation)]
-    code = experiment._source, experiment.version, lifecycle.recorded_versions()
+    model = _architecture(experiment, data)
+    dataset = data.validation.record
+    settings = experiment.model_dump(mode="json")
     trainings = experiment.trainings(request.seed)
-    keys = ranks.from_main([key_of(code, hashes, data.resolution, data.class_names, own) for own in trainings])
+    keys = ranks.from_main([_key_of_training(training, experiment, data) for training in trainings])
     identity = Identity.of(model, dataset, request.seed, "fp32", {experiment.name: (experiment.version, settings)})
-    with lifecycle.holding_output(request, identity, ranks) as output:
-        by_key = dict(zip(keys, trainings, strict=True))
-        parts, passes = _train_all(by_key, experiment.passes(data), data, output.store, ranks, progress)
-        published = lifecycle.for_publication(request, dataset)
-        command = [*experiment.command(), *published.changed(resolution=data.resolution).words()]
-        command += ["--train-split", split] if (split := data.training.record.split) else []
-        command += ["--train-limit", str(request.train_limit), "--out", "DIR"]
-        run = lifecycle.run_record(published, command, ranks, passes, time.perf_counter() - started)
 
-        rows = experiment.collect([parts[key] for key in keys], data)
+    with lifecycle.holding_output(request, identity, ranks) as output:
+        output.claim()
+        rows_by_key, passes = _train_all(
+            dict(zip(keys, trainings, strict=True)),
+            data,
+            passes_a_training=experiment.passes(data),
+            store=output.store,
+            ranks=ranks,
+            progress=progress,
+        )
+        published = lifecycle.for_publication(request, dataset)
+        how_it_ran = lifecycle.run_record(
+            published,
+            command=_command_that_repeats(experiment, published, request.train_limit, data),
+            ranks=ranks,
+            passes_on_this_rank=passes,
+            seconds=time.perf_counter() - started,
+        )
+
+        rows = experiment.collect([rows_by_key[key] for key in keys], data)
         section = experiment.summarize(rows.copy())
         record = ProbeRecord(
-            **dict(section), error=None, precision="fp32", version=experiment.version, package=experiment.package,
-            settings=settings, shared_settings=experiment.shared_settings(),
-        )  # fmt: skip
+            **dict(section),
+            error=None,
+            precision="fp32",
+            version=experiment.version,
+            package=experiment.package,
+            settings=settings,
+            shared_settings=experiment.shared_settings(),
+        )
         results = Results(
-            model=model, dataset=dataset, run=run, notes=data.notes, probes={experiment.name: record},
+            model=model,
+            dataset=dataset,
+            run=how_it_ran,
+            notes=data.notes,
+            probes={experiment.name: record},
             baseline=Baseline(accuracy=section.metrics["accuracy"], pipeline_agreement=None),
             experiment=ExperimentRecord(name=experiment.name, training=data.training.record),
-        )  # fmt: skip
+        )
         files = probe_files(experiment.name, section, rows) if output.folder else {}
-        return output.save(Report(results, {experiment.name: rows}), files, keys)
+        return output.save(Report(results, {experiment.name: rows}), files, used_keys=keys)
+
+
+def _key_of_training(training: Training, experiment: Experiment, data: TrainingData) -> str:
+    """Return a key of all that could change the training's rows."""
+    code = (experiment._source, experiment.version, lifecycle.recorded_versions())
+    images = (data.training.record.content_hash, data.validation.record.content_hash)
+    return key_of(code, images, data.resolution, data.class_names, training)
+
+
+def _command_that_repeats(
+    experiment: Experiment, published: Request, train_limit: Limit, data: TrainingData
+) -> list[str]:
+    command = [*experiment.command(), *published.changed(resolution=data.resolution).words()]
+    if data.training.record.split:
+        command += ["--train-split", data.training.record.split]
+    return [*command, "--train-limit", str(train_limit), "--out", "DIR"]
 
 
 def _architecture(experiment: Experiment, data: TrainingData) -> ModelRecord:
-    """Stands where an audit's record has its model."""
+    """Return the record that stands where an audit's has its model."""
     if experiment.architecture is None:
         raise AuditError(f"{experiment.name} does not name its architecture.")
     return ModelRecord(
@@ -95,25 +144,41 @@ def _architecture(experiment: Experiment, data: TrainingData) -> ModelRecord:
 
 
 def _train_all(
-    trainings: dict[str, Training], each: int, data: TrainingData, store: Store, ranks: Ranks, progress: ProgressBar
+    trainings: dict[str, Training],
+    data: TrainingData,
+    *,
+    passes_a_training: int,
+    store: Store,
+    ranks: Ranks,
+    progress: ProgressBar,
 ) -> tuple[dict[str, pd.DataFrame], int]:
-    """Every training's rows, on every rank, and the passes that this rank made."""
-    stored = {key: part.table for key in trainings if ranks.is_main for part in store.parts(key)}
-    waiting = ranks.from_main([key for key in trainings if key not in stored])
-    mine, passes = [waiting[index] for index in ranks.share(len(waiting))], 0
-    with ranks.together(), progress.showing("training", each * (len(mine) + len(stored))):
-        progress.skip(each * len(stored))
-        for key in mine:
+    """Share the trainings that are not stored among the ranks, and carry them out.
+
+    Return every training's rows by its key, and the passes that this rank made.
+    """
+    tables = {}
+    if ranks.is_main:
+        for key in trainings:
+            for part in store.parts(key):
+                tables[key] = part.table
+    waiting = ranks.from_main([key for key in trainings if key not in tables])
+    this_ranks_keys = [waiting[index] for index in ranks.share(len(waiting))]
+
+    passes = 0
+    with ranks.together(), progress.showing("training", passes_a_training * (len(this_ranks_keys) + len(tables))):
+        progress.skip(passes_a_training * len(tables))
+        for key in this_ranks_keys:
             workspace = Workspace(ranks.device, store.folder / key, progress.advance)
-            stored[key] = pa.Table.from_pandas(_train(trainings[key], data, workspace), preserve_index=False)
-            store.add(key, Part([0], workspace.passes, stored[key]))
+            tables[key] = pa.Table.from_pandas(_train(trainings[key], data, workspace), preserve_index=False)
+            store.add(key, Part([0], workspace.passes, tables[key]))
             workspace.clear()
             passes += workspace.passes
-    gathered = ranks.gather(list(stored.items()))
-    return {key: table.replace_schema_metadata().to_pandas() for key, table in gathered}, passes
+    of_every_rank = ranks.gather(list(tables.items()))
+    return {key: table.replace_schema_metadata().to_pandas() for key, table in of_every_rank}, passes
 
 
 def _train(training: Training, data: TrainingData, workspace: Workspace) -> pd.DataFrame:
+    """Carry out one training on this rank alone, and return its rows."""
     gpus = [workspace.device] if workspace.device.type == "cuda" else []
     try:
         with alone(), true_fp32(workspace.device), torch.enable_grad(), torch.random.fork_rng(devices=gpus):

@@ -1,5 +1,6 @@
 """A dataset's training and validation images, decoded into memory."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,7 @@ from freqaudit.audits.request import Request
 from freqaudit.base import limits
 from freqaudit.base.errors import InputError, listing
 from freqaudit.contract.experiment import Images, TrainingData
+from freqaudit.contract.notes import Note, note
 from freqaudit.data.decode import UnreadableImage, decode
 from freqaudit.data.sample import Sample, draw_sample, usable_rows
 from freqaudit.data.sources.find import open_dataset, open_training_split
@@ -32,7 +34,7 @@ _MOST_HELD_OUT = 0.2
 
 
 class TrainingRequest(Request):
-    """Its `split` and `limit` are those of the validation images."""
+    """The options of an experiment. Its `split` and `limit` are those of the validation images."""
 
     train_split: str | None
     train_limit: Any
@@ -47,39 +49,62 @@ class TrainingRequest(Request):
 
 
 def read_training_data(request: TrainingRequest, ranks: Ranks, progress: ProgressBar) -> TrainingData:
-    validation, training, source = open_once(request, ranks, partial(_open_splits, request))
-    is_shared = training is validation
-    held_out = draw_sample(validation, _validation_limit(validation, request, is_shared=is_shared), request.seed)
-    pool = training.without_rows(held_out.rows) if is_shared else training
-    ranks.once_a_machine(held_out.fetch)
-    side = request.resolution or _usual_side(held_out)
-    _check_size(len(held_out) + _capped(len(usable_rows(pool)), request.train_limit), side)
-    names = _class_names(training, validation)
-    read = partial(_read, request=request, source=source, names=names, side=side, progress=progress)
-    checked, scanned = read(held_out, validation)
-    drawn = draw_sample(pool, request.train_limit, request.seed)
-    ranks.once_a_machine(drawn.fetch)
-    trained, also_scanned = read(drawn, training, validation=scanned)
-    ranges = [own.sample.conversion.ranges for own in (scanned, also_scanned)]
-    if any(ranges[1].get(depth, values) != values for depth, values in ranges[0].items()):
-        raise InputError("The training and the validation images hold different ranges of values. Give --pixel-range.")
+    """Return the images to train on and to validate with. If there is only one split, some of it is held out."""
+    validation_split, training_split, source = open_once(request, ranks, partial(_open_splits, request))
+    is_one_split = training_split is validation_split
+    validation_limit = _validation_limit(validation_split, request, is_one_split=is_one_split)
+    validation_sample = draw_sample(validation_split, validation_limit, request.seed)
+    left_for_training = training_split
+    if is_one_split:
+        left_for_training = training_split.without_rows(validation_sample.rows)
 
-    notes = [f"{reason}." for reason in dict.fromkeys([training.partial, validation.partial]) if reason]
-    if is_shared:
-        notes.append(f"The validation images were held out of {_name(training)}, and the networks never saw them.")
-    skipped_in_validation = checked.record.sampled - len(checked) if is_shared else checked.record.skipped
-    if skipped := trained.record.skipped + skipped_in_validation:
-        notes.append(f"Images skipped, as unlabelled, unreadable or copies of validation images: {skipped:,}.")
-    notes += [note.text for note in notes_on_decoding(also_scanned)]
-    return TrainingData(trained, checked, names, side, notes)
+    ranks.once_a_machine(validation_sample.fetch)
+    side = request.resolution or _usual_side(validation_sample)
+    _check_size(len(validation_sample) + _capped(len(usable_rows(left_for_training)), request.train_limit), side)
+    class_names = _class_names(training_split, validation_split)
+    read = partial(_read, request=request, source=source, class_names=class_names, side=side, progress=progress)
+    validation, validation_scan = read(validation_sample, validation_split)
+
+    training_sample = draw_sample(left_for_training, request.train_limit, request.seed)
+    ranks.once_a_machine(training_sample.fetch)
+    training, training_scan = read(training_sample, training_split, apart_from=validation_scan)
+    _refuse_different_scales(training_scan, validation_scan)
+
+    notes = _notes_on_splits(training_split, validation_split)
+    # Within one split, the images that have no label are counted with the training images.
+    skipped_in_validation = validation.record.sampled - len(validation) if is_one_split else validation.record.skipped
+    skipped = training.record.skipped + skipped_in_validation
+    if skipped:
+        notes.append(note("skipped in training", images=skipped))
+    notes += notes_on_decoding(training_scan)
+    return TrainingData(training, validation, class_names, side, [remark.text for remark in notes])
+
+
+def _refuse_different_scales(training: Scan, validation: Scan) -> None:
+    """Refuse deep images whose black and white came out differently in the two samples."""
+    training_ranges = training.sample.conversion.ranges
+    for depth, black_and_white in validation.sample.conversion.ranges.items():
+        if depth in training_ranges and training_ranges[depth] != black_and_white:
+            raise InputError(
+                "The training and the validation images hold different ranges of values. Give --pixel-range."
+            )
+
+
+def _notes_on_splits(training: Split, validation: Split) -> list[Note]:
+    reasons = dict.fromkeys([training.partial, validation.partial])
+    notes = [note("part of a split for training", reason=reason) for reason in reasons if reason]
+    if training is validation:
+        notes.append(note("held out for validation", split=_name(training)))
+    return notes
 
 
 def _open_splits(request: TrainingRequest, scratch: Path) -> tuple[Split, Split, DataSource]:
+    """Return the validation split, the training split and their dataset. The two splits may be the same object."""
     validation, source = open_dataset(request, scratch)
     training = open_training_split(source, request, request.train_split, validation)
-    is_shared = training is validation
+    is_one_split = training is validation
     validation = validation.with_chosen_labels(None, request)
-    training = validation if is_shared else training.with_chosen_labels(None, request)
+    training = validation if is_one_split else training.with_chosen_labels(None, request)
     for split in (validation, training):
         if not split.has_labels:
             raise InputError(f"Training needs labels, and {_name(split)} has none. {split.candidates.absence}")
@@ -87,6 +112,7 @@ def _open_splits(request: TrainingRequest, scratch: Path) -> tuple[Split, Split,
 
 
 def _name(split: Split) -> str:
+    """Return the words for a split in a sentence."""
     return f"the split {listing([split.name])}" if split.name else "the dataset"
 
 
@@ -94,24 +120,30 @@ def _capped(count: int, limit: Limit) -> int:
     return count if limit == "all" else min(count, limit)
 
 
-def _validation_limit(split: Split, request: TrainingRequest, *, is_shared: bool) -> int:
+def _validation_limit(split: Split, request: TrainingRequest, *, is_one_split: bool) -> int:
+    """Return how many images to validate on, which leaves most of a lone split for training."""
     available = len(usable_rows(split))
-    if not (most := int(_MOST_HELD_OUT * available) if is_shared else available):
+    most = int(_MOST_HELD_OUT * available) if is_one_split else available
+    if most == 0:
         raise InputError(f"The dataset has {available} labelled images, too few to hold some out for validation.")
     return _capped(most, request.limit)
 
 
 def _usual_side(sample: Sample) -> int:
+    """Return the median shorter side of some of the images, within the limits of a default resolution."""
     sides = []
-    for position in range(0, len(sample), -(-len(sample) // _IMAGES_TO_TELL_THE_SIZE)):
+    for position in range(0, len(sample), math.ceil(len(sample) / _IMAGES_TO_TELL_THE_SIZE)):
+        (file,) = sample.stored([position])
         with suppress(UnreadableImage):
-            sides.append(min(decode(*sample.stored([position])).size))
+            sides.append(min(decode(file).size))
     median = round(float(np.median(sides))) if sides else 0  # If none can be read, the scan will say why.
     return min(max(median, limits.SMALLEST_RESOLUTION), _LARGEST_DEFAULT_SIDE)
 
 
 def _check_size(images: int, side: int) -> None:
-    if (size := 3 * images * side**2) > limits.MOST_TRAINING_BYTES:
+    """Refuse images that would not fit in memory."""
+    size = 3 * images * side**2
+    if size > limits.MOST_TRAINING_BYTES:
         raise InputError(
             f"{images:,} images of {side}×{side} pixels take {size / 1e9:,.1f} GB, and the limit is "
             f"{limits.MOST_TRAINING_BYTES / 1e9:g} GB. Lower --train-limit or --resolution."
@@ -119,43 +151,49 @@ def _check_size(images: int, side: int) -> None:
 
 
 def _class_names(training: Split, validation: Split) -> list[str]:
-    """By name, since each split of a folder numbers only the classes that it has."""
-    names, asked = ([split.class_names[index] for index in split.used_classes] for split in (training, validation))
+    """Return the training classes. They go by name, since each split of a folder numbers only those that it has."""
+    names = [training.class_names[index] for index in training.used_classes]
     if len(set(names)) < len(names):
         raise InputError("Two of the dataset's classes have the same name. Rename one.")
     if len(names) < 2:
         raise InputError(f"Training needs two or more classes, and {_name(training)} has {listing(names)} alone.")
-    if unseen := sorted(set(asked) - set(names)):
-        raise InputError(f"The validation classes {listing(unseen)} are not in {_name(training)}.")
+    unseen = {validation.class_names[index] for index in validation.used_classes} - set(names)
+    if unseen:
+        raise InputError(f"The validation classes {listing(sorted(unseen))} are not in {_name(training)}.")
     return names
 
 
 def _read(
     sample: Sample,
     split: Split,
+    *,
     request: Options,
     source: DataSource,
-    names: list[str],
+    class_names: list[str],
     side: int,
-    *,
     progress: ProgressBar,
-    validation: Scan | None = None,
+    apart_from: Scan | None = None,
 ) -> tuple[Images, Scan]:
-    """Training images keep their copies, but for those of `validation` images."""
+    """Return the sample's images as squares in memory, and what reading them found.
+
+    With `apart_from`, only copies of those images are left out: training images may repeat each other.
+    """
     pixels = np.empty((len(sample), side, side, 3), np.uint8)
-    places = {row: position for position, row in enumerate(sample.rows)}
+    position_of_row = {row: position for position, row in enumerate(sample.rows)}
 
     def keep(row: int, image: Image.Image) -> None:
-        pixels[places[row]] = np.asarray(ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC))
+        pixels[position_of_row[row]] = np.asarray(ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC))
 
+    this_rank_alone = Ranks(torch.device("cpu"))  # Each rank needs every image.
     with progress.showing("reading images", len(sample)):
-        scanned = scan(sample, request, Ranks(torch.device("cpu")), keep, progress, apart_from=validation)
+        scanned = scan(sample, request, this_rank_alone, keep, progress, apart_from=apart_from)
     rows = scanned.sample.rows
-    for position, row in enumerate(rows):  # In place, since a second copy might not fit.
-        pixels[position] = pixels[places[row]]
+    for position, row in enumerate(rows):  # Closes the gaps in place, since a second copy might not fit.
+        pixels[position] = pixels[position_of_row[row]]
+    channels_first = torch.from_numpy(pixels[: len(rows)]).permute(0, 3, 1, 2)
+
     assert split.classes is not None
-    numbers = {name: number for number, name in enumerate(names)}
-    labels = torch.tensor([numbers[split.class_names[index]] for index in split.classes[rows]])
+    label_of_name = {name: label for label, name in enumerate(class_names)}
+    labels = torch.tensor([label_of_name[split.class_names[index]] for index in split.classes[rows]])
     record = dataset_record(source, split, scanned, (side, side), "name")
-    planes = torch.from_numpy(pixels[: len(rows)]).permute(0, 3, 1, 2)
-    return Images(planes, labels, [split.ids[row] for row in rows], record), scanned
+    return Images(channels_first, labels, [split.ids[row] for row in rows], record), scanned

@@ -10,56 +10,79 @@ from freqaudit.base.records import Record
 from freqaudit.base.redaction import redact
 from freqaudit.contract.results import DatasetRecord, ModelRecord, OutputFingerprint, Results
 
+_LONGEST_NAME = 60
+
 
 class Identity(Record):
+    """What tells one audit from another. Its texts are only compared, never read."""
+
     name: str
+    """The name of its folder, if the user gives none."""
     model: str
     dataset: str
     content_hash: str
     sampling: str
+    """How the sample was drawn."""
     view: str
     """How the model's outputs and the images were read."""
     probes: dict[str, str]
+    """Each probe's version and settings."""
     outputs: OutputFingerprint | None = None
 
     @classmethod
     def of(
         cls, model: ModelRecord, dataset: DatasetRecord, seed: int, precision: str, probes: Mapping[str, Any]
     ) -> Self:
-        """`probes` gives each probe's version and settings."""
-        names = (re.sub(r"[^\w.]+", "-", record.id.split("/")[-1]).strip("-.")[:60] for record in (model, dataset))
+        """Return the identity of an audit that is about to run. `probes` gives each one's version and settings."""
+        view = [model.classes, model.template, dataset.shape, precision]
+        if model.head:
+            view.append(model.shots_hash)
         return cls(
-            name="--".join(names),
-            model=_text(model.weights_hash, model.preprocessing),
-            dataset=_text(dataset.id, dataset.revision, dataset.config, dataset.split, dataset.rows),
+            name=default_folder_name(model, dataset),
+            model=_as_text(model.weights_hash, model.preprocessing),
+            dataset=_as_text(dataset.id, dataset.revision, dataset.config, dataset.split, dataset.rows),
             content_hash=dataset.content_hash,
-            sampling=_text(seed, dataset.sampled, dataset.labelled, dataset.label_map, dataset.partial),
-            view=_text(model.classes, model.template, dataset.shape, precision, *[model.shots_hash] * bool(model.head)),
-            probes={name: _text(probe) for name, probe in probes.items()},
+            sampling=_as_text(seed, dataset.sampled, dataset.labelled, dataset.label_map, dataset.partial),
+            view=_as_text(*view),
+            probes={name: _as_text(probe) for name, probe in probes.items()},
             outputs=model.outputs,
         )
 
     @classmethod
     def of_results(cls, results: Results) -> Self:
+        """Return the identity of a finished audit, without the probes that failed."""
         probes = {name: (probe.version, probe.settings) for name, probe in results.probes.items() if not probe.error}
         return cls.of(results.model, results.dataset, results.run.seed, results.run.precision, probes)
 
     def other_subject(self, earlier: Self) -> str | None:
-        if earlier.model != self.model or (self.outputs and self.outputs.contradicts(earlier.outputs)):
+        """Return words for the earlier audit if it is of another model or dataset, and otherwise None."""
+        has_other_outputs = self.outputs is not None and self.outputs.contradicts(earlier.outputs)
+        if earlier.model != self.model or has_other_outputs:
             return "an audit of another model"
         # The same way of sampling gives the same images, unless the data changed under its name.
-        resampled = earlier.dataset == self.dataset and earlier.sampling != self.sampling
-        if earlier.content_hash != self.content_hash and not resampled:
+        is_resampled = earlier.dataset == self.dataset and earlier.sampling != self.sampling
+        if earlier.content_hash != self.content_hash and not is_resampled:
             return "an audit of another dataset"
         return None
 
     def would_not_repeat(self, earlier: Self) -> str | None:
+        """Return words for the earlier results that this audit would not give again, or None if it gives them all."""
         if (earlier.content_hash, earlier.sampling, earlier.view) != (self.content_hash, self.sampling, self.view):
             return "results for another sample or other options"
-        if lost := [name for name, probe in earlier.probes.items() if self.probes.get(name) != probe]:
-            return f"results of {listing(lost)} that this run does not repeat"
+        not_repeated = [name for name, probe in earlier.probes.items() if self.probes.get(name) != probe]
+        if not_repeated:
+            return f"results of {listing(not_repeated)} that this run does not repeat"
         return None
 
 
-def _text(*values: Any) -> str:
-    return redact(json.dumps(values, sort_keys=True))  # As in results.json.
+def default_folder_name(model: ModelRecord, dataset: DatasetRecord) -> str:
+    """Return `MODEL--DATASET`, without their owners and without what a file's name can't hold."""
+    names = []
+    for record in (model, dataset):
+        without_owner = record.id.split("/")[-1]
+        names.append(re.sub(r"[^\w.]+", "-", without_owner).strip("-.")[:_LONGEST_NAME])
+    return "--".join(names)
+
+
+def _as_text(*values: Any) -> str:
+    return redact(json.dumps(values, sort_keys=True))  # Redacted as in results.json, so that the two compare equal.

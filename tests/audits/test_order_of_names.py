@@ -9,7 +9,7 @@ from support import Logits, brightest_channel, textures
 from torch import nn
 
 from freqaudit import InputError
-from freqaudit.audits.checks.label_matching import check_name_order
+from freqaudit.audits.checks.label_matching import Answers, check_name_order
 from freqaudit.testing import audit_pixels, image_dataset
 
 
@@ -35,7 +35,7 @@ def test_a_weak_model_that_takes_one_class_for_another_is_not_refused(seed):
     labels = rng.choice(5, 1000, p=[0.5, 0.05, 0.15, 0.15, 0.15])
     predictions = np.where(rng.random(1000) < 0.4, np.maximum(labels, 1), rng.integers(0, 5, 1000))
     names = list("abcde")
-    assert check_name_order(labels, names, labels, predictions, dict(enumerate(names))) is None
+    assert check_name_order(Answers(labels, names, labels, predictions, dict(enumerate(names)))) is None
 
 
 @pytest.mark.parametrize("offset", [0, 1])

@@ -6,7 +6,7 @@ import numpy as np
 
 from freqaudit import stats
 from freqaudit.audits.checks.chance import Ints, doubt_of_skill, sign_of_blindness
-from freqaudit.audits.checks.label_matching import check_class_order, check_name_order, check_synonyms
+from freqaudit.audits.checks.label_matching import Answers, check_class_order, check_name_order, check_synonyms
 from freqaudit.audits.inputs import Inputs
 from freqaudit.audits.request import Request
 from freqaudit.base.errors import AuditError, FatalError, InputError, describe
@@ -107,24 +107,33 @@ def _doubts(run: Run) -> list[Note]:
 
 
 def _check_matching(run: Run, inputs: Inputs, *, is_blind: bool) -> None:
-    match, sample = inputs.classes.match, inputs.pixels.sample
+    """Refuse classes that the clean predictions show to be matched to the wrong outputs."""
+    match = inputs.classes.match
+    sample = inputs.pixels.sample
     if match is None or sample.split.classes is None:
         return
-    outputs = np.array([group[0] for group in inputs.classes.groups])
-    found = sample.split.classes[sample.rows], sample.split.class_names, outputs[run.labels], outputs[run.predictions]
+    first_output_of_class = np.array([group[0] for group in inputs.classes.groups])
+    answers = Answers(
+        dataset_classes=sample.split.classes[sample.rows],
+        dataset_names=sample.split.class_names,
+        labels=first_output_of_class[run.labels],
+        predictions=first_output_of_class[run.predictions],
+        output_names=dict(zip(first_output_of_class.tolist(), run.model.class_names, strict=True)),
+    )
     if match.by_index:
-        check_class_order(*found)
-    names = dict(zip(outputs.tolist(), run.model.class_names, strict=True))
-    check_synonyms(match.by_synonym, *found, names, partial(_rank_of_label, run))
+        check_class_order(answers)
+    check_synonyms(answers, match.by_synonym, partial(_rank_of_label, run))
     # Prompts and a few-shot head are made from the dataset's names, so those can't be out of order.
-    has_own_names = not (run.model.is_zero_shot or inputs.model.head)
-    if inputs.classes.matched_by == "name" and has_own_names and not is_blind:
-        check_name_order(*found, names)
+    has_names_of_its_own = not (run.model.is_zero_shot or inputs.model.head)
+    if inputs.classes.matched_by == "name" and has_names_of_its_own and not is_blind:
+        check_name_order(answers)
 
 
 def _rank_of_label(run: Run, positions: list[int]) -> Ints:
+    """Return, for each of these images, how many classes have a higher logit than its label."""
     batch = run.batch(positions)
-    return (batch.clean_logits > batch.clean_logits.gather(1, batch.labels[:, None])).sum(dim=1).cpu().numpy()
+    logit_of_label = batch.clean_logits.gather(1, batch.labels[:, None])
+    return (batch.clean_logits > logit_of_label).sum(dim=1).cpu().numpy()
 
 
 def _sign_of_blindness(run: Run, *, check_logits: bool) -> Note | None:
@@ -142,11 +151,12 @@ def _sign_of_blindness(run: Run, *, check_logits: bool) -> Note | None:
 
 
 def _has_one_answer(run: Run) -> bool:
+    """Return whether the model gives every image the same class, and there are enough for that to be odd."""
     return len(run) >= _IMAGES_TO_TELL and len(set(run.predictions.tolist())) == 1
 
 
 def _pipeline_agreement(run: StoredRun) -> Metric:
-    """How often our enlargement gives the same clean prediction as the model's own preprocessing."""
+    """Return how often our enlargement gives the same clean prediction as the model's own preprocessing."""
     chosen = run.generator("pipeline-agreement").permutation(len(run))[:_AGREEMENT_IMAGES]
 
     def predict(items: Items) -> Fetch:
@@ -154,5 +164,5 @@ def _pipeline_agreement(run: StoredRun) -> Metric:
         return batch_table([{"prediction": logits.argmax(dim=1)}], items)
 
     key = key_of(run.sample.key, run.model.precision, "pipeline", chosen.tobytes())
-    theirs = run.sample.jobs.complete(key, len(chosen), predict, run.model)
-    return stats.rate(np.array(theirs["prediction"]) == run.predictions[chosen]).metric()
+    by_the_pipeline = run.sample.jobs.complete(key, len(chosen), predict, run.model)
+    return stats.rate(np.array(by_the_pipeline["prediction"]) == run.predictions[chosen]).metric()

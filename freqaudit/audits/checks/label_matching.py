@@ -1,147 +1,196 @@
-"""Checks on the clean predictions, which catch a wrong set-up before the probes turn it into numbers."""
+"""Checks on the clean predictions, which catch wrongly matched classes before the probes turn them into numbers."""
 
 import json
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.special import bdtr, bdtrc
 
-from freqaudit.audits.checks.chance import BY_LUCK, Ints, blind_accuracy
+from freqaudit.audits.checks.chance import BY_LUCK, Ints, blind_accuracy, chance_of_at_least, chance_of_at_most
 from freqaudit.base.errors import InputError
+
+Assignment = dict[int, int]
+"""For some of the labels, another output of the model to take their place."""
 
 _HARDLY_EVER = 0.05
 _FEWEST_IMAGES = 3
-_FAR_BEHIND = 10
+_FAR_BEHIND = 10  # Outputs that beat the label.
 _MOST_EXPECTED = 0.8  # However well the model does on the other classes, this one may be harder.
+_SIGNS_SHOWN = 3
 
 
-def check_synonyms(
-    meanings: dict[int, str],
-    classes: Ints,
-    names: list[str],
-    labels: Ints,
-    predictions: Ints,
-    outputs: dict[int, str],
-    rank_of_label: Callable[[list[int]], Ints],
-) -> None:
+@dataclass(frozen=True)
+class Answers:
+    """What each sampled image should get and what it got."""
+
+    dataset_classes: Ints
+    """Each image's class, as an index into `dataset_names`."""
+    dataset_names: list[str]
+    labels: Ints
+    """The output of the model that each image's class was matched to."""
+    predictions: Ints
+    """The output that the model chose."""
+    output_names: dict[int, str]
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.labels == self.predictions))
+
+
+def check_synonyms(answers: Answers, meanings: dict[int, str], rank_of_label: Callable[[list[int]], Ints]) -> None:
     """Refuse the classes that a bare word matched, if the model steadily takes their images for something else.
 
-    `meanings` is by index into the dataset's `names`, as `classes` are. The rest are the model's outputs.
-    `rank_of_label` says how many outputs beat the label, for some positions in the sample.
+    `meanings` gives, for each such class of the dataset, the model's class that it was matched to. `rank_of_label`
+    says how many outputs beat the label, for some positions in the sample.
     """
-    correct, signs, offer = labels == predictions, [], {}
+    is_correct = answers.labels == answers.predictions
+    signs = []
+    label_map = {}
     for index, meaning in meanings.items():
-        own = classes == index
-        hits, count = int(correct[own].sum()), int(own.sum())
-        if count < _FEWEST_IMAGES or hits > _HARDLY_EVER * count:
+        is_of_the_class = answers.dataset_classes == index
+        images = int(is_of_the_class.sum())
+        hits = int(is_correct[is_of_the_class].sum())
+        if images < _FEWEST_IMAGES or hits > _HARDLY_EVER * images:
             continue
-        expected = min(correct[~own].sum() / (len(own) - count + 1), _MOST_EXPECTED)
-        ((usual, times),) = Counter(predictions[own].tolist()).most_common(1)
-        # A few images may miss by luck. But a class that is only confused, as laptop is with notebook, comes close.
-        is_steady = 2 * times > count and expected > 0.5
-        if bdtr(hits, count, expected) < BY_LUCK or (
-            is_steady and np.median(rank_of_label(np.flatnonzero(own).tolist())) >= _FAR_BEHIND
-        ):
-            offer[names[index]] = usual
+        other_images = len(is_correct) - images
+        expected_accuracy = min(is_correct[~is_of_the_class].sum() / (other_images + 1), _MOST_EXPECTED)
+        usual_answer, times = Counter(answers.predictions[is_of_the_class].tolist()).most_common(1)[0]
+
+        is_wrong = chance_of_at_most(hits, images, expected_accuracy) < BY_LUCK
+        if not is_wrong and 2 * times > images and expected_accuracy > 0.5:
+            # A few images may miss by luck. But a class that is only confused, as laptop is with notebook, comes close.
+            ranks = rank_of_label(np.flatnonzero(is_of_the_class).tolist())
+            is_wrong = bool(np.median(ranks) >= _FAR_BEHIND)
+        if is_wrong:
+            name = answers.dataset_names[index]
+            label_map[name] = usual_answer
             signs.append(
-                f"The dataset's class {names[index]!r} was matched to the model's {meaning!r}, but the model says "
-                f"that for {hits} of its {count} images, and {outputs[usual]!r} for {times}."
+                f"The dataset's class {name!r} was matched to the model's {meaning!r}, but the model says that for "
+                f"{hits} of its {images} images, and {answers.output_names[usual_answer]!r} for {times}."
             )
-    if offer:
+    if label_map:
         raise InputError(
-            f"{' '.join(signs[:3])} A word may mean something else here. Save the map below as map.json, with the "
-            f"classes that you mean, and pass --label-map map.json.\n{json.dumps(offer, ensure_ascii=False)}"
+            f"{' '.join(signs[:_SIGNS_SHOWN])} A word may mean something else here. Save the map below as map.json, "
+            f"with the classes that you mean, and pass --label-map map.json.\n{_as_json(label_map)}"
         )
 
 
-def check_class_order(classes: Ints, names: list[str], labels: Ints, predictions: Ints) -> None:
-    """Refuse a match by index that another assignment clearly beats.
-
-    `classes` index the dataset's `names`; `labels` and `predictions` are the model's outputs.
-    """
+def check_class_order(answers: Answers) -> None:
+    """Refuse a match by index that another assignment clearly beats."""
+    names, labels, predictions = answers.dataset_names, answers.labels, answers.predictions
     # Training on folders numbers the classes as their names sort. That order needs no fitting, so it shows
     # with one image a class, and it is known for the classes that the sample lacks.
-    as_text = np.argsort(np.argsort(names))
-    held_out = _held_out_assignment(labels, predictions, _best_assignment)
-    if _beats(as_text[classes], labels, predictions) and not _beats(held_out, as_text[classes], predictions):
-        offer = dict(zip(names, as_text.tolist(), strict=True))
-    elif _beats(held_out, labels, predictions):
-        fitted = _best_assignment(labels, predictions)
-        offer = {names[index]: fitted[label] for index, label in sorted(zip(classes, labels.tolist(), strict=True))}
+    place_when_sorted = np.argsort(np.argsort(names))
+    sorted_labels = place_when_sorted[answers.dataset_classes]
+    fitted_labels = _labels_fitted_to_the_other_half(labels, predictions, _best_assignment)
+
+    sorting_is_better = _clearly_beats(sorted_labels, labels, predictions)
+    if sorting_is_better and not _clearly_beats(fitted_labels, sorted_labels, predictions):
+        label_map = dict(zip(names, place_when_sorted.tolist(), strict=True))
+    elif _clearly_beats(fitted_labels, labels, predictions):
+        assignment = _best_assignment(labels, predictions)
+        label_map = {names[index]: assignment[label] for index, label in _classes_with_their_labels(answers)}
     else:
         return
-    accuracy = np.mean([offer[names[index]] for index in classes] == predictions)
+    mapped_labels = np.array([label_map[names[index]] for index in answers.dataset_classes])
     raise InputError(
-        f"Matched by index, the classes seem to be in the wrong order: accuracy is {np.mean(labels == predictions):.1%}"
-        f", but {accuracy:.1%} with the map below. If it fits how the model was trained, save it as map.json and pass "
-        f"--label-map map.json.\n{json.dumps(offer, ensure_ascii=False)}"
+        f"Matched by index, the classes seem to be in the wrong order: accuracy is {answers.accuracy:.1%}, but "
+        f"{np.mean(mapped_labels == predictions):.1%} with the map below. If it fits how the model was trained, save "
+        f"it as map.json and pass --label-map map.json.\n{_as_json(label_map)}"
     )
 
 
-def check_name_order(classes: Ints, names: list[str], labels: Ints, predictions: Ints, outputs: dict[int, str]) -> None:
-    """Refuse a match by name if some of the model's classes clearly bear each other's names.
-
-    `classes` index the dataset's `names`; `labels` and `predictions` are keys of `outputs`, the model's names.
-    """
-    if not _beats(_held_out_assignment(labels, predictions, _best_exchange), labels, predictions):
+def check_name_order(answers: Answers) -> None:
+    """Refuse a match by name if some of the model's classes clearly bear each other's names."""
+    labels, predictions = answers.labels, answers.predictions
+    fitted_labels = _labels_fitted_to_the_other_half(labels, predictions, _best_exchange)
+    if not _clearly_beats(fitted_labels, labels, predictions):
         return
     exchange = _best_exchange(labels, predictions)
-    pairs = sorted(set(zip(classes.tolist(), labels.tolist(), strict=True)))
-    offer = {names[index]: outputs[exchange[label]] for index, label in pairs if label in exchange}
-    if not offer:
+    label_map = {
+        answers.dataset_names[index]: answers.output_names[exchange[label]]
+        for index, label in _classes_with_their_labels(answers)
+        if label in exchange
+    }
+    if not label_map:
         return
-    exchanged = np.array([exchange.get(label, label) for label in labels.tolist()])
+    exchanged_labels = np.array([exchange.get(label, label) for label in labels.tolist()])
     raise InputError(
-        f"The model's class names seem to be in the wrong order: accuracy is {np.mean(labels == predictions):.1%}, but "
-        f"{np.mean(exchanged == predictions):.1%} with the map below. Correct the names in the model's config, or save "
-        "the map as map.json and pass --label-map map.json. If the names are right, map each to itself."
-        f"\n{json.dumps(offer, ensure_ascii=False)}"
+        f"The model's class names seem to be in the wrong order: accuracy is {answers.accuracy:.1%}, but "
+        f"{np.mean(exchanged_labels == predictions):.1%} with the map below. Correct the names in the model's config, "
+        "or save the map as map.json and pass --label-map map.json. If the names are right, map each to itself."
+        f"\n{_as_json(label_map)}"
     )
 
 
-def _best_exchange(labels: Ints, predictions: Ints) -> dict[int, int]:
+def _classes_with_their_labels(answers: Answers) -> list[tuple[int, int]]:
+    """Return each of the dataset's classes in the sample, in order, with the output that it was matched to."""
+    return sorted(set(zip(answers.dataset_classes.tolist(), answers.labels.tolist(), strict=True)))
+
+
+def _as_json(label_map: Mapping[str, object]) -> str:
+    return json.dumps(label_map, ensure_ascii=False)
+
+
+def _clearly_beats(rival_labels: Ints, labels: Ints, predictions: Ints) -> bool:
+    """Return whether the predictions fit the rival labels better than luck would, by a sign test."""
+    fits_ours = labels == predictions
+    fits_the_rival = rival_labels == predictions
+    wins = int((fits_the_rival & ~fits_ours).sum())
+    losses = int((fits_ours & ~fits_the_rival).sum())
+    if wins == 0:
+        return False
+    # An untrained model that always gives one answer suits some assignments better than others, too.
+    if_blind = blind_accuracy(rival_labels, predictions)
+    sees_the_images = chance_of_at_least(int(fits_the_rival.sum()), len(labels), if_blind) < BY_LUCK
+    return sees_the_images and chance_of_at_least(wins, wins + losses, 0.5) < BY_LUCK
+
+
+def _labels_fitted_to_the_other_half(labels: Ints, predictions: Ints, fit: Callable[[Ints, Ints], Assignment]) -> Ints:
+    """Return each image's label under the assignment that suits the other half of the sample best.
+
+    An assignment that was judged on the images that it was fitted to would always seem better.
+    """
+    first_half = np.zeros(len(labels), dtype=bool)
+    first_half[np.argsort(labels, kind="stable")[::2]] = True  # Every other image of each class.
+    new_labels = labels.copy()
+    for half in (first_half, ~first_half):
+        assignment = fit(labels[half], predictions[half])
+        new_labels[~half] = [assignment.get(label, label) for label in labels[~half].tolist()]
+    return new_labels
+
+
+def _best_assignment(labels: Ints, predictions: Ints) -> Assignment:
+    """Return a different output for each label, such that as many predictions as possible are right."""
+    classes = np.unique(labels)
+    outputs = np.union1d(labels, predictions)
+    # Half a vote for the present assignment settles ties.
+    votes = np.where(classes[:, None] == outputs, 0.5, 0.0)
+    np.add.at(votes, (np.searchsorted(classes, labels), np.searchsorted(outputs, predictions)), 1)
+    rows, columns = linear_sum_assignment(votes, maximize=True)
+    return dict(zip(classes[rows].tolist(), outputs[columns].tolist(), strict=True))
+
+
+def _best_exchange(labels: Ints, predictions: Ints) -> Assignment:
     """Return the best way for classes to trade outputs in which each of them gains.
 
     A model that only takes one class for another, as laptops for notebooks, offers no such trade.
     """
     votes = Counter(zip(labels.tolist(), predictions.tolist(), strict=True))
-    gains = {pair: count - votes[pair[0], pair[0]] for pair, count in votes.items()}
-    gains = {pair: gain for pair, gain in gains.items() if gain > 0}
+    gains = {}
+    for (label, output), count in votes.items():
+        hits_now = votes[label, label]
+        if count > hits_now:
+            gains[label, output] = count - hits_now
     traders = sorted({label for label, _ in gains} & {output for _, output in gains})
     place = {trader: index for index, trader in enumerate(traders)}
-    table = np.full((len(traders), len(traders)), -np.inf)
-    np.fill_diagonal(table, 0)
+
+    gain_table = np.full((len(traders), len(traders)), -np.inf)
+    np.fill_diagonal(gain_table, 0)
     for (label, output), gain in gains.items():
         if label in place and output in place:
-            table[place[label], place[output]] = gain
-    rows, columns = linear_sum_assignment(table, maximize=True)
+            gain_table[place[label], place[output]] = gain
+    rows, columns = linear_sum_assignment(gain_table, maximize=True)
     return {traders[row]: traders[column] for row, column in zip(rows, columns, strict=True) if row != column}
-
-
-def _beats(rival: Ints, labels: Ints, predictions: Ints) -> bool:
-    ours, theirs = labels == predictions, rival == predictions
-    wins, losses = (theirs & ~ours).sum(), (ours & ~theirs).sum()
-    # An untrained model that always gives one answer suits some assignments better than others, too.
-    sees_images = bdtrc(theirs.sum() - 1, len(rival), blind_accuracy(rival, predictions)) < BY_LUCK
-    return bool(wins and sees_images and bdtrc(wins - 1, wins + losses, 0.5) < BY_LUCK)
-
-
-def _held_out_assignment(labels: Ints, predictions: Ints, fit: Callable[[Ints, Ints], dict[int, int]]) -> Ints:
-    """Each image's label under the assignment that suits the other half of the sample best."""
-    first_half = np.zeros(len(labels), dtype=bool)
-    first_half[np.argsort(labels, kind="stable")[::2]] = True
-    rival = labels.copy()
-    for fitted in (first_half, ~first_half):
-        assignment = fit(labels[fitted], predictions[fitted])
-        rival[~fitted] = [assignment.get(label, label) for label in labels[~fitted].tolist()]
-    return rival
-
-
-def _best_assignment(labels: Ints, predictions: Ints) -> dict[int, int]:
-    classes, outputs = np.unique(labels), np.union1d(labels, predictions)
-    votes = 0.5 * (classes[:, None] == outputs)  # Ties go to the present assignment.
-    np.add.at(votes, (np.searchsorted(classes, labels), np.searchsorted(outputs, predictions)), 1)
-    rows, columns = linear_sum_assignment(votes, maximize=True)
-    return dict(zip(classes[rows].tolist(), outputs[columns].tolist(), strict=True))

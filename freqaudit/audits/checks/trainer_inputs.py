@@ -21,6 +21,8 @@ _MOST_DIFFERENCE = 0.05
 
 @dataclass(frozen=True)
 class TrainerInput:
+    """An image, and what the Trainer gives its model for it."""
+
     image: Image
     pixel_values: Tensor
 
@@ -34,7 +36,8 @@ def evaluation_inputs(dataset: Any, collate: Callable[[list[Any]], Any]) -> list
     columns = [name for name, kind in dataset.features.items() if isinstance(kind, datasets.Image) and kind.decode]
     if len(columns) != 1:
         return []
-    stored, pairs = dataset.with_format(None), []
+    stored = dataset.with_format(None)
+    pairs = []
     for row in range(0, len(dataset), max(1, len(dataset) // _IMAGES)):
         pixel_values = _pixel_values(dataset[row], collate)
         if pixel_values is not None:
@@ -47,8 +50,8 @@ def difference_from(transform: Transform, pairs: list[TrainerInput]) -> str | No
     audits = torch.stack([transform(pair.image).float() for pair in pairs])
     for pair in pairs:
         if pair.pixel_values.shape != audits.shape[1:]:
-            theirs, ours = tuple(pair.pixel_values.shape), tuple(audits.shape[1:])
-            return f"the Trainer's have the shape {theirs}, and the audit's {ours}"
+            trainers_shape = tuple(pair.pixel_values.shape)
+            return f"the Trainer's have the shape {trainers_shape}, and the audit's {tuple(audits.shape[1:])}"
     trainers = torch.stack([pair.pixel_values for pair in pairs])
     difference = adaptive_avg_pool2d(trainers - audits, _REGIONS_ACROSS).square().mean().sqrt()
     if difference <= _MOST_DIFFERENCE * audits.std():
@@ -60,6 +63,7 @@ def difference_from(transform: Transform, pairs: list[TrainerInput]) -> str | No
 
 
 def _pixel_values(item: Mapping[str, Any], collate: Callable[[list[Any]], Any]) -> Tensor | None:
+    """Return what the model gets for one item of the dataset, or None if that can't be told."""
     values = item.get("pixel_values")
     # The collator may prepare the images itself. It may also fail on a column that the Trainer would first drop.
     with suppress(Exception):

@@ -13,8 +13,8 @@ from freqaudit.base.digests import digest
 from freqaudit.base.errors import InputError
 from freqaudit.base.limits import MOST_UNREADABLE
 from freqaudit.data import decode
-from freqaudit.data.decode import IN_ALPHA_ALONE, NEEDS_HEIF, Conversion, UnreadableImage
-from freqaudit.data.pixel_ranges import Values, are_strays, settle_ranges
+from freqaudit.data.decode import IN_ALPHA_ALONE, NEEDS_HEIF, UnreadableImage
+from freqaudit.data.pixel_ranges import Values
 from freqaudit.data.sample import Sample
 from freqaudit.engine.images.threads import in_threads
 from freqaudit.engine.progress import ProgressBar
@@ -29,31 +29,35 @@ _MOST_NEARLY_BLACK = 0.9
 
 @dataclass(frozen=True, slots=True)
 class Seen:
-    """One image, as 8-bit RGB."""
+    """What was noted of one image, once it was 8-bit RGB."""
 
     size: tuple[int, int]
     """Height and width."""
     digest: bytes
-    """Of its pixels."""
+    """The SHA-256 of its pixels."""
     stored_digest: bytes
-    """Of its file's bytes."""
+    """The SHA-256 of its file's bytes."""
     brightest: int
     flat_colour: tuple[int, ...] | None
+    """Its colour, if it has only one."""
     was_transparent: bool
     had_frames: bool
 
 
 @dataclass(frozen=True)
 class Scan:
+    """What reading a sample found."""
+
     sample: Sample
     """The readable images, each once."""
     seen: list[Seen]
     unreadable: dict[str, str]
+    """The cause for each image that can't be read, by its id."""
     copies: int
     content_hash: str
-    """Of the images' ids, labels and decoded pixels."""
+    """A hash of the images' ids, labels and decoded pixels."""
     stored_hash: str
-    """Of their ids, labels and files' bytes, which are the same whatever library decodes them."""
+    """A hash of their ids, labels and files' bytes, which are the same whatever library decodes them."""
 
     def is_one_of(self, hashes: Collection[str]) -> bool:
         """Return whether these are the images that a record gives such hashes for."""
@@ -74,16 +78,7 @@ def scan(
     Copies of an image count once. With `apart_from`, only copies of its images are left out. Ranges that the
     sample's conversion has already are kept.
     """
-    known = sample.conversion.ranges
-    sample = replace(sample, conversion=Conversion(known, request.background))
-    outcomes = _read(sample, range(len(sample)), ranks, keep, progress.advance)
-    # The scale of deep images is the sample's, so they are converted only once all have been seen.
-    deep = {position: values for position, values in outcomes.items() if isinstance(values, Values)}
-    if deep or (request.pixel_range and not known):
-        must_fit = request.check_sample and not are_strays(list(deep.values()), len(sample))
-        ranges = settle_ranges(list(deep.values()), request.pixel_range, must_fit=must_fit)
-        sample = replace(sample, conversion=replace(sample.conversion, ranges={**ranges, **known}))
-        outcomes |= _read(sample, list(deep or outcomes), ranks, keep, lambda count: None)
+    sample, outcomes = _read_at_one_scale(sample, request, ranks, keep, progress)
     unreadable = {str(sample.id(position)): cause for position, cause in outcomes.items() if isinstance(cause, str)}
     readable = {position: seen for position, seen in outcomes.items() if isinstance(seen, Seen)}
     kept = list(readable)
@@ -106,6 +101,28 @@ def scan(
         content_hash=_content_hash(sample, seen),
         stored_hash=_stored_hash(sample, seen),
     )
+
+
+def _read_at_one_scale(
+    sample: Sample, request: Options, ranks: Ranks, keep: Callable[[int, Image], None], progress: ProgressBar
+) -> tuple[Sample, dict[int, Seen | Values | str]]:
+    """Return the sample with its conversion to 8 bits settled, and what came of reading each image.
+
+    The scale of images with more than 8 bits is the whole sample's, so they are read again once all have been seen.
+    """
+    known_ranges = sample.conversion.ranges
+    sample = replace(sample, conversion=Conversion(known_ranges, request.background))
+    outcomes = _read(sample, range(len(sample)), ranks, keep, progress.advance)
+    deep = {position: values for position, values in outcomes.items() if isinstance(values, Values)}
+    has_unapplied_range = request.pixel_range is not None and not known_ranges
+    if not deep and not has_unapplied_range:
+        return sample, outcomes
+
+    must_fit = request.check_sample and not are_strays(list(deep.values()), len(sample))
+    ranges = settle_ranges(list(deep.values()), request.pixel_range, must_fit=must_fit)
+    sample = replace(sample, conversion=replace(sample.conversion, ranges={**ranges, **known_ranges}))
+    to_read_again = list(deep) if deep else list(outcomes)  # Without deep images, --pixel-range is for all.
+    return sample, outcomes | _read(sample, to_read_again, ranks, keep, advance=lambda count: None)
 
 
 def _content_hash(sample: Sample, seen: list[Seen]) -> str:
@@ -155,17 +172,19 @@ def _read(
             had_frames=decode.has_frames(original),
         )
 
-    mine, share = [], [positions[index] for index in ranks.share(len(positions))]
-    for start in range(0, len(share), _IMAGES_AT_ONCE):
-        some = share[start : start + _IMAGES_AT_ONCE]
-        stored = sample.stored(some)
-        is_tiny = all(item and item["bytes"] and len(item["bytes"]) < _TINY_FILE_BYTES for item in stored)
-        mine += in_threads(read, list(zip(some, stored, strict=True)), worthwhile=not is_tiny)
-        advance(len(some) * ranks.count)
-    return dict(sorted(ranks.gather(mine)))
+    this_ranks_positions = [positions[index] for index in ranks.share(len(positions))]
+    outcomes = []
+    for start in range(0, len(this_ranks_positions), _IMAGES_AT_ONCE):
+        chunk = this_ranks_positions[start : start + _IMAGES_AT_ONCE]
+        files = sample.stored(chunk)
+        are_tiny = all(file and file["bytes"] and len(file["bytes"]) < _TINY_FILE_BYTES for file in files)
+        outcomes += in_threads(read, list(zip(chunk, files, strict=True)), worthwhile=not are_tiny)
+        advance(len(chunk) * ranks.count)
+    return dict(sorted(ranks.gather(outcomes)))
 
 
 def _check_readable(unreadable: dict[str, str], sampled: int) -> None:
+    """Refuse a sample with too many unreadable images, with advice for the commonest cause."""
     if len(unreadable) <= MOST_UNREADABLE * sampled:
         return
     causes = Counter(unreadable.values())
@@ -188,12 +207,15 @@ def _check_readable(unreadable: dict[str, str], sampled: int) -> None:
 
 
 def _check_visible(images: list[Seen], request: Options) -> None:
+    """Refuse a sample that is mostly blank or nearly black, since the probes would have nothing to remove."""
     flat_colours = Counter(image.flat_colour for image in images if image.flat_colour)
-    colour, blank = flat_colours.most_common(1)[0] if flat_colours else ((), 0)
-    if 2 * blank > len(images):
-        options = {"--pixel-range": request.pixel_range, "--background": request.background}
-        suspects = " and ".join(name for name, given in options.items() if given) or "the files, and --image-column"
-        raise InputError(f"{blank} of {len(images)} sampled images are blank, all in RGB {colour}. Check {suspects}.")
+    if flat_colours:
+        colour, blank = flat_colours.most_common(1)[0]
+        if 2 * blank > len(images):
+            raise InputError(
+                f"{blank} of {len(images)} sampled images are blank, all in RGB {colour}. "
+                f"Check {_likely_causes_of_blanks(request)}."
+            )
     brightest = sorted(image.brightest for image in images)[int(_MOST_NEARLY_BLACK * len(images))]
     if brightest <= _NEARLY_BLACK and request.pixel_range is None:
         raise InputError(
@@ -202,13 +224,24 @@ def _check_visible(images: list[Seen], request: Options) -> None:
         )
 
 
+def _likely_causes_of_blanks(request: Options) -> str:
+    options = {"--pixel-range": request.pixel_range, "--background": request.background}
+    given = [name for name, value in options.items() if value]
+    return " and ".join(given) if given else "the files, and --image-column"
+
+
 def _one_of_each(sample: Sample, images: dict[int, Seen]) -> list[int]:
-    """Copies would narrow the intervals and add nothing. Of copies with different labels, none is preferred."""
-    first: dict[tuple[Any, ...], dict[str | None, int]] = defaultdict(dict)
+    """Return the position of one copy of each image, since more would narrow the intervals and add nothing.
+
+    Of copies with different labels none is preferred, so the choice goes by a hash of their ids.
+    """
+    first_by_label: dict[tuple[Any, ...], dict[str | None, int]] = defaultdict(dict)
     for position, image in images.items():
-        first[image.size, image.digest].setdefault(sample.class_name(position), position)
-
-    def any_of(positions: list[int]) -> int:
-        return min(positions, key=lambda position: digest(sample.id(position))) if positions[1:] else positions[0]
-
-    return sorted(any_of(list(by_label.values())) for by_label in first.values())
+        first_by_label[image.size, image.digest].setdefault(sample.class_name(position), position)
+    kept = []
+    for copies in first_by_label.values():
+        positions = list(copies.values())
+        if len(positions) > 1:
+            positions.sort(key=lambda position: digest(sample.id(position)))
+        kept.append(positions[0])
+    return sorted(kept)
