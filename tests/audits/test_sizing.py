@@ -1,24 +1,17 @@
 """`--time` and `--within` choose an ordinary sample and settings; a probe spends no pass on what it can't conclude."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
-from huggingface_hub import constants
 from support import brightest_channel, invoke, textures
 
 import freqaudit
 from freqaudit import InputError, Report
 from freqaudit.audits import plan
+from freqaudit.models.loaders.load import load_model
 from freqaudit.options import Options
 from freqaudit.testing import WaveDetector, audit_pixels, image_dataset
-
-
-@pytest.fixture
-def seconds_a_pass(monkeypatch, tmp_path):
-    """In place of the machine's own speed, so that no test is timed."""
-    speed = {plan.CLEAN: 0.1}
-    monkeypatch.setattr(plan, "measure_speeds", lambda *_: plan.Speeds(0, speed, 1))
-    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", tmp_path / "assets")
-    return speed
 
 
 @pytest.mark.parametrize(
@@ -87,6 +80,21 @@ def test_several_models_share_the_time_and_the_sample(seconds_a_pass, timm_folde
         [timm_folder, cropping_folder], images_folder, probes=["fourier-sensitivity"], time=200
     )
     assert 1600 < sum(report.results.run.forward_passes for report in comparison.reports.values()) < 2200
+
+
+@pytest.mark.parametrize("size", [{"time": 60}, {"within": 25}, {}])
+def test_each_of_several_models_is_loaded_once_to_try_it_and_once_to_audit_it(
+    size, seconds_a_pass, timm_folder, cropping_folder, images_folder, monkeypatch
+):
+    loads = Counter()
+
+    def counting(request, plugins):
+        loads[request.model] += 1
+        return load_model(request, plugins)
+
+    monkeypatch.setattr("freqaudit.audits.opened_model.load_model", counting)
+    freqaudit.audit([timm_folder, cropping_folder], images_folder, probes=["image-quality"], **size)
+    assert loads == {timm_folder: 2, cropping_folder: 2}
 
 
 def test_within_reaches_its_width_where_rates_are_least_certain():

@@ -4,7 +4,6 @@ import shutil
 
 import numpy as np
 import pytest
-from huggingface_hub import constants
 from support import brightest_channel, textures, write_folder
 
 import freqaudit
@@ -36,13 +35,11 @@ def test_within_is_refused_if_only_copies_would_make_up_the_number():
 
 class TestTheSizeThatTimeChose:
     @pytest.fixture
-    def speed(self, monkeypatch, tmp_path):
-        """Seconds a pass, in place of the machine's own. At first, time is left for every image."""
-        speed = {plan.CLEAN: 0.001}
-        monkeypatch.setattr(plan, "measure_speeds", lambda *_: plan.Speeds(0, speed, 1))
-        monkeypatch.setattr(constants, "HF_ASSETS_CACHE", tmp_path / "assets")
+    def speed(self, seconds_a_pass, monkeypatch, tmp_path):
+        """Seconds a pass. At first, time is left for every image."""
+        seconds_a_pass[plan.CLEAN] = 0.001
         monkeypatch.chdir(tmp_path)
-        return speed
+        return seconds_a_pass
 
     @pytest.fixture
     def audit(self, speed, tmp_path):

@@ -71,8 +71,7 @@ def size_for_time(requests: Sequence[Request], ranks: Ranks) -> Sizing:
         return remembered
 
     estimates = [_estimate(request, ranks, share_of_the_time=first.time / len(requests)) for request in requests]
-    already_spent = time.time() - (first.since or 0)
-    size = _largest_that_fits(estimates, already_spent, first.time)
+    size = _largest_that_fits(estimates, _seconds_already_spent(first), first.time)
     if first.out and not first.dry_run:
         choice = _RememberedChoice(
             size=size,
@@ -82,6 +81,16 @@ def size_for_time(requests: Sequence[Request], ranks: Ranks) -> Sizing:
         with suppress(FatalError):  # The cache may be read-only.
             replace_files({memo: choice.model_dump_json().encode()}, memo.parent)
     return Sizing(size, trials={place: estimate.trial for place, estimate in enumerate(estimates)})
+
+
+def _seconds_already_spent(request: Request) -> float:
+    """Return the time since the command began, which counts towards --time."""
+    return time.time() - (request.since or 0)
+
+
+def _seconds_to_load_again(inputs: Inputs, began_loading: float) -> float:
+    """Return how long the audit will take to open these inputs, which is quicker the second time."""
+    return (inputs.started - began_loading) / 2
 
 
 def _largest_that_fits(estimates: list[_Estimate], already_spent: float, seconds_allowed: float) -> Size:
@@ -103,7 +112,7 @@ def _estimate(request: Request, ranks: Ranks, share_of_the_time: float) -> _Esti
     assert request.time is not None
     began = time.perf_counter()
     with on_trial(request, ranks) as inputs, scratch_folder() as scratch:
-        seconds_to_load = (inputs.started - began) / 2  # It is quicker a second time.
+        seconds_to_load = _seconds_to_load_again(inputs, began)
         store = Store(scratch)
         probes = probes_at(Size(images=TRIAL_IMAGES), request, inputs.selection, inputs.start_run(store))
         seconds_of_timing = _SHARE_FOR_TIMING * share_of_the_time

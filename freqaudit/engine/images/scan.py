@@ -13,8 +13,8 @@ from freqaudit.base.digests import digest
 from freqaudit.base.errors import InputError
 from freqaudit.base.limits import MOST_UNREADABLE
 from freqaudit.data import decode
-from freqaudit.data.decode import IN_ALPHA_ALONE, NEEDS_HEIF, UnreadableImage
-from freqaudit.data.pixel_ranges import Values
+from freqaudit.data.decode import IN_ALPHA_ALONE, NEEDS_HEIF, Conversion, UnreadableImage
+from freqaudit.data.pixel_ranges import Values, are_strays, settle_ranges
 from freqaudit.data.sample import Sample
 from freqaudit.engine.images.threads import in_threads
 from freqaudit.engine.progress import ProgressBar
