@@ -19,7 +19,7 @@ from freqaudit.report.markdown import render_body
 from freqaudit.report.recipe import Recipe
 from freqaudit.report.reference import metrics_of
 from freqaudit.report.statements import CELLS, checksum, statements
-from freqaudit.report.summary import BASELINE, measures
+from freqaudit.report.summary import BASELINE, headline_metrics
 from freqaudit.stats import Metric
 
 Verdict = Literal["holds", "differs", "not checked"]
@@ -218,9 +218,9 @@ class Claims:
 
     def _probe_of(self, statement: str) -> str | None:
         """Return the name of the probe whose row or finding it is, `BASELINE` for clean accuracy, or else None."""
-        for measure in measures(self._results):
-            if kinds.is_row_of(statement, measure.label):
-                return measure.probe
+        for headline in headline_metrics(self._results):
+            if kinds.is_row_of(statement, headline.label):
+                return headline.probe
         for name in self._results.probes:
             if kinds.is_finding_of(statement, name):
                 return name
@@ -246,11 +246,11 @@ class Claims:
         """Return the metric in a row of the table, with the reference model's and the difference if there is one."""
         reference = self._results.beside
         metrics = []
-        for measure in measures(self._results):
-            if kinds.is_row_of(row, measure.label):
-                metrics.append(measure.metric)
+        for headline in headline_metrics(self._results):
+            if kinds.is_row_of(row, headline.label):
+                metrics.append(headline.metric)
                 if reference:
-                    metrics.extend(metrics_of(reference, measure) or ())
+                    metrics.extend(metrics_of(reference, headline) or ())
         return metrics
 
 

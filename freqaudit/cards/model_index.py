@@ -17,7 +17,7 @@ from freqaudit.cards.card import BOM, Card, DatasetKey
 from freqaudit.cards.yaml_text import Editor, child, compose, is_null, items, scalar
 from freqaudit.contract.results import ModelRecord, Results
 from freqaudit.report.subject import subject_of
-from freqaudit.report.summary import Measure, measures
+from freqaudit.report.summary import HeadlineMetric, headline_metrics
 
 _MODEL_INDEX = "model-index"
 _TYPE_PREFIX = "freqaudit."
@@ -122,10 +122,11 @@ def _with_front_matter(card: Card, front_matter: str) -> str:
 
 def _new_result(results: Results) -> dict[str, Any]:
     """Return the run as a result in `model-index`."""
+    measured = [headline for headline in headline_metrics(results) if headline.metric.value is not None]
     return {
         "task": _task_entry(results.model),
         "dataset": _dataset_entry(results),
-        "metrics": [_metric_entry(measure) for measure in measures(results) if measure.metric.value is not None],
+        "metrics": [_metric_entry(headline) for headline in measured],
     }
 
 
@@ -149,14 +150,14 @@ def _dataset_entry(results: Results) -> dict[str, str]:
     return {name: _one_line(value) for name, value in entry.items() if value}
 
 
-def _metric_entry(measure: Measure) -> dict[str, Any]:
-    metric = measure.metric
+def _metric_entry(headline: HeadlineMetric) -> dict[str, Any]:
+    metric = headline.metric
     assert metric.value is not None
     limits = {"low": metric.low, "high": metric.high}
     interval = {name: _to_four_digits(limit) for name, limit in limits.items() if limit is not None}
     return {
-        "type": metric_type(measure.probe, measure.name),
-        "name": _one_line(measure.label.removesuffix(" (points)")),  # Here, rates are fractions of 1.
+        "type": metric_type(headline.probe, headline.name),
+        "name": _one_line(headline.label.removesuffix(" (points)")),  # Here, rates are fractions of 1.
         "value": _to_four_digits(metric.value),
         "args": interval | {"n": metric.n},
     }

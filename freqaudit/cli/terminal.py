@@ -56,8 +56,8 @@ def print_report(report: Report) -> None:
         console.print(f"Warning. {warning}\n", style="bold")
     console.print(_bullets(_finding(name, probe) for name, probe in results.probes.items()))
     table = simple_table("Measure", Column("Value", justify="right"), "95% interval")
-    for measure in summary.measures(results):
-        table.add_row(*measure.cells)
+    for headline in summary.headline_metrics(results):
+        table.add_row(*headline.cells)
     console.print(table)
     for note in results.notes:
         console.print(f"Note: {note}")
