@@ -1,7 +1,8 @@
-"""critical-band: Subramanian, Sizikova, Majaj and Pelli (2023)."""
+"""The probe critical-band, after Subramanian, Sizikova, Majaj and Pelli (2023)."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,16 +10,27 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from freqaudit import Batch, Classifier, Columns, Probe, Run, Section, fourier, hookimpl
+from freqaudit import Batch, Classifier, Columns, Probe, Run, Section, fourier, hookimpl, verdicts
 from freqaudit_critical_band.summary import summarize_search
 from freqaudit_critical_band.thresholds import FAINTEST, REFERENCE, STRONGEST
 
-_CONTRAST, _BACKGROUND = 0.2, 0.449
-_LUMA = (0.299, 0.587, 0.114)
-_LOWEST_CENTRE = 1.5
+_CONTRAST = 0.2
+_BACKGROUND = 0.449
+_LUMA = (0.299, 0.587, 0.114)  # The weights of red, green and blue in grey.
+_LOWEST_CENTRE = 1.5  # In cycles per image.
+_OPENING_DEVIATIONS = (FAINTEST, REFERENCE, STRONGEST)
 
-Trials = tuple[tuple[float, float], ...]
-"""Each is an octave's centre and the noise's standard deviation."""
+
+class Trial(NamedTuple):
+    """One noise to add to the images."""
+
+    centre: float
+    """The centre of its octave, in cycles per image."""
+    deviation: float
+    """Its standard deviation."""
+
+
+_NO_NOISE = Trial(centre=0.0, deviation=0.0)
 
 
 class CriticalBand(Probe):
@@ -36,59 +48,84 @@ class CriticalBand(Probe):
     """How often to halve the range in which each threshold lies, after trying 0.002, 0.02 and 0.32."""
 
     def passes(self, run: Run) -> int:
-        return len(run) * (1 + len(_centres(run.shape)) * (3 + self.steps))
+        trials_an_octave = len(_OPENING_DEVIATIONS) + self.steps
+        return len(run) * (1 + len(_octave_centres(run.shape)) * trials_an_octave)
 
     def collect(self, run: Run) -> pd.DataFrame:
-        """Each round depends only on the rows before it, so a resumed run makes the same choices."""
-        centres = _centres(run.shape)
-        opening = [(centre, level) for centre in centres for level in (FAINTEST, REFERENCE, STRONGEST)]
-        rows = run.sweep(self.measure, trials=((0.0, 0.0), *opening))
+        """Return the rows of a bisection for every octave's threshold.
+
+        Each round depends only on the rows before it, so a resumed run makes the same choices.
+        """
+        opening_trials = [_NO_NOISE]
+        for centre in _octave_centres(run.shape):
+            opening_trials += [Trial(centre, deviation) for deviation in _OPENING_DEVIATIONS]
+        rows = run.sweep(self.measure, trials=opening_trials)
         for _ in range(self.steps):
-            if trials := tuple(_next_trials(rows, chance=1 / run.info.classes)):
-                rows = pd.concat([rows, run.sweep(self.measure, trials=trials)], ignore_index=True)
+            trials = _next_trials(rows, chance=1 / run.info.classes)
+            if not trials:
+                break
+            rows = pd.concat([rows, run.sweep(self.measure, trials=trials)], ignore_index=True)
         return rows
 
-    def measure(self, batch: Batch, model: Classifier, trials: Trials) -> Iterator[Columns]:
-        for (centre, level), logits in zip(trials, model.each(_stimuli(batch, trials)), strict=True):
-            yield {"centre": centre, "deviation": level, "correct": batch.correct(logits)}
+    def measure(self, batch: Batch, model: Classifier, trials: Sequence[Trial]) -> Iterator[Columns]:
+        for trial, logits in zip(trials, model.each(_stimuli(batch, trials)), strict=True):
+            yield {"centre": trial.centre, "deviation": trial.deviation, "correct": batch.correct(logits)}
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         return summarize_search(rows)
 
     def illustrate(self, batch: Batch, rows: pd.DataFrame) -> Iterator[tuple[str, Tensor]]:
         shown = rows[rows["deviation"].isin([0, REFERENCE])]
-        trials = tuple(zip(shown["centre"], shown["deviation"], strict=True))
-        for (centre, _), correct, images in zip(trials, shown["correct"], _stimuli(batch, trials), strict=True):
-            caption = f"Noise of {REFERENCE} at {centre:.3g} cycles" if centre else "Grey and faint, without noise"
-            yield caption + ("" if correct else ": misread"), images[0]
+        trials = list(map(Trial, shown["centre"], shown["deviation"]))
+        for trial, verdict, images in zip(trials, verdicts(shown), _stimuli(batch, trials), strict=True):
+            if trial == _NO_NOISE:
+                yield f"Grey and faint, without noise{verdict}", images[0]
+            else:
+                yield f"Noise of {REFERENCE} at {trial.centre:.3g} cycles{verdict}", images[0]
 
 
-def _centres(shape: fourier.Shape) -> list[float]:
-    """Octaves down from the finest stripes: 1.75 to 112 at 224 pixels."""
-    top = min(shape) / 2
-    return [top / 2**octave for octave in range(math.floor(math.log2(top / _LOWEST_CENTRE)), -1, -1)]
+def _octave_centres(shape: fourier.Shape) -> list[float]:
+    """Return the centres, which halve from that of the finest stripes, lowest first: 1.75 to 112 at 224 pixels."""
+    finest = min(shape) / 2
+    most_halvings = math.floor(math.log2(finest / _LOWEST_CENTRE))
+    return [finest / 2**halvings for halvings in range(most_halvings, -1, -1)]
 
 
-def _stimuli(batch: Batch, trials: Trials) -> Iterator[Tensor]:
-    grey = (batch.images * batch.on_device(np.array(_LUMA, np.float32))[:, None, None]).sum(dim=1, keepdim=True)
+def _stimuli(batch: Batch, trials: Sequence[Trial]) -> Iterator[Tensor]:
+    """Yield the batch's images for each trial: 0.2 (grey − its mean) + 0.449 + noise.
+
+    The noise is Gaussian, holds the radii from centre / √2 to centre × √2, and has the trial's standard deviation.
+    """
+    luma = batch.on_device(np.array(_LUMA, np.float32))[:, None, None]
+    grey = (batch.images * luma).sum(dim=1, keepdim=True)
     faint = _CONTRAST * (grey - grey.mean(dim=(2, 3), keepdim=True)) + _BACKGROUND
     # An image keeps its noise at every strength, so that the search follows a smooth curve.
-    white = np.stack([rng.standard_normal((1, *batch.shape), np.float32) for rng in batch.generators("noise")])
+    white_noise = np.stack([rng.standard_normal((1, *batch.shape), np.float32) for rng in batch.generators("noise")])
     radius = fourier.radius(*fourier.frequencies(batch.shape), batch.shape)
-    octaves = ((radius >= centre / math.sqrt(2)) & (radius < centre * math.sqrt(2)) for centre, _ in trials)
-    for (_, level), noise in zip(trials, fourier.filtered(batch.on_device(white), octaves), strict=True):
-        scaled = level * torch.nan_to_num(noise / noise.std(dim=(2, 3), correction=0, keepdim=True))
-        yield (faint + scaled).expand(-1, 3, -1, -1)  # Clipping would spill strong noise into the other octaves.
+    octaves = ((radius >= trial.centre / math.sqrt(2)) & (radius < trial.centre * math.sqrt(2)) for trial in trials)
+    for trial, noise in zip(trials, fourier.filtered(batch.on_device(white_noise), octaves), strict=True):
+        # The trial without noise has an empty octave, and so divides 0 by 0.
+        unit_noise = torch.nan_to_num(noise / noise.std(dim=(2, 3), correction=0, keepdim=True))
+        noisy = faint + trial.deviation * unit_noise  # Clipping would spill strong noise into the other octaves.
+        yield noisy.expand(-1, 3, -1, -1)
 
 
-def _next_trials(rows: pd.DataFrame, chance: float) -> Iterator[tuple[float, float]]:
-    """For each octave, the middle of the first step over which accuracy falls to the target."""
+def _next_trials(rows: pd.DataFrame, chance: float) -> list[Trial]:
+    """Return a trial for each octave, at the geometric middle of the first step that takes accuracy halfway to chance.
+
+    An octave gets none if its threshold lies outside the deviations that were tried.
+    """
     accuracy = rows.groupby(["centre", "deviation"])["correct"].mean()
-    target = (accuracy[0.0, 0.0] + chance) / 2
-    for centre, curve in accuracy.drop(0.0).groupby("centre"):
-        levels, fallen = curve.index.get_level_values("deviation"), curve.to_numpy() <= target
-        if first := int(fallen.argmax()):
-            yield float(centre), math.sqrt(levels[first - 1] * levels[first])
+    target = (accuracy[_NO_NOISE.centre, _NO_NOISE.deviation] + chance) / 2
+    trials = []
+    for centre, curve in accuracy.drop(_NO_NOISE.centre).groupby("centre"):
+        deviations = curve.index.get_level_values("deviation")
+        has_fallen = curve.to_numpy() <= target
+        if has_fallen.any() and not has_fallen[0]:
+            first_fallen = int(has_fallen.argmax())
+            middle = math.sqrt(deviations[first_fallen - 1] * deviations[first_fallen])
+            trials.append(Trial(float(centre), middle))
+    return trials
 
 
 @hookimpl

@@ -1,49 +1,85 @@
 """From accuracies to thresholds, and from thresholds to a Gaussian. Each works on many bootstrap draws at once."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from freqaudit.stats import Floats
 
-FAINTEST, REFERENCE, STRONGEST = 0.002, 0.02, 0.32
+# Standard deviations of the noise: the two ends of the search, and the one at which octaves are set side by side.
+FAINTEST = 0.002
+REFERENCE = 0.02
+STRONGEST = 0.32
 MOST_SENSITIVE = float(np.log2(STRONGEST / FAINTEST))
-NARROWEST, WIDEST = 0.2, 8.0
-_CENTRE_MARGIN = 2
-_GRID, _ZOOMS = 40, 7
+
+# The limits of the fitted Gaussian, in octaves.
+NARROWEST_SIGMA = 0.2
+WIDEST_SIGMA = 8.0
+_CENTRE_MARGIN = 2  # How far its centre may lie beyond the octaves that were tried.
+
+_GRID_POINTS = 40  # Along each axis of the first grid.
+_ZOOMS = 7
+_LARGEST_SQUARED_DISTANCE = 200  # So that no curve underflows to zero everywhere.
 
 
-def sensitivity(levels: Floats, accuracy: Floats, target: Floats) -> Floats:
-    """log2(0.32 / threshold): the octaves of noise strength over which the accuracy is below the target.
+class Gaussian(NamedTuple):
+    """The curves peak × exp(−(octave − centre)² / 2σ²). Each field has one value for each curve."""
 
-    The curve is straight between the levels. This is its crossing if it falls steadily, and is defined if it wavers.
+    peak: Floats
+    centre: Floats
+    sigma: Floats
+
+
+def sensitivity(deviations: Floats, accuracy: Floats, target: Floats) -> Floats:
+    """Return log2(0.32 / threshold) for each draw: the octaves of noise strength with accuracy below the target.
+
+    `accuracy` is (draws, deviations), and is taken as straight in log deviation between them. The result gives its
+    crossing of the target if it falls steadily, and is still defined if it wavers.
     """
-    left, right = accuracy[:, :-1] - target[:, None], accuracy[:, 1:] - target[:, None]
-    below = (np.maximum(-left, 0) + np.maximum(-right, 0)) / np.maximum(np.abs(left) + np.abs(right), 1e-12)
-    return below @ np.diff(np.log2(levels))
+    excess_at_start = accuracy[:, :-1] - target[:, None]
+    excess_at_end = accuracy[:, 1:] - target[:, None]
+    shortfall = np.maximum(-excess_at_start, 0) + np.maximum(-excess_at_end, 0)
+    share_of_step_below = shortfall / np.maximum(np.abs(excess_at_start) + np.abs(excess_at_end), 1e-12)
+    step_widths = np.diff(np.log2(deviations))
+    return share_of_step_below @ step_widths
 
 
-def fit_gaussian(octaves: Floats, heights: Floats) -> tuple[Floats, Floats, Floats]:
-    """The least-squares peak, centre and sigma for each row of `heights`: the best of a grid, then of finer ones."""
-    lowest = np.array([octaves[0] - _CENTRE_MARGIN, np.log(NARROWEST)])
-    highest = np.array([octaves[-1] + _CENTRE_MARGIN, np.log(WIDEST)])
-    grid = lowest + (highest - lowest) * _square(np.linspace(0, 1, _GRID))
-    best, step = grid[(heights @ _unit_curves(octaves, grid).T).argmax(axis=1)], (highest - lowest) / (_GRID - 1)
+def fit_gaussian(octaves: Floats, heights: Floats) -> Gaussian:
+    """Return the least-squares Gaussian for each row of `heights`, which is (draws, octaves).
+
+    For a curve g of height 1, the best peak is ⟨g, heights⟩ / ⟨g, g⟩, and the best g has the largest
+    ⟨g, heights⟩ / ‖g‖. So only its shape, the pair (centre, log σ), is sought: on a grid, and then on finer ones.
+    """
+    lowest = np.array([octaves[0] - _CENTRE_MARGIN, np.log(NARROWEST_SIGMA)])
+    highest = np.array([octaves[-1] + _CENTRE_MARGIN, np.log(WIDEST_SIGMA)])
+    grid = lowest + (highest - lowest) * _all_pairs(np.linspace(0, 1, _GRID_POINTS))
+    match = heights @ _unit_curves(octaves, grid).T
+    best = grid[match.argmax(axis=1)]
+    step = (highest - lowest) / (_GRID_POINTS - 1)
     for _ in range(_ZOOMS):
-        nearby = np.clip(best[:, None] + step * _square(np.linspace(-2, 2, 5)), lowest, highest)
-        match = np.einsum("dko,do->dk", _unit_curves(octaves, nearby), heights)
-        best, step = nearby[np.arange(len(best)), match.argmax(axis=1)], step / 2
+        nearby = np.clip(best[:, None] + step * _all_pairs(np.linspace(-2, 2, 5)), lowest, highest)
+        match = np.einsum("dso,do->ds", _unit_curves(octaves, nearby), heights)  # By draw, shape and octave.
+        best = nearby[np.arange(len(best)), match.argmax(axis=1)]
+        step = step / 2
     curves = _curves(octaves, best)
-    return (curves * heights).sum(axis=1) / np.square(curves).sum(axis=1), best[:, 0], np.exp(best[:, 1])
+    peak = (curves * heights).sum(axis=1) / np.square(curves).sum(axis=1)
+    return Gaussian(peak=peak, centre=best[:, 0], sigma=np.exp(best[:, 1]))
 
 
-def _square(points: Floats) -> Floats:
+def _all_pairs(points: Floats) -> Floats:
+    """Return one row for each point of the square grid that has these points along both axes."""
     return np.stack(np.meshgrid(points, points), axis=-1).reshape(-1, 2)
 
 
 def _curves(octaves: Floats, shapes: Floats) -> Floats:
-    """`shapes` ends in an axis of two: the centre, and the logarithm of sigma."""
-    return np.exp(-0.5 * np.minimum(np.square((octaves - shapes[..., :1]) / np.exp(shapes[..., 1:])), 200))
+    """Return Gaussians of height 1 at the octaves. The last axis of `shapes` holds the centre and log σ."""
+    centre = shapes[..., :1]
+    sigma = np.exp(shapes[..., 1:])
+    squared_distance = np.square((octaves - centre) / sigma)
+    return np.exp(-0.5 * np.minimum(squared_distance, _LARGEST_SQUARED_DISTANCE))
 
 
 def _unit_curves(octaves: Floats, shapes: Floats) -> Floats:
+    """Return `_curves`, each scaled to an L2 length of 1."""
     curves = _curves(octaves, shapes)
     return curves / np.linalg.norm(curves, axis=-1, keepdims=True)

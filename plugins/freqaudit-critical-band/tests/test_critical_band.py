@@ -1,3 +1,5 @@
+"""critical-band, on models whose threshold in each octave is known."""
+
 import numpy as np
 import pytest
 import torch
@@ -44,8 +46,8 @@ def test_a_model_with_a_gaussian_channel_gives_its_thresholds_and_width():
     thresholds = 0.32 / 2 ** gaussian(np.log2(CENTRES), 6, np.log2(10), 1.5)
     result = audit_masked(thresholds)
     assert [row["threshold"] for row in result.tables["octaves"]] == pytest.approx(thresholds, rel=0.01)
-    found = [result.metrics[name].value for name in ("bandwidth", "centre", "peak_sensitivity")]
-    assert found == pytest.approx([2.355 * 1.5, 10, 0.02 / 0.005], rel=0.01)
+    fitted = [result.metrics[name].value for name in ("bandwidth", "centre", "peak_sensitivity")]
+    assert fitted == pytest.approx([2.355 * 1.5, 10, 0.02 / 0.005], rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+"""filter-curves, against the published filters and a model that reads one wave."""
+
 import numpy as np
 import pytest
 from freqaudit_filter_curves import FilterCurves

@@ -1,3 +1,5 @@
+"""gradient-spectrum, on models whose gradient is known."""
+
 import numpy as np
 import pytest
 import torch
