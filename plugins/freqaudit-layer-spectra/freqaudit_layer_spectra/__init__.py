@@ -1,21 +1,20 @@
-"""layer-spectra: Park and Kim (2022)."""
+"""The probe layer-spectra, after Park and Kim (2022)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
-import torch
 from pydantic import Field, field_validator
 from torch import Tensor
 
 from freqaudit import AuditError, Batch, Classifier, Columns, InputError, Probe, Run, Section, fourier, hookimpl
-from freqaudit_layer_spectra.layers import as_maps, candidates, chosen, is_spatial, regroups_its_patches
-from freqaudit_layer_spectra.summary import SHARES, ranges_of, summarize_layers
+from freqaudit_layer_spectra.grids import as_maps, is_spatial, regroups_its_patches
+from freqaudit_layer_spectra.layers import candidates, first_of_each_label
+from freqaudit_layer_spectra.spectra import COLUMNS, measure_maps
+from freqaudit_layer_spectra.summary import summarize_layers
 
 _SMALLEST_SIDE = 4
-_FLOOR = 1e-6
-_ROUNDING = 1e-12
+_ADVICE = "Name layers that give maps with --set layer-spectra.layers=A,B"
 
 
 class LayerSpectra(Probe):
@@ -38,6 +37,7 @@ class LayerSpectra(Probe):
         return [name.strip() for name in layers.split(",")] if isinstance(layers, str) else layers
 
     def resolve(self, run: Run) -> Self:
+        """Refuse a layer that the model does not have."""
         try:
             with run.model.capture(self.layers or ()):
                 return self
@@ -45,36 +45,26 @@ class LayerSpectra(Probe):
             raise InputError(f"{self.name}.layers: {error}") from error
 
     def measure(self, batch: Batch, model: Classifier) -> Iterator[Columns]:
-        sizes: dict[str, fourier.Shape] = {}
-        without_a_grid: set[str] = set()
-
-        def spectrum(name: str, output: Tensor) -> Tensor:
-            maps = as_maps(output, model)
-            if maps is None and is_spatial(output):
-                without_a_grid.add(name)
-            if maps is None or min(maps.shape[2:]) < _SMALLEST_SIDE:
-                return output.new_zeros((len(output), 0))
-            sizes[name] = maps.shape[2], maps.shape[3]
-            return _amplitude_and_shares(maps, batch.on_device(_weights(sizes[name])))
-
-        advice = f"Name layers that give maps with --set {self.name}.layers=A,B"
-        if not self.layers and regroups_its_patches(model):
-            raise InputError(f"this model's blocks work on groups of patches, which can't be laid on a grid. {advice}")
-        offered = {name: (name, "output") for name in self.layers} if self.layers else candidates(model.module)
-        with model.capture(list(offered), spectrum) as captured:
-            model(batch.images)
+        reading = _Reading(batch, model, self.labels_to_capture(model))
         for name in self.layers or ():
-            if not captured[name].shape[1]:
+            if reading.captured[name].shape[1] == 0:
                 raise AuditError(f"the layer {name!r} gives no map of {_SMALLEST_SIDE}×{_SMALLEST_SIDE} or more")
-        found = list(chosen((name for name in captured if name in sizes or name in without_a_grid), offered))
-        if not found:
-            raise AuditError(f"no layer with a grid was found. {advice}")
-        for name, label in found:
-            if name in without_a_grid:  # Passing over it would make a later layer the stem, or an earlier one the last.
-                raise InputError(f"what the layer {label!r} gives can't be laid on the image's grid. {advice}")
-        for name, label in found:
-            about = {"layer": label, "height": sizes[name][0], "width": sizes[name][1]}
-            yield about | dict(zip(["log_amplitude", *SHARES], captured[name].T, strict=True))
+        reported = reading.layers_to_report()
+        if reading.skipped & reported.keys():
+            # The layer that took a label first proved unusable, as one that runs twice in a pass does.
+            reading = _Reading(batch, model, reported)
+        for name, label in reported.items():
+            height, width = reading.sizes[name]
+            measures = dict(zip(COLUMNS, reading.captured[name].T, strict=True))
+            yield {"layer": label, "height": height, "width": width, **measures}
+
+    def labels_to_capture(self, model: Classifier) -> dict[str, str]:
+        """Return the layers that the user named, or else the model's candidates, each with its label."""
+        if self.layers:
+            return {name: name for name in self.layers}
+        if regroups_its_patches(model):
+            raise InputError(f"this model's blocks work on groups of patches, which can't be laid on a grid. {_ADVICE}")
+        return candidates(model.module)
 
     def summarize(self, rows: pd.DataFrame) -> Section:
         return summarize_layers(rows)
@@ -83,24 +73,52 @@ class LayerSpectra(Probe):
         return summarize_layers(rows)
 
 
-def _weights(shape: fourier.Shape) -> fourier.Floats:
-    """They sum a half spectrum's power into each range."""
-    halves = fourier.halved(ranges_of(shape)) * fourier.multiplicity(shape)
-    return halves.reshape(len(SHARES), -1).T.astype(np.float32)
+class _Reading:
+    """One pass of a batch through the model, which measures the maps of the first layer to bear each label."""
 
+    def __init__(self, batch: Batch, model: Classifier, labels: Mapping[str, str]) -> None:
+        self.batch = batch
+        self.model = model
+        self.labels = labels
+        self.first_by_label: dict[str, str] = {}
+        self.without_a_grid: set[str] = set()
+        self.sizes: dict[str, fourier.Shape] = {}
+        """The height and width of the maps of each layer that gave some, of the smallest side or more."""
+        self.skipped: set[str] = set()
+        """The layers whose maps were not measured, since an earlier layer had taken their label."""
+        with model.capture(list(labels), self.measure_output) as captured:
+            model(batch.images)
+        self.captured = captured
+        """The measures of each layer, in the order in which they ran. One that was not measured has no columns."""
 
-def _amplitude_and_shares(maps: Tensor, weights: Tensor) -> Tensor:
-    """A flat map has no shares. That gives NaN, and the summary leaves it out."""
-    height, width = maps.shape[2:]
-    power = fourier.power(torch.fft.rfft2(maps.float()))
-    finest, mean = (
-        (own.sqrt() + _FLOOR).log().mean(dim=1)
-        for own in (power[..., (height - 1) // 2, (width - 1) // 2], power[..., 0, 0])
-    )
-    power = power.sum(dim=1).flatten(1)
-    totals = power @ weights
-    whole = totals.sum(dim=1, keepdim=True)
-    return torch.column_stack([finest - mean, torch.where(whole > _ROUNDING * power[:, :1], totals / whole, torch.nan)])
+    def measure_output(self, name: str, output: Tensor) -> Tensor:
+        no_columns = output.new_zeros((len(output), 0))
+        maps = as_maps(output, self.model)
+        if maps is None:
+            if is_spatial(output):
+                self.without_a_grid.add(name)
+            return no_columns
+        height, width = maps.shape[2:]
+        if min(height, width) < _SMALLEST_SIDE:
+            return no_columns
+        self.sizes[name] = (height, width)
+        first_with_label = self.first_by_label.setdefault(self.labels[name], name)
+        if first_with_label != name:
+            self.skipped.add(name)
+            return no_columns
+        return measure_maps(maps, self.batch)
+
+    def layers_to_report(self) -> dict[str, str]:
+        """Return the layers to report, each with its label. Raise if there is none, or if one has no grid."""
+        spatial = [name for name in self.captured if name in self.sizes or name in self.without_a_grid]
+        if not spatial:
+            raise AuditError(f"no layer with a grid was found. {_ADVICE}")
+        reported = first_of_each_label(spatial, self.labels)
+        for name, label in reported.items():
+            # Passing over it would make a later layer the stem, or an earlier one the last.
+            if name in self.without_a_grid:
+                raise InputError(f"what the layer {label!r} gives can't be laid on the image's grid. {_ADVICE}")
+        return reported
 
 
 @hookimpl

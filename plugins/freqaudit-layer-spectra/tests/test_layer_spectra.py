@@ -1,9 +1,13 @@
+"""layer-spectra: its measures of known maps, and the layers that it finds in real architectures."""
+
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import timm
 import torch
 import transformers
-from freqaudit_layer_spectra import LayerSpectra
+from freqaudit_layer_spectra import LayerSpectra, spectra
 from torch import nn
 
 import freqaudit
@@ -17,6 +21,10 @@ SWIN = {"embed_dim": 16, "depths": [2, 1], "num_heads": [2, 2], "window_size": 4
 
 def noise(count, shape):
     return image_dataset(np.random.default_rng(0).random((count, *shape, 3)))
+
+
+def pixels_of(images):
+    return torch.tensor(np.array(list(map(np.array, images["image"])))).permute(0, 3, 1, 2) / 255
 
 
 def layers_of(module, images, **settings):
@@ -41,20 +49,20 @@ def test_it_is_sound():
 def test_known_blurs_give_their_spectra(shape):
     """Each blur multiplies the spectrum by cos²(πu/H) cos²(πv/W)."""
     images = noise(5, shape)
-    found = layers_of(nn.Sequential(blur(), blur(), nn.Flatten()), images)
+    layers = layers_of(nn.Sequential(blur(), blur(), nn.Flatten()), images)
     u, v = np.meshgrid(*map(np.fft.fftfreq, shape), indexing="ij")
     spectrum = np.abs(np.fft.fft2(np.array(list(map(np.array, images["image"]))).transpose(0, 3, 1, 2) / 255))
     k = [-(-side // 2) - 1 for side in shape]
-    for row in found:
+    for row in layers:
         spectrum = spectrum * (np.cos(np.pi * u) * np.cos(np.pi * v)) ** 2
         power, radius = (spectrum**2).sum(axis=1), np.hypot(u, v)
         high = power[:, radius > 0.25 + 1e-9].sum(axis=1) / power[:, radius > 0].sum(axis=1)
         assert row["high_share"] == pytest.approx(high.mean(), rel=1e-3)
         assert row["white_noise"] == pytest.approx((radius > 0.25 + 1e-9).sum() / (radius > 0).sum())
-        if row is found[0]:  # The second leaves less than float32's rounding there.
+        if row is layers[0]:  # The second leaves less than float32's rounding there.
             logs = np.log(spectrum + 1e-6)
             assert row["log_amplitude"] == pytest.approx((logs[..., k[0], k[1]] - logs[..., 0, 0]).mean(), abs=0.02)
-    assert [(row["layer"], row["size"]) for row in found] == [(name, "{}×{}".format(*shape)) for name in "01"]
+    assert [(row["layer"], row["size"]) for row in layers] == [(name, "{}×{}".format(*shape)) for name in "01"]
 
 
 @pytest.mark.parametrize(("side", "expected"), [(56, -3.94), (7, -1.85)])
@@ -104,9 +112,9 @@ def from_transformers(kind, **config):
 )
 def test_it_finds_the_stem_and_the_blocks(build, sides):
     torch.manual_seed(0)
-    found = layers_of(build().eval(), noise(3, (64, 64)))
-    assert [row["size"] for row in found] == [f"{side}×{side}" for side in sides]
-    assert found[0]["layer"] == "stem"
+    layers = layers_of(build().eval(), noise(3, (64, 64)))
+    assert [row["size"] for row in layers] == [f"{side}×{side}" for side in sides]
+    assert layers[0]["layer"] == "stem"
 
 
 def high_share(maps):
@@ -126,10 +134,10 @@ def test_maps_are_those_that_timm_lays_out(name, options, shape):
     """Swin's first maps are 16×16×16 here, so their shape does not tell which axis holds the channels."""
     torch.manual_seed(0)
     module, images = timm.create_model(name, img_size=shape, **options).eval(), noise(3, shape)
-    pixels = torch.tensor(np.array(list(map(np.array, images["image"])))).permute(0, 3, 1, 2) / 255
+    pixels = pixels_of(images)
     expected = map(high_share, module.forward_intermediates(pixels, intermediates_only=True))
-    found = [row["high_share"] for row in layers_of(module, images)[2::2]]
-    assert found == pytest.approx(list(expected), rel=1e-4)
+    shares = [row["high_share"] for row in layers_of(module, images)[2::2]]
+    assert shares == pytest.approx(list(expected), rel=1e-4)
 
 
 def test_the_sum_after_attention_is_read():
@@ -138,11 +146,42 @@ def test_the_sum_after_attention_is_read():
         timm.create_model("test_vit", img_size=64, patch_size=8, depth=1, init_values=1).eval(),
         noise(3, (64, 64)),
     )
-    pixels = torch.tensor(np.array(list(map(np.array, images["image"])))).permute(0, 3, 1, 2) / 255
+    pixels = pixels_of(images)
     tokens, block = module._pos_embed(module.patch_embed(pixels)), module.blocks[0]
     maps = (tokens + block.attn(block.norm1(tokens)))[:, 1:].unflatten(1, (8, 8)).permute(0, 3, 1, 2)
     row = layers_of(module, images)[1]
     assert (row["layer"], row["high_share"]) == ("blocks.0 attention", pytest.approx(high_share(maps), rel=1e-4))
+
+
+def test_only_the_reported_layers_are_transformed(monkeypatch):
+    """Each block's input is captured, and two parts after its attention, in case they run first."""
+    transform = Mock(wraps=torch.fft.rfft2)
+    monkeypatch.setattr(torch.fft, "rfft2", transform)
+    module = timm.create_model("test_vit", img_size=64, patch_size=8, depth=3).eval()
+    report = audit_pixels(module, noise(4, (64, 64)), backbone=True, probes=[LayerSpectra()])
+    assert len(report.results.probes["layer-spectra"].tables["layers"]) == 7
+    assert sum(len(call.args[0]) for call in transform.call_args_list) == 4 * 7
+
+
+def test_the_weights_of_the_ranges_are_built_once_for_each_size_of_map():
+    spectra._range_weights.cache_clear()
+    layers = layers_of(timm.create_model("test_resnet").eval(), noise(3, (64, 64)))
+    assert [row["size"] for row in layers] == ["16×16", "16×16", "8×8", "4×4"]
+    assert spectra._range_weights.cache_info().misses == 3
+
+
+class BlurBlock(nn.Sequential):
+    def __init__(self):
+        super().__init__(blur())
+
+
+def test_a_first_block_that_runs_twice_leaves_the_stem_to_the_next():
+    repeated, images = BlurBlock(), noise(3, (16, 16))
+    module = nn.Sequential(repeated, repeated, BlurBlock(), nn.Flatten())
+    report = audit_pixels(module, images, backbone=True, probes=[LayerSpectra()])
+    stem, block = report.results.probes["layer-spectra"].tables["layers"]
+    assert (stem["layer"], block["layer"]) == ("stem", "2")
+    assert stem["high_share"] == pytest.approx(high_share(module[:2](pixels_of(images))), rel=1e-3)
 
 
 def test_layers_can_be_named():
@@ -157,12 +196,13 @@ def test_layers_can_be_named():
 def test_overlapping_patches_are_laid_out_from_the_real_stem():
     torch.manual_seed(0)
     module, images = timm.create_model("pit_ti_224").eval(), noise(2, (224, 224))
-    found = layers_of(module, images)
-    assert list(dict.fromkeys(row["size"] for row in found)) == ["27×27", "14×14", "7×7"]
-    pixels = torch.tensor(np.array(list(map(np.array, images["image"])))).permute(0, 3, 1, 2) / 255
-    assert found[0]["high_share"] == pytest.approx(high_share(module.patch_embed(pixels) + module.pos_embed), rel=1e-4)
+    layers = layers_of(module, images)
+    assert list(dict.fromkeys(row["size"] for row in layers)) == ["27×27", "14×14", "7×7"]
+    pixels = pixels_of(images)
+    assert layers[0]["high_share"] == pytest.approx(high_share(module.patch_embed(pixels) + module.pos_embed), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "a_map"),
     [
