@@ -10,6 +10,7 @@ import freqaudit
 
 
 def _option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
+    """Return an option that `--help` lists under the heading `panel`. By default it is named as its parameter is."""
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
 
 
@@ -71,9 +72,9 @@ def fit_noise(
         dataset,
         config=config,
         split=split,
-        limit=_count(limit),
+        limit=_number_or_text(limit),
         train_split=train_split,
-        train_limit=_count(train_limit),
+        train_limit=_number_or_text(train_limit),
         image_column=image_column,
         labels=labels,
         label_column=label_column,
@@ -91,7 +92,8 @@ def fit_noise(
         freqaudit.print_report(report)
 
 
-def _count(text: str) -> Any:
+def _number_or_text(text: str) -> Any:
+    """Return a limit as a number if it is one. `conduct` takes "all", and refuses any other text."""
     return int(text) if text.isdecimal() else text
 
 

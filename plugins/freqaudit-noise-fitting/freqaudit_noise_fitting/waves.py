@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Final, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,27 +10,31 @@ from torch import Tensor
 
 from freqaudit import TrainingData, fourier
 
-_FLAT_CHANNEL = 1e-6
+_LEAST_VARIANCE = 1e-6  # So that a flat channel is not divided by zero.
 _PIXELS_AT_ONCE = 2**21
 
 Direction = tuple[int, int] | None
-"""A Fourier image's (u, v), or None for the distance from the mean image."""
+"""A Fourier image's (u, v), or `RADIAL`."""
+RADIAL: Final = None
+"""The direction of a wave that runs along the norm of the standardised image."""
 
 
 @dataclass(frozen=True)
 class Standardiser:
-    """By each channel's mean and deviation over the training images."""
+    """Standardises images by each channel's mean and deviation over the training images."""
 
     mean: Tensor
     deviation: Tensor
 
     @classmethod
     def of(cls, pixels: Tensor) -> Self:
-        totals = torch.zeros((2, 3, 1, 1), dtype=torch.float64)
+        """Return the standardiser for these training images. A channel's variance is mean(x²) − mean(x)²."""
+        moment_totals = torch.zeros((2, 3, 1, 1), dtype=torch.float64)
         for chunk in map(Tensor.double, _chunks(pixels)):
-            totals += torch.stack([chunk, chunk.square()]).sum(dim=1).mean(dim=(2, 3), keepdim=True)
-        mean, square = totals / len(pixels)
-        return cls(mean.float(), (square - mean.square()).clamp(min=_FLAT_CHANNEL).sqrt().float())
+            moment_totals += torch.stack([chunk, chunk.square()]).sum(dim=1).mean(dim=(2, 3), keepdim=True)
+        mean, mean_square = moment_totals / len(pixels)
+        variance = (mean_square - mean.square()).clamp(min=_LEAST_VARIANCE)
+        return cls(mean=mean.float(), deviation=variance.sqrt().float())
 
     def to(self, device: torch.device) -> "Standardiser":
         return Standardiser(self.mean.to(device), self.deviation.to(device))
@@ -39,39 +43,63 @@ class Standardiser:
         return (pixels - self.mean) / self.deviation
 
 
+class Smoothing(NamedTuple):
+    """The share S of each image's label that is spread evenly over the classes."""
+
+    training: Tensor
+    validation: Tensor
+
+
 @dataclass(frozen=True)
 class Wave:
+    """A sine wave over the space of images, which says how much each one's label is smoothed."""
+
     frequency: float
-    """Zero smooths every label alike, which is the control."""
+    """Its cycles per unit of distance. Zero smooths every label alike, which is the control."""
     direction: Direction
     amplitude: float
 
     @property
     def name(self) -> str:
-        along = "radial" if self.direction is None else "u{}_v{}".format(*self.direction)
-        return f"{along}_{self.frequency}"
+        """Return its name in metrics and columns, such as `radial_0.04` or `u0_v4_0.04`."""
+        if self.direction is RADIAL:
+            return f"radial_{self.frequency}"
+        u, v = self.direction
+        return f"u{u}_v{v}_{self.frequency}"
 
     @property
     def label(self) -> str:
-        along = "radial" if self.direction is None else "along ({}, {})".format(*self.direction).replace("-", "−")
-        return f"{self.frequency} {along}"
+        """Return its name for readers, such as "0.04 radial" or "0.04 along (0, 4)"."""
+        if self.direction is RADIAL:
+            return f"{self.frequency} radial"
+        u, v = (str(cycles).replace("-", "−") for cycles in self.direction)
+        return f"{self.frequency} along ({u}, {v})"
 
-    def smoothing(self, data: TrainingData, standardise: Standardiser) -> tuple[Tensor, Tensor]:
-        """S, for the training and for the validation images."""
-        training, validation = (self.places(part.pixels, standardise) for part in (data.training, data.validation))
-        origin = training.mean() if self.direction is None else 0
-        return self.at(training - origin), self.at(validation - origin)
+    def smoothing(self, data: TrainingData, standardise: Standardiser) -> Smoothing:
+        """Return S = a (1 + sin 2πfd) for each image, with amplitude a and frequency f (Fridovich-Keil et al., 2022).
 
-    def at(self, places: Tensor) -> Tensor:
-        return (self.amplitude * (1 + torch.sin(2 * math.pi * self.frequency * places))).float()
+        For a radial wave, d is the image's norm less the mean norm of the training images. For any other, it is the
+        image's inner product with the direction's grey cosine image of unit norm.
+        """
+        training = self.distances(data.training.pixels, standardise)
+        validation = self.distances(data.validation.pixels, standardise)
+        origin = training.mean() if self.direction is RADIAL else 0
+        return Smoothing(self.smoothing_at(training - origin), self.smoothing_at(validation - origin))
 
-    def places(self, pixels: Tensor, standardise: Standardiser) -> Tensor:
-        images = (standardise(chunk).double() for chunk in _chunks(pixels))
-        if self.direction is None:
-            return torch.cat([chunk.square().sum(dim=(1, 2, 3)).sqrt() for chunk in images])
-        grey = fourier.waves(np.array(self.direction), (pixels.shape[2], pixels.shape[3])) / math.sqrt(3)
-        return torch.cat([(chunk * grey).sum(dim=(1, 2, 3)) for chunk in images])
+    def smoothing_at(self, distances: Tensor) -> Tensor:
+        return (self.amplitude * (1 + torch.sin(2 * math.pi * self.frequency * distances))).float()
+
+    def distances(self, pixels: Tensor, standardise: Standardiser) -> Tensor:
+        """Return how far each standardised image lies from zero, in the wave's direction."""
+        chunks = (standardise(chunk).double() for chunk in _chunks(pixels))
+        if self.direction is RADIAL:
+            return torch.cat([images.square().sum(dim=(1, 2, 3)).sqrt() for images in chunks])
+        height, width = pixels.shape[2:]
+        grey_cosine = fourier.waves(np.array(self.direction), (height, width)) / math.sqrt(3)  # Over three channels.
+        return torch.cat([(images * grey_cosine).sum(dim=(1, 2, 3)) for images in chunks])
 
 
 def _chunks(pixels: Tensor) -> tuple[Tensor, ...]:
-    return pixels.split(max(1, _PIXELS_AT_ONCE // pixels[0].numel()))
+    """Return the images in groups that are small enough to hold as float64."""
+    images_at_once = max(1, _PIXELS_AT_ONCE // pixels[0].numel())
+    return pixels.split(images_at_once)

@@ -1,3 +1,5 @@
+"""fit-noise: its formulas and intervals, its trainings and their resuming, and its refusals."""
+
 import json
 import shlex
 import subprocess
@@ -50,6 +52,20 @@ def conduct(dataset, settings=QUICK, **options):
     return freqaudit.conduct(NoiseFitting(**settings), dataset, device="cpu", progress=False, **options)
 
 
+def conduct_and_keep_data(dataset, settings, **options):
+    """Return the report, and the images that the experiment was given."""
+    seen = []
+
+    class Keeping(NoiseFitting):
+        def resolve(self, data):
+            seen.append(data)
+            return super().resolve(data)
+
+    report = freqaudit.conduct(Keeping(**settings), dataset, device="cpu", **options)
+    (data,) = seen
+    return report, data
+
+
 def command(*arguments):
     alone = typer.Typer()
     alone.command()(fit_noise)
@@ -71,15 +87,9 @@ def test_a_small_network_fits_a_slow_wave_and_not_a_fast_one():
 
 
 def test_the_waves_and_losses_follow_their_formulas(folder):
-    seen = []
-
-    class Keeping(NoiseFitting):
-        def resolve(self, data):
-            seen.append(data)
-            return super().resolve(data)
-
     settings = QUICK | {"directions": ((-1, 2), None), "amplitude": 0.3, "epochs": 1, "repeats": 1}
-    rows = freqaudit.conduct(Keeping(**settings), folder, device="cpu").rows[NAME]
+    report, data = conduct_and_keep_data(folder, settings)
+    rows = report.rows[NAME]
     train, test = (np.round(255 * tinted(size, seed=size)[0]) for size in (97, 31))
     train, test = ((images - train.mean(axis=(0, 1, 2))) / train.std(axis=(0, 1, 2)) for images in (train, test))
     y, x, _ = np.indices((SIDE, SIDE, 3))
@@ -90,9 +100,9 @@ def test_the_waves_and_losses_follow_their_formulas(folder):
         "u1_v-2": (test * basis / np.linalg.norm(basis)).sum(axis=(1, 2, 3)),
     }
     for name, place in places.items():
-        own = rows[rows["wave"] == f"{name}_0.05"]
-        np.testing.assert_allclose(own["smoothing"], 0.3 * (1 + np.sin(2 * np.pi * 0.05 * place)), atol=1e-5)
-    control = Wave(0, None, 0.3).smoothing(seen[0], Standardiser.of(seen[0].training.pixels))
+        of_wave = rows[rows["wave"] == f"{name}_0.05"]
+        np.testing.assert_allclose(of_wave["smoothing"], 0.3 * (1 + np.sin(2 * np.pi * 0.05 * place)), atol=1e-5)
+    control = Wave(0, None, 0.3).smoothing(data, Standardiser.of(data.training.pixels))
     np.testing.assert_allclose(torch.cat(control), 0.3)
 
     logits, labels, smoothing = torch.randn(5, 3), torch.tensor([0, 2, 1, 1, 0]), torch.rand(5, 1)
@@ -142,7 +152,7 @@ def test_an_interrupted_run_goes_on_within_a_training_and_a_new_wave_trains_alon
     pd.testing.assert_frame_equal(resumed.rows[NAME], whole.rows[NAME], check_exact=True)
     assert (whole.results.run.forward_passes, resumed.results.run.forward_passes) == (12 * 128, 7 * 128)
     assert conduct(folder, QUICK | {"frequencies": (0.05, 1)}, out=tmp_path).results.run.forward_passes == 6 * 128
-    first, second = (own["confidence"].to_numpy() for _, own in whole.rows[NAME].groupby("repeat"))
+    first, second = (rows["confidence"].to_numpy() for _, rows in whole.rows[NAME].groupby("repeat"))
     assert not np.allclose(first, second, atol=0.01)
 
 
@@ -193,16 +203,8 @@ def test_a_folder_without_splits_has_its_validation_images_held_out(tmp_path):
             tmp_path / name / f"{number}.png"
         )
     (tmp_path / "tint 0" / "broken.png").write_text("not an image")
-    seen = []
-
-    class Keeping(NoiseFitting):
-        def resolve(self, data):
-            seen.append(data)
-            return super().resolve(data)
-
     settings = {"frequencies": (0.05,), "epochs": 1, "repeats": 1, "architecture": "test_vit"}
-    report = freqaudit.conduct(Keeping(**settings), tmp_path, resolution=16, device="cpu")
-    (data,) = seen
+    report, data = conduct_and_keep_data(tmp_path, settings, resolution=16)
     assert len(data.training) + len(data.validation) == len({*data.training.ids, *data.validation.ids}) == 53
     for images in (data.training, data.validation):
         assert [data.class_names[label] for label in images.labels] == [Path(id).parent.name for id in images.ids]
@@ -270,7 +272,7 @@ def test_it_runs_on_a_gpu_after_a_half_precision_accelerator_and_never_waits_wit
 def test_the_small_architectures_have_their_stated_sizes(name, millions):
     network = networks.build(NoiseFitting(architecture=name, frequencies=[1]).architecture, 10, 32)
     assert network(torch.zeros(2, 3, 32, 32)).shape == (2, 10)
-    assert sum(own.numel() for own in network.parameters()) / 1e6 == pytest.approx(millions, rel=0.06)
+    assert sum(weights.numel() for weights in network.parameters()) / 1e6 == pytest.approx(millions, rel=0.06)
 
 
 def test_validation_images_count_once_and_their_copies_are_not_trained_on():
