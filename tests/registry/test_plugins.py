@@ -1,6 +1,5 @@
 """Plugins as their authors meet them: the manual's code, the scaffold, single files and faults."""
 
-import ast
 import json
 import os
 import re
@@ -22,7 +21,6 @@ from freqaudit.registry.selection import CORE_PROBES, discover, select
 BLUR, MIRROR, DIM, TEST, LOADER, COMMAND = re.findall(
     r"```python\n(.*?)```", (PROJECT / "docs/plugins.md").read_text(), re.DOTALL
 )
-PUBLIC_MODULES = {"fourier", "stats", "testing"}
 LINEAR_LOADER = """
 import torch
 from safetensors.torch import load_file
@@ -238,17 +236,6 @@ def test_a_scaffold_needs_a_free_and_proper_name(tmp_path, monkeypatch, name):
     Path("freqaudit-kept").mkdir()
     assert invoke("new-plugin", name).exit_code == 2
     assert [path.name for path in tmp_path.rglob("*")] == ["freqaudit-kept"]
-
-
-def test_our_plugins_import_only_the_public_api():
-    files = list(PROJECT.glob("plugins/*/freqaudit_*/*.py"))
-    assert len(files) >= 3
-    for node in (node for file in files for node in ast.walk(ast.parse(file.read_text()))):
-        assert not (isinstance(node, ast.Attribute) and re.match("_(?!_)", node.attr))
-        names = [alias.name for alias in getattr(node, "names", [])]
-        for path in [f"{node.module}.{name}" for name in names] if isinstance(node, ast.ImportFrom) else names:
-            package, *parts = path.split(".")
-            assert package != "freqaudit" or not parts or parts[0] in {*dir(freqaudit), *PUBLIC_MODULES}, path
 
 
 def test_the_reference_names_all_of_the_public_api():

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache
+from typing import Any
 
 import torch
-from timm.data import ImageNetInfo
 from torch import Tensor
 
 from freqaudit import Classifier
 
-# The ImageNet-1k classes that Geirhos et al. count as each category.
+# The indices of the ImageNet-1k classes that Geirhos et al. count as each category.
 _MEMBERS = {
     "airplane": "404",
     "bear": "294-297",
@@ -33,47 +33,71 @@ CHANCE = 1 / len(CATEGORIES)
 LACKS_THE_CLASSES = "it needs a zero-shot model, or one with ImageNet's classes"
 
 
-def _indices(text: str) -> list[int]:
-    spans = ([int(end) for end in span.split("-")] for span in text.split())
-    return [index for span in spans for index in range(span[0], span[-1] + 1)]
+def _parse_indices(text: str) -> list[int]:
+    """Return the numbers that a text such as "8 10-12" lists: 8, 10, 11 and 12."""
+    indices: list[int] = []
+    for span in text.split():
+        first, _, last = span.partition("-")
+        indices.extend(range(int(first), int(last or first) + 1))
+    return indices
 
 
-INDICES = [_indices(text) for text in _MEMBERS.values()]
-
-
-@cache
-def _wnids() -> list[str]:
-    wnids = ImageNetInfo().label_names()
-    return [wnids[index] for members in INDICES for index in members]
-
-
-def _classes(model: Classifier) -> list[str]:
-    return list(CATEGORIES) if model.is_zero_shot else _wnids()
+INDICES = [_parse_indices(text) for text in _MEMBERS.values()]
+"""The ImageNet classes of each category."""
 
 
 def can_decide(model: Classifier) -> bool:
-    return model.can_score(_classes(model))
+    """Return whether the model has the outputs that it takes to choose among the categories."""
+    return model.can_score(_classes_to_score(model))
 
 
 def decisions(model: Classifier, variants: Iterable[Tensor]) -> Iterator[Tensor]:
-    """For each image, the category whose classes have the highest mean probability.
+    """Yield, for the images of each variant, the category whose classes have the highest mean probability.
 
     The softmax's divisor is the same for all of them, so the other classes need not be scored.
     """
-    sizes = [1 if model.is_zero_shot else len(members) for members in INDICES]
-    for logits in model.each(variants, _classes(model)):
-        yield torch.stack([own.mean(dim=1) for own in logits.softmax(dim=1).split(sizes, dim=1)], dim=1).argmax(dim=1)
+    category_sizes = [1 if model.is_zero_shot else len(members) for members in INDICES]
+    for logits in model.each(variants, _classes_to_score(model)):
+        by_category = logits.softmax(dim=1).split(category_sizes, dim=1)
+        mean_probabilities = torch.stack([probabilities.mean(dim=1) for probabilities in by_category], dim=1)
+        yield mean_probabilities.argmax(dim=1)
 
 
 def category_of(class_name: str) -> int | None:
-    """Of a category's own name, or of an ImageNet class's, in full or by its first synonym."""
-    return _by_name().get(" ".join(class_name.replace("_", " ").casefold().split()))
+    """Return the index of the category that a class belongs to, or None.
+
+    The name may be a category's, or an ImageNet class's, in full or by its first synonym.
+    """
+    words = class_name.replace("_", " ").casefold().split()
+    return _categories_by_name().get(" ".join(words))
+
+
+def _classes_to_score(model: Classifier) -> list[str]:
+    return list(CATEGORIES) if model.is_zero_shot else _member_ids()
 
 
 @cache
-def _by_name() -> dict[str, int]:
-    lemmas, found = ImageNetInfo().label_descriptions(), {name: category for category, name in enumerate(CATEGORIES)}
+def _member_ids() -> list[str]:
+    """Return the WordNet ids of the categories' ImageNet classes, one category after another."""
+    wordnet_ids = _imagenet_info().label_names()
+    return [wordnet_ids[index] for members in INDICES for index in members]
+
+
+@cache
+def _categories_by_name() -> dict[str, int]:
+    descriptions = _imagenet_info().label_descriptions()
+    categories = {name: category for category, name in enumerate(CATEGORIES)}
     for category, members in enumerate(INDICES):
-        for lemma in (lemmas[index].casefold() for index in members):
-            found |= dict.fromkeys([lemma, lemma.partition(",")[0]], category)
-    return found
+        for index in members:
+            synonyms = descriptions[index].casefold()
+            first_synonym = synonyms.partition(",")[0]
+            categories[synonyms] = category
+            categories[first_synonym] = category
+    return categories
+
+
+def _imagenet_info() -> Any:
+    # timm takes seconds to import, and every command loads this module, whichever probes it runs.
+    from timm.data import ImageNetInfo
+
+    return ImageNetInfo()

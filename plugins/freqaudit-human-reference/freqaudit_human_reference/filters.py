@@ -1,8 +1,10 @@
-"""human-filters: Geirhos, Medina Temme, Rauber, Schütt, Bethge and Wichmann (2018)."""
+"""The probe human-filters, after Geirhos, Medina Temme, Rauber, Schütt, Bethge and Wichmann (2018)."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,17 +12,32 @@ from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from freqaudit import Batch, Classifier, Columns, Probe, Run, Section, fourier
+from freqaudit import Batch, Classifier, Columns, Probe, Run, Section, fourier, verdicts
 from freqaudit_human_reference import people
 from freqaudit_human_reference.categories import CATEGORIES, LACKS_THE_CLASSES, can_decide, category_of, decisions
 from freqaudit_human_reference.curves import summarize_curves
 
 SIDE = 224
-_LUMA = (0.2125, 0.7154, 0.0721)
+"""The side of the images that people saw, in pixels."""
+_LUMA = (0.2125, 0.7154, 0.0721)  # The weights of red, green and blue in grey.
 _BACKGROUND = 0.4423
 _SMALLEST_SIDE = 168
-_FEWEST_IN_A_CATEGORY, _FEWEST_IMAGES = 5, 20
-_LEVELS = [("low-pass", sigma) for sigma in people.LOW_PASS] + [("high-pass", sigma) for sigma in people.HIGH_PASS][1:]
+_FEWEST_IN_A_CATEGORY = 5
+_FEWEST_IMAGES = 20
+
+
+class _Level(NamedTuple):
+    """One filter at one strength."""
+
+    kind: str
+    sigma: float
+
+
+# Both curves start from the unfiltered image, which is measured once: as the low-pass filter with a σ of 0.
+_LEVELS = [
+    *(_Level("low-pass", sigma) for sigma in people.LOW_PASS),
+    *(_Level("high-pass", sigma) for sigma in people.HIGH_PASS if sigma != math.inf),
+]
 
 
 class HumanFilters(Probe):
@@ -34,76 +51,112 @@ class HumanFilters(Probe):
     prompts = CATEGORIES
 
     def passes(self, run: Run) -> int:
-        return 0 if _obstacle(run) else len(_LEVELS) * len(_categories(run))
+        if _obstacle(run):
+            return 0
+        return len(_LEVELS) * len(_categories_by_position(run))
 
     def collect(self, run: Run) -> pd.DataFrame:
-        if obstacle := _obstacle(run):
+        """Return a row for each usable image and level, or one row that says why there are none."""
+        obstacle = _obstacle(run)
+        if obstacle:
             return pd.DataFrame({"obstacle": [obstacle]})
-        return run.sweep(self.measure, categories=_categories(run))
+        return run.sweep(self.measure, categories=_categories_by_position(run))
 
     def measure(self, batch: Batch, model: Classifier, categories: dict[int, int]) -> Iterator[Columns]:
-        if not (chosen := [index for index, position in enumerate(batch.positions) if position in categories]):
+        """Yield the rows of those of the batch's images whose positions `categories` has."""
+        usable = [index for index, position in enumerate(batch.positions) if position in categories]
+        if not usable:
             return
-        truth = np.array([categories[batch.positions[index]] for index in chosen])
-        about = {"batch_index": chosen, "category": np.array(CATEGORIES)[truth]}
-        variants = (_resized(own, model.input_shape) for own in _stimuli(batch.images[batch.on_device(chosen)], batch))
-        for (kind, sigma), decision in zip(_LEVELS, decisions(model, variants), strict=True):
-            yield about | {"filter": kind, "sigma": float(sigma), "right": decision == batch.on_device(truth)}
+        true_categories = np.array([categories[batch.positions[index]] for index in usable])
+        stimuli = _stimuli(batch.images[batch.on_device(usable)], batch)
+        variants = (_resized(images, model.input_shape) for images in stimuli)
+        for level, decision in zip(_LEVELS, decisions(model, variants), strict=True):
+            yield {
+                "batch_index": usable,
+                "category": np.array(CATEGORIES)[true_categories],
+                "filter": level.kind,
+                "sigma": float(level.sigma),
+                "right": decision == batch.on_device(true_categories),
+            }
 
     def summarize(self, rows: pd.DataFrame) -> Section:
-        return (
-            Section(finding=f"Not measured: {rows['obstacle'][0]}.") if "obstacle" in rows else summarize_curves(rows)
-        )
+        if "obstacle" in rows:
+            return Section(finding=f"Not measured: {rows['obstacle'][0]}.")
+        return summarize_curves(rows)
 
     def illustrate(self, batch: Batch, rows: pd.DataFrame) -> Iterator[tuple[str, Tensor]]:
-        for (kind, sigma), right, images in zip(_LEVELS, rows["right"], _stimuli(batch.images, batch), strict=True):
-            yield (f"{kind.capitalize()}, σ = {sigma:g}" if sigma else "Grey") + ": misread" * (not right), images[0]
+        endings = verdicts(rows.rename(columns={"right": "correct"}))
+        for level, ending, images in zip(_LEVELS, endings, _stimuli(batch.images, batch), strict=True):
+            if level.sigma == 0:
+                yield f"Grey{ending}", images[0]
+            else:
+                yield f"{level.kind.capitalize()}, σ = {level.sigma:g}{ending}", images[0]
 
 
 def _obstacle(run: Run) -> str | None:
+    """Return why the probe can't measure this model on this sample, or None if it can."""
     if not can_decide(run.model):
         return LACKS_THE_CLASSES
     if not run.info.labelled:
         return "it needs labels"
     if min(run.shape) < _SMALLEST_SIDE:
         return f"people saw images of {SIDE} pixels, and these have {min(run.shape)}"
-    if (count := len(_categories(run))) < _FEWEST_IMAGES:
+    usable_images = len(_categories_by_position(run))
+    if usable_images < _FEWEST_IMAGES:
         return (
             f"it needs {_FEWEST_IMAGES} images of everyday categories such as dog, bird or car, with "
-            f"{_FEWEST_IN_A_CATEGORY} of each, and the sample has {count}"
+            f"{_FEWEST_IN_A_CATEGORY} of each, and the sample has {usable_images}"
         )
     return None
 
 
-def _categories(run: Run) -> dict[int, int]:
-    """By position, for the images of the categories that have enough."""
-    of_label = {label: category_of(run.model.class_names[label]) for label in set(run.labels.tolist())}
-    found = {place: own for place, label in enumerate(run.labels.tolist()) if (own := of_label[label]) is not None}
-    counts = Counter(found.values())
-    return {place: category for place, category in found.items() if counts[category] >= _FEWEST_IN_A_CATEGORY}
+def _categories_by_position(run: Run) -> dict[int, int]:
+    """Return the category of each image that has one, unless that category has too few images."""
+    labels = run.labels.tolist()
+    category_of_label = {label: category_of(run.model.class_names[label]) for label in set(labels)}
+    categories = [category_of_label[label] for label in labels]
+    counts = Counter(categories)
+    return {
+        position: category
+        for position, category in enumerate(categories)
+        if category is not None and counts[category] >= _FEWEST_IN_A_CATEGORY
+    }
 
 
 def _stimuli(images: Tensor, batch: Batch) -> Iterator[Tensor]:
-    grey = (_resized(images, (SIDE, SIDE)).double() * batch.on_device(np.array(_LUMA))[:, None, None]).sum(dim=1)
-    for kind, sigma in _LEVELS:
-        changed = filtered(grey, batch.on_device(blur_matrix(sigma)), is_high_pass=kind == "high-pass")
+    """Yield the images at each level as people saw theirs: grey, 224 pixels square, and rounded down to 8 bits."""
+    luma = batch.on_device(np.array(_LUMA))[:, None, None]
+    grey = (_resized(images, (SIDE, SIDE)).double() * luma).sum(dim=1)
+    for level in _LEVELS:
+        changed = filtered(grey, batch.on_device(blur_matrix(level.sigma)), is_high_pass=level.kind == "high-pass")
         # The small step keeps rounding from taking a whole level off an image that was grey already.
-        yield ((255 * changed.clamp(0, 1) + 1e-4).floor() / 255).float()[:, None].expand(-1, 3, -1, -1)
+        at_8_bits = (255 * changed.clamp(0, 1) + 1e-4).floor() / 255
+        yield at_8_bits.float()[:, None].expand(-1, 3, -1, -1)
 
 
 def filtered(grey: Tensor, blur: Tensor, *, is_high_pass: bool) -> Tensor:
-    """Every pixel outside the image counts as the background."""
+    """Return the images x after a filter of Geirhos et al. (2018), for the blur matrix B and the background b.
+
+    The low-pass image is B (x − b) Bᵀ + b, so that every pixel outside the image counts as the background.
+    The high-pass image is x less the low-pass one, shifted to a mean of b.
+    """
     blurred = blur @ (grey - _BACKGROUND) @ blur.T + _BACKGROUND
+    if not is_high_pass:
+        return blurred
     detail = grey - blurred
-    return detail - detail.mean(dim=(-2, -1), keepdim=True) + _BACKGROUND if is_high_pass else blurred
+    return detail - detail.mean(dim=(-2, -1), keepdim=True) + _BACKGROUND
 
 
 @cache
 def blur_matrix(sigma: float) -> fourier.Floats:
-    return gaussian_filter1d(np.eye(SIDE), sigma, axis=0, mode="constant", truncate=4) if sigma else np.eye(SIDE)
+    """Return the matrix that blurs a column of 224 pixels with a Gaussian of σ pixels, with zeros beyond its ends."""
+    identity = np.eye(SIDE)
+    if sigma == 0:
+        return identity
+    return gaussian_filter1d(identity, sigma, axis=0, mode="constant", truncate=4)
 
 
 def _resized(images: Tensor, shape: fourier.Shape) -> Tensor:
-    return (
-        images if images.shape[2:] == shape else interpolate(images, shape, mode="bicubic", antialias=True).clamp(0, 1)
-    )
+    if images.shape[2:] == shape:
+        return images
+    return interpolate(images, shape, mode="bicubic", antialias=True).clamp(0, 1)

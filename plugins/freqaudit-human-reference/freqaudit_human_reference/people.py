@@ -4,18 +4,22 @@ import math
 from typing import NamedTuple
 
 SHAPE_BIAS = 9236 / (9236 + 398)
-"""Of ten observers' decisions, pooled."""
+"""The share of decisions for the shape, among ten observers' decisions for either cue."""
 SHAPE_BIAS_RANGE = (727 / (727 + 64), 1031 / (1031 + 14))
+"""The lowest and the highest of those observers' own shares."""
 
-TRIALS_AN_OBSERVER, TRIALS_A_CATEGORY = 160, 60
+# Under each filter: the images that one observer saw, and those of one category that all six saw between them.
+TRIALS_AN_OBSERVER = 160
+TRIALS_A_CATEGORY = 60
 
 
 class Observed(NamedTuple):
-    """Right answers of six observers, under one filter."""
+    """The counts of right answers that six observers gave under one filter."""
 
     worst_observer: int
     best_observer: int
     by_category: tuple[int, ...]
+    """Those of all six together, in the order of `CATEGORIES`."""
 
 
 # By the filter's σ, from the unfiltered image to the harshest.

@@ -1,4 +1,4 @@
-"""shape-bias: Geirhos, Rubisch, Michaelis, Bethge, Wichmann and Brendel (2019)."""
+"""The probe shape-bias, after Geirhos, Rubisch, Michaelis, Bethge, Wichmann and Brendel (2019)."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +12,7 @@ from torch import Tensor
 from freqaudit import Chart, Classifier, Columns, Figure, Headline, Metric, Probe, Run, SampleInfo, Section, stats
 from freqaudit_human_reference import people
 from freqaudit_human_reference.categories import CATEGORIES, CHANCE, LACKS_THE_CLASSES, can_decide, decisions
-from freqaudit_human_reference.stimuli import PUBLISHED, Stimuli, cues
+from freqaudit_human_reference.stimuli import PUBLISHED, Cues, Stimuli
 
 _METHOD = (
     "The model sees images that have the shape of one category and the texture of another, whole, and chooses among 16 "
@@ -42,18 +42,21 @@ class ShapeBias(Probe):
     """A copy of rgeirhos/texture-vs-shape, or of its folder of images, in place of the download."""
 
     def resolve(self, run: Run) -> Self:
-        self.conflicting_images(run)  # So that a failed download stops the audit before its passes.
+        """Fetch and check the images now, so that a failed download stops the audit before its passes."""
+        self.conflicting_images(run)
         return self
 
     def passes(self, run: Run) -> int:
         return len(self.conflicting_images(run))
 
     def collect(self, run: Run) -> pd.DataFrame:
-        if not (images := self.conflicting_images(run)):
+        """Return a row for each image, with its cues and the model's decision. A model that can't decide gets none."""
+        images = self.conflicting_images(run)
+        if not images:
             return pd.DataFrame()
         rows = run.sweep_files(self.measure, images)
-        about = pd.DataFrame(map(cues, rows["id"]), columns=["shape", "texture", "texture_image"])
-        return rows.join(about).assign(decision=np.array(CATEGORIES)[rows["decision"]])
+        cues = pd.DataFrame([Cues.of(name) for name in rows["id"]])
+        return rows.join(cues).assign(decision=np.array(CATEGORIES)[rows["decision"]])
 
     def measure(self, images: Tensor, model: Classifier) -> Iterator[Columns]:
         yield {"decision": next(decisions(model, [images]))}
@@ -61,46 +64,87 @@ class ShapeBias(Probe):
     def summarize(self, rows: pd.DataFrame) -> Section:
         if rows.empty:
             return Section(finding=f"Not measured: {LACKS_THE_CLASSES}.")
-        chose = rows.assign(**{f"for_{cue}": rows["decision"] == rows[cue] for cue in ("shape", "texture")})
-        shapes, textures = (int(chose[f"for_{cue}"].sum()) for cue in ("shape", "texture"))
-        counts = {"shape_decisions": Metric(value=shapes, n=len(rows))}
-        counts |= {"texture_decisions": Metric(value=textures, n=len(rows))}
-        if not stats.rate(chose["for_shape"] | chose["for_texture"]).metric().above(2 * CHANCE):
+        choices = rows.assign(
+            for_shape=rows["decision"] == rows["shape"], for_texture=rows["decision"] == rows["texture"]
+        )
+        for_shape = int(choices["for_shape"].sum())
+        for_texture = int(choices["for_texture"].sum())
+        counts = {
+            "shape_decisions": Metric(value=for_shape, n=len(rows)),
+            "texture_decisions": Metric(value=for_texture, n=len(rows)),
+        }
+        for_either_cue = stats.rate(choices["for_shape"] | choices["for_texture"]).metric()
+        if not for_either_cue.above(2 * CHANCE):
             reason = "the model chose the shape or the texture no more often than chance would"
             metrics = {"shape_bias": Metric.undefined(reason, len(rows))} | counts
             return Section(finding=f"There is no shape bias to give: {reason}.", method=_METHOD, metrics=metrics)
-        # Images that share a texture tend to go the same way, so the texture is the unit.
-        by_texture = chose.groupby("texture_image")[["for_shape", "for_texture"]].sum().to_numpy()
-        extremes = list(np.eye(2) * by_texture.sum(axis=1).mean())
-        bias = SampleInfo.of(rows).bootstrap(by_texture, _share_of_shapes, extremes=extremes, bounds=(0, 1)).metric()
-        (low, high), theirs = people.SHAPE_BIAS_RANGE, people.SHAPE_BIAS
-        beside = pd.DataFrame(
-            [(0, "Model", bias.value, bias.low, bias.high), (1, "People", theirs, low, high)],
-            columns=["place", "who", "shape_bias", "shape_bias_low", "shape_bias_high"],
-        )
-        by_shape = chose.groupby("shape", as_index=False)[["for_shape", "for_texture"]].sum()
-        chart = Chart(
-            table="beside_people", x="place", ticks="who", style="bars", series="shape_bias", y_unit="percent",
-            title="Decisions for the shape, not the texture", x_label="", y_label="Share of the decisions",
-        )  # fmt: skip
-        caption = "The model's line is its 95% interval, and people's is the range of ten observers."
+
+        bias = _estimate_bias(choices, SampleInfo.of(rows))
+        label = f"Chose shape over texture (people: {people.SHAPE_BIAS:.0%})"
         return Section(
-            finding=f"On images whose shape and texture disagree, it chose the shape {bias.value:.0%} of the time "
-            f"({shapes:,} against {textures:,}), and people {theirs:.0%} (from {low:.0%} to {high:.0%}); the images "
-            "are artificial, and the measure is contested.",
+            finding=_finding(bias, for_shape=for_shape, for_texture=for_texture),
             method=_METHOD,
             metrics={"shape_bias": bias} | counts,
-            headlines=[
-                Headline(metric="shape_bias", label=f"Chose shape over texture (people: {theirs:.0%})", unit="percent")
-            ],
-            figures=[Figure(name="people", caption=caption, panels=[chart], guide=_GUIDE)],
-            tables={"beside_people": beside, "categories": by_shape},
+            headlines=[Headline(metric="shape_bias", label=label, unit="percent")],
+            figures=[_figure()],
+            tables={
+                "beside_people": _table_beside_people(bias),
+                "categories": choices.groupby("shape", as_index=False)[["for_shape", "for_texture"]].sum(),
+            },
         )
 
     def conflicting_images(self, run: Run) -> dict[str, Path]:
-        files = self.source.files(self.stimuli) if can_decide(run.model) else {}
-        return {name: file for name, file in files.items() if len(set(cues(name)[:2])) == 2}
+        """Return the files whose shape and texture disagree, by name. A model that can't decide needs none."""
+        if not can_decide(run.model):
+            return {}
+        files = self.source.files(self.stimuli)
+        return {name: file for name, file in files.items() if Cues.of(name).disagree}
 
 
-def _share_of_shapes(means: stats.Floats) -> stats.Floats:
-    return means[:, 0] / means.sum(axis=1)
+def _estimate_bias(choices: pd.DataFrame, info: SampleInfo) -> Metric:
+    """Return S / (S + T), for S decisions for the shape and T for the texture (Geirhos et al., 2019).
+
+    Images that share a texture tend to go the same way, so the bootstrap's unit is the texture.
+    """
+    counts_by_texture = choices.groupby("texture_image")[["for_shape", "for_texture"]].sum().to_numpy()
+    usual_count = counts_by_texture.sum(axis=1).mean()
+    # A texture whose images all go by their shape, and one whose images all go by it.
+    extremes = [(usual_count, 0), (0, usual_count)]
+    return info.bootstrap(counts_by_texture, _share_for_shape, extremes=extremes, bounds=(0, 1)).metric()
+
+
+def _share_for_shape(counts: stats.Floats) -> stats.Floats:
+    return counts[:, 0] / counts.sum(axis=1)
+
+
+def _finding(bias: Metric, *, for_shape: int, for_texture: int) -> str:
+    lowest, highest = people.SHAPE_BIAS_RANGE
+    return (
+        f"On images whose shape and texture disagree, it chose the shape {bias.value:.0%} of the time "
+        f"({for_shape:,} against {for_texture:,}), and people {people.SHAPE_BIAS:.0%} (from {lowest:.0%} to "
+        f"{highest:.0%}); the images are artificial, and the measure is contested."
+    )
+
+
+def _table_beside_people(bias: Metric) -> pd.DataFrame:
+    lowest, highest = people.SHAPE_BIAS_RANGE
+    return pd.DataFrame(
+        [(0, "Model", bias.value, bias.low, bias.high), (1, "People", people.SHAPE_BIAS, lowest, highest)],
+        columns=["place", "who", "shape_bias", "shape_bias_low", "shape_bias_high"],
+    )
+
+
+def _figure() -> Figure:
+    chart = Chart(
+        table="beside_people",
+        x="place",
+        ticks="who",
+        style="bars",
+        series="shape_bias",
+        title="Decisions for the shape, not the texture",
+        x_label="",
+        y_label="Share of the decisions",
+        y_unit="percent",
+    )
+    caption = "The model's line is its 95% interval, and people's is the range of ten observers."
+    return Figure(name="people", caption=caption, panels=[chart], guide=_GUIDE)

@@ -1,3 +1,5 @@
+"""shape-bias and human-filters, on models whose answers are known. Downloads come from a local server."""
+
 import io
 import tarfile
 import threading
@@ -63,6 +65,19 @@ def stimuli(tmp_path):
     return file.parents[1]
 
 
+@pytest.fixture
+def hashed(monkeypatch):
+    """The number of files in each set that the probe hashes."""
+    counts = []
+
+    def counting(files):
+        counts.append(len(files))
+        return digest_of(files)
+
+    monkeypatch.setattr("freqaudit_human_reference.stimuli.digest_of", counting)
+    return counts
+
+
 def probe_for(folder, archive="", **settings):
     known = Stimuli(archive, digest_of(images_in(folder)))
 
@@ -81,7 +96,7 @@ class TestShapeBias:
     def test_it_counts_the_decisions_on_whole_images(self, stimuli, tmp_path):
         report = audit_shapes(probe_for(stimuli, stimuli=tmp_path / "repository"), out=tmp_path / "run")
         result = report.results.probes["shape-bias"]
-        assert {name: own.value for name, own in result.metrics.items()} == pytest.approx(
+        assert {name: metric.value for name, metric in result.metrics.items()} == pytest.approx(
             {"shape_bias": 1 / 3, "shape_decisions": 8, "texture_decisions": 16}
         )
         assert result.metrics["shape_bias"].n == 6
@@ -126,6 +141,16 @@ class TestShapeBias:
         with pytest.raises(InputError, match="36 images that differ"):
             audit_shapes(probe)
 
+    def test_the_images_are_hashed_once_until_one_changes(self, stimuli, hashed):
+        probe = probe_for(stimuli, stimuli=stimuli)
+        audit_shapes(probe)
+        audit_shapes(probe)
+        assert hashed == [36]
+        Image.new("RGB", (64, 64)).save(stimuli / "cat/cat1-dog1.png")
+        with pytest.raises(InputError, match="36 images that differ"):
+            audit_shapes(probe)
+        assert hashed == [36, 36]
+
     @pytest.mark.slow
     def test_it_is_sound(self, stimuli):
         options = {"preprocessing": Preprocessing(32, (0, 0, 0), (1, 1, 1))}
@@ -156,10 +181,11 @@ class TestDownload:
             yield f"http://127.0.0.1:{server.server_port}/commit.tar.gz", requests
             server.shutdown()
 
-    def test_it_happens_once(self, served, stimuli, tmp_path):
+    def test_it_happens_once_and_is_hashed_once(self, served, stimuli, tmp_path, hashed):
         for _ in range(2):
             assert len(audit_shapes(probe_for(stimuli, served[0])).rows["shape-bias"]) == 24
         assert (served[1], len(list((tmp_path / "cache").rglob("*.png")))) == (["/commit.tar.gz"], 36)
+        assert hashed == [36]
 
     @pytest.mark.parametrize(
         ("fault", "cause"), [("other", "known hashes"), ("cut", "can't download"), ("gone", "404")]
@@ -228,15 +254,18 @@ class TestHumanFilters:
         assert result.tables["low_pass"][0]["people"] == pytest.approx((0.817 + 0.733) / 2, abs=1e-3)
         assert report.results.run.forward_passes == 22 + 21 * 15
 
+    @pytest.mark.slow
     def test_categories_weigh_equally(self):
         images = cats_and_dogs(dog_contrast=0.02)
         report = audit_pixels(ReadsStripes(), images, probes=[HumanFilters()], allow_chance=True)
         assert report.results.probes["human-filters"].metrics["grey_accuracy"].value == pytest.approx(0.5)
 
     def test_peoples_thresholds_are_the_published_ones(self):
-        curves = [[[np.mean(own.by_category) / 60 for own in kind.observed.values()]] for kind in FILTERS]
-        found = [kind.threshold(np.array(own))[0] for kind, own in zip(FILTERS, curves, strict=True)]
-        assert found == pytest.approx([7.4, 0.66], rel=0.01)
+        thresholds = []
+        for kind in FILTERS:
+            curve = [np.mean(observed.by_category) / 60 for observed in kind.observed.values()]
+            thresholds.append(kind.threshold(np.array([curve]))[0])
+        assert thresholds == pytest.approx([7.4, 0.66], rel=0.01)
         assert [people.SHAPE_BIAS, *people.SHAPE_BIAS_RANGE] == pytest.approx([0.9587, 0.9191, 0.9866], abs=1e-4)
 
     def test_a_class_is_put_in_its_category_by_name(self):
