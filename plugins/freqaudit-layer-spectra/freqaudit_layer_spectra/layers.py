@@ -23,7 +23,7 @@ def candidates(module: nn.Module) -> dict[str, str]:
     labels = {}
     for block in blocks:
         labels[f"{block}:input"] = _STEM
-        labels[block] = block
+        labels[block] = f"{block} output" if block == _STEM else block
         for part in _parts_after_attention(layers[block]):
             labels[f"{block}.{part}:input"] = f"{block} attention"
     return labels

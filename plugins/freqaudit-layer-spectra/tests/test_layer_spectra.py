@@ -1,5 +1,6 @@
 """layer-spectra: its measures of known maps, and the layers that it finds in real architectures."""
 
+from collections import OrderedDict
 from unittest.mock import Mock
 
 import numpy as np
@@ -225,3 +226,8 @@ def test_an_unknown_block_whose_shape_fits_no_grid_is_refused():
     module = nn.Sequential(WindowBlock(blur()), nn.Flatten())
     report = audit_pixels(module, noise(2, (16, 16)), backbone=True, probes=[LayerSpectra()])
     assert "the layer '0' gives can't be laid on the image's grid" in str(report.failures["layer-spectra"])
+
+
+def test_a_block_that_is_named_stem_is_told_from_its_input():
+    module = nn.Sequential(OrderedDict(stem=BlurBlock(), body=BlurBlock(), head=nn.Flatten()))
+    assert [row["layer"] for row in layers_of(module, noise(3, (16, 16)))] == ["stem", "stem output", "body"]
