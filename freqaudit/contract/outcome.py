@@ -98,10 +98,10 @@ class Outcome(ABC):
         return self._maximum(by_image) if self.better == "higher" else self._minimum(by_image)
 
     def _minimum(self, by_image: ByImage) -> dict[str, Metric]:
-        return {f"min_{self.metric_name}": self.estimate(by_image).joint().minimum(better=self.better)}
+        return {f"min_{self.metric_name}": self.estimate(by_image).minimum(better=self.better)}
 
     def _maximum(self, by_image: ByImage) -> dict[str, Metric]:
-        return {f"max_{self.metric_name}": self.estimate(by_image).joint().maximum(better=self.better)}
+        return {f"max_{self.metric_name}": self.estimate(by_image).maximum(better=self.better)}
 
 
 class Accuracy(Outcome):

@@ -34,7 +34,7 @@ def summarize_drops(rows: pd.DataFrame, naming: Naming) -> Section:
 
     level_metrics = _level_metrics(by_image, labels)
     drops = {name: metric for name, metric in level_metrics.items() if name.startswith("drop_")}
-    metrics = {"max_drop": by_image.drops.joint().maximum(better="lower")} | drops | outcome.worst(by_image)
+    metrics = {"max_drop": by_image.drops.maximum(better="lower")} | drops | outcome.worst(by_image)
     lowest = f"Lowest {outcome.name} with {naming.change}"
     largest_drop = f"Largest {outcome.name} drop from {naming.change} (points)"
 

@@ -53,7 +53,7 @@ def paired_difference(first: Metric, second: Metric, level: float = LEVEL) -> Me
         return None
 
     value = first.value - second.value
-    first_rivals, second_rivals = first._draws.largest_of, second._draws.largest_of
+    first_rivals, second_rivals = first._draws.rivals, second._draws.rivals
     if first_rivals and second_rivals and _are_alike(first_rivals, second_rivals):
         low, high = _limits_between_extremes(first_rivals, second_rivals, n=first.n, level=level)
     else:

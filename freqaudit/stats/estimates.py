@@ -27,7 +27,6 @@ class Rivals:
     could_be_chosen: NDArray[np.bool_]
     """Whether each could be the true extreme, to judge by the intervals."""
     is_maximum: bool
-    were_widened: bool
 
     @property
     def chosen(self) -> int:
@@ -41,7 +40,7 @@ class _Draws:
 
     values: Floats | None = field(default=None, compare=False)
     """The bootstrap draws, by case and draw."""
-    largest_of: Rivals | None = field(default=None, compare=False)
+    rivals: Rivals | None = field(default=None, compare=False)
     """For a maximum or a minimum, the estimates that it was taken over."""
 
 
@@ -174,7 +173,6 @@ class Estimate:
                 draws=joint.draws(),
                 could_be_chosen=could_be_chosen,
                 is_maximum=is_maximum,
-                were_widened=joint is not self,
             )
             metric._draws = _Draws(joint[could_be_chosen].spanning(float(value))._draws.values, rivals)
         return metric

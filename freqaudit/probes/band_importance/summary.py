@@ -89,7 +89,7 @@ def _tables(bands: Bands, margin_drops: stats.Estimate) -> dict[str, pd.DataFram
 
 def _removal_metrics(bands: Bands, margin_drops: stats.Estimate) -> dict[str, Metric]:
     """Return the worst band's metrics, and those that say where among the bands the loss lies."""
-    metrics = {"max_drop": bands.drops.joint().maximum(better="lower")} | bands.outcome.worst(bands)
+    metrics = {"max_drop": bands.drops.maximum(better="lower")} | bands.outcome.worst(bands)
     if bands.is_harmful.any():
         # One more image lost in the lowest or the highest band alone would move these summaries most.
         extremes = list(np.eye(bands.count)[[0, -1]])
