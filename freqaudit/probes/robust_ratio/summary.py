@@ -9,6 +9,7 @@ from freqaudit import Figure, Headline, Metric, Section, stats
 from freqaudit.probes.band_importance.bands import BARS, Bands
 from freqaudit.stats import Floats
 
+_METRICS = ("peak_band", "peak_ratio", "high_to_low")
 _ROUNDING_MSE = 1e-12
 _GUIDE = (
     "Coarse bands hold most of an image's contrast, so removing one changes the pixels far more, and a large "
@@ -72,12 +73,15 @@ def summarize_ratios(bands: Bands, further_columns: dict[str, Floats]) -> Sectio
     wording = _WORDING_BY_HARM[outcome.harm_name]
     mse = bands.info.bootstrap(bands["mse"], bounds=(0, np.inf))
     ratios = _bootstrap_harm_and_error(bands, _ratios, extreme_flips=np.ones((1, bands.count)))
-    if bands.is_harmful.any():
+    if not bands.is_harmful.any():
+        metrics = dict.fromkeys(_METRICS, bands.undefined_without_harm())
+        finding = wording.no_harm.format(score=outcome.name)
+    elif not np.isfinite(ratios.low).any():  # Rounding alone can shift the embeddings of flat images.
+        metrics = dict.fromkeys(_METRICS, Metric.undefined("no band holds anything to remove", mse.n))
+        finding = "No band's removal measurably changes the pixels, so there is no change to set a loss against."
+    else:
         metrics = _peak_metrics(ratios.joint()) | {"high_to_low": _high_to_low(bands)}
         finding = _finding(bands, wording, ratio=metrics["high_to_low"], peak_band=metrics["peak_band"])
-    else:
-        metrics = dict.fromkeys(("peak_band", "peak_ratio", "high_to_low"), bands.undefined_without_harm())
-        finding = wording.no_harm.format(score=outcome.name)
 
     table = bands.table[["band", "radii", "pixels"]]
     return Section(
