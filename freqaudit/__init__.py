@@ -13,8 +13,7 @@ if TYPE_CHECKING:
     from freqaudit.base.errors import AuditError as AuditError, InputError as InputError
     from freqaudit.callback import FrequencyAuditCallback as FrequencyAuditCallback
     from freqaudit.cli.terminal import print_report as print_report
-    from freqaudit.comparison.compare import compare as compare
-    from freqaudit.comparison.comparison import Comparison as Comparison
+    from freqaudit.comparison.comparison import Comparison as Comparison, compare as compare
     from freqaudit.contract.batch import Batch as Batch
     from freqaudit.contract.classifier import Classifier as Classifier
     from freqaudit.contract.experiment import (
@@ -59,8 +58,7 @@ _EXPORTS = {
     "base.errors": ["AuditError", "InputError"],
     "callback": ["FrequencyAuditCallback"],
     "cli.terminal": ["print_report"],
-    "comparison.compare": ["compare"],
-    "comparison.comparison": ["Comparison"],
+    "comparison.comparison": ["Comparison", "compare"],
     "contract.batch": ["Batch"],
     "contract.classifier": ["Classifier"],
     "contract.experiment": ["Experiment", "Images", "TrainingData", "Workspace"],

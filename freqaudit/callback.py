@@ -23,7 +23,7 @@ from freqaudit.audits.checks.trainer_inputs import difference_from, evaluation_i
 from freqaudit.audits.request import Request
 from freqaudit.base.errors import InputError, describe, listing, warn
 from freqaudit.cards.local import plan_edit
-from freqaudit.comparison.compare import compare
+from freqaudit.comparison.comparison import compare
 from freqaudit.engine.ranks.group import Ranks, joined
 from freqaudit.models.loaders.load import load_model
 from freqaudit.models.weights import weights_hash

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from freqaudit import stats
-from freqaudit.probes.band_importance.summary import Bands
+from freqaudit.probes.band_importance.bands import Bands
 
 R18, R34, R50, TV, VGG, DENSE, MOBILE, EFFICIENT, CONVNEXT, DEIT, VIT, SIGLIP = CLASSIFIERS = (
     "timm/resnet18.a1_in1k",

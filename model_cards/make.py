@@ -18,8 +18,8 @@ from PIL.PngImagePlugin import PngInfo
 import freqaudit
 from freqaudit.base.allocator import tune_process
 from freqaudit.cards.published import published_results
-from freqaudit.comparison.beside import with_reference
 from freqaudit.comparison.folder import CSV, comparison_files
+from freqaudit.comparison.reference import with_reference
 from freqaudit.registry.selection import probe_classes
 from freqaudit.report.layout import RESULTS, SECTION
 from freqaudit.report.report import Report, figure_files, probe_files

@@ -30,13 +30,13 @@ from freqaudit.data.sources.find import open_dataset
 from freqaudit.data.split import DataSource, Split
 from freqaudit.engine.images.cache import PixelCache
 from freqaudit.engine.images.dataset import dataset_record, open_once
-from freqaudit.engine.images.pixels import Pixels, keep_for_later, native_shape, refuse_mixed_sizes
+from freqaudit.engine.images.pixels import Pixels, cache_decoded_image, native_shape, refuse_mixed_sizes
 from freqaudit.engine.images.scan import Scan, scan
 from freqaudit.engine.progress import ProgressBar
 from freqaudit.engine.ranks.group import Ranks
 from freqaudit.engine.sweeps.jobs import Jobs
 from freqaudit.engine.sweeps.keys import key_of
-from freqaudit.engine.sweeps.run import RunSample, StoredRun
+from freqaudit.engine.sweeps.run import AuditContext, StoredRun
 from freqaudit.engine.sweeps.store import Store
 from freqaudit.models.classifier import PixelClassifier
 from freqaudit.models.network import Network
@@ -79,19 +79,19 @@ class Inputs:
         """
         pixels = self.pixels
         if rows is not None:
-            pixels = pixels.of(replace(pixels.sample, rows=sorted(rows)))
+            pixels = pixels.for_sample(replace(pixels.sample, rows=sorted(rows)))
         labels = self.classes.labels(pixels.sample)
         key = key_of(self.key, model_outputs.model_dump_json() if model_outputs else None)
         jobs = Jobs(store, self.ranks, self.progress)
-        sample = RunSample(pixels, labels, self.request.seed, key, jobs, self.selection)
-        return StoredRun(sample, copy.copy(self.classifier))
+        context = AuditContext(pixels, labels, self.request.seed, key, jobs, self.selection)
+        return StoredRun(context, copy.copy(self.classifier))
 
     def with_fitted_head(self, run: StoredRun) -> StoredRun:
         """Return the run to measure with: the same one, or for a backbone one whose head is made from its images."""
         if self.head is None:
             return run
-        weights = self.head.images.fitted_head(run.sample.key, run.sample.jobs, self.classifier)
-        return StoredRun(replace(run.sample, clean={}), self.classifier.with_head(weights))
+        weights = self.head.images.fitted_head(run.context.key, run.context.jobs, self.classifier)
+        return StoredRun(replace(run.context, readings={}), self.classifier.with_head(weights))
 
 
 @contextmanager
@@ -163,7 +163,7 @@ class _Opening:
     def read_sample(self, model: OpenedModel, kind: ModelKind, source: DataSource) -> _ReadImages:
         """Draw the sample, read each image once, and settle the size at which the probes will work."""
         request, ranks = self.request, self.ranks
-        keep = partial(keep_for_later, self.cache, model.pipeline, request.resolution)
+        keep = partial(cache_decoded_image, self.cache, model.pipeline, request.resolution)
 
         sample = draw_sample(_rows_to_sample_from(kind), request.limit, request.seed)
         ranks.once_a_machine(sample.fetch)
@@ -312,6 +312,3 @@ def _key_of_rows(model: OpenedModel, kind: ModelKind, images: _ReadImages) -> st
         of_the_head = (images.head.record.content_hash, images.head.images.labels.tobytes())
     of_the_sample = (images.scanned.content_hash, images.pixels.shape, images.is_at_the_models_size)
     return key_of(of_the_model, of_the_head, of_the_sample, _OUR_SOURCE, recorded_versions())
-
-
-from freqaudit.audits.opened_model import holds_weights as holds_weights  # noqa: E402

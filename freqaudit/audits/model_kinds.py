@@ -116,7 +116,7 @@ class ModelWithAHead(ModelKind):
         return cls(loaded=loaded, network=network, split=split, classes=classes, shots=shots, corrections=corrections)
 
     def find_outputs(self, class_name: str) -> list[int]:
-        return self._outputs.options(class_name)
+        return self._outputs.outputs_for(class_name)
 
     @cached_property
     def _outputs(self) -> Outputs:
@@ -216,7 +216,7 @@ class Backbone(ModelKind):
             content_hash=scanned.content_hash,
             stored_hash=scanned.stored_hash,
         )
-        return Head(HeadImages(pixels.of(scanned.sample), labels), record)
+        return Head(HeadImages(pixels.for_sample(scanned.sample), labels), record)
 
     def backbone_record(self, head: Head | None) -> BackboneRecord:
         return BackboneRecord(width=self.network.width, head=head.record if head else None)

@@ -135,7 +135,7 @@ def measure_speeds(inputs: Inputs, probes: Mapping[str, Probe], processes: int, 
     with scratch_folder() as scratch:
         run = inputs.start_run(Store(scratch), rows[:images])
         for name, probe in probes.items():
-            StoredRun(run.sample, model.for_probe(probe)).run_clean_images()
+            StoredRun(run.context, model.for_probe(probe)).run_clean_images()
             measured = _seconds_a_pass(inputs, partial(run.rows, probe), seconds)
             if measured:
                 seconds_a_pass[name] = measured

@@ -9,10 +9,9 @@ from freqaudit.audits.checkpoints import last_checkpoints, with_checkpoints
 from freqaudit.audits.request import Request
 from freqaudit.audits.trials import tried
 from freqaudit.base.errors import AuditError, InputError
-from freqaudit.comparison.compare import compare
-from freqaudit.comparison.comparison import Comparison
+from freqaudit.comparison.comparison import Comparison, compare
 from freqaudit.comparison.folder import check_folder, folder_names
-from freqaudit.comparison.side_by_side import check_count
+from freqaudit.comparison.requirements import check_count
 from freqaudit.engine.ranks.group import is_main
 from freqaudit.report.report import Report
 

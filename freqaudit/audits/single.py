@@ -77,7 +77,7 @@ def _audit(request: Request, ranks: Ranks) -> Report:
                 files |= summary.files
             kept_rows = {name: rows[name] for name in summaries}
             report = Report(results, kept_rows, failures=probes.failed.errors, examples=examples)
-            return output.save(report, files, used_keys=run.sample.jobs.keys)
+            return output.save(report, files, used_keys=run.context.jobs.keys)
 
 
 def dry_run(request: Request) -> Plan:
@@ -110,7 +110,7 @@ def _resolve_probes(inputs: Inputs) -> _Probes:
     with scratch_folder() as scratch:
         run = inputs.start_run(Store(scratch))
         probes = _resolve_on(run, inputs, failed)
-        has_measured_something = bool(run.sample.jobs.keys)
+        has_measured_something = bool(run.context.jobs.keys)
         if inputs.head is not None and has_measured_something:  # Then a random head was not good enough.
             fitted_run = inputs.with_fitted_head(inputs.start_run(Store(scratch / "fitted")))
             probes = _resolve_on(fitted_run, inputs, failed)

@@ -61,7 +61,7 @@ def _pictures(probe: Probe, rows: pd.DataFrame, section: Section, run: StoredRun
     """Return what the probe found, what it does to a few images, and the images that it flips most."""
     if not _are_of_sampled_images(rows):
         return []
-    sample = run.sample.pixels.sample
+    sample = run.context.pixels.sample
     positions = {sample.id(position): position for position in range(len(sample))}
 
     examples = []
@@ -107,7 +107,7 @@ def _variants(probe: Probe, rows: pd.DataFrame, run: StoredRun, position: int) -
 
 
 def _unchanged_image(run: StoredRun, position: int) -> Tensor:
-    return run.sample.pixels.load([position])[0].cpu()
+    return run.context.pixels.load([position])[0].cpu()
 
 
 def _exact_picture(image: Tensor) -> bytes:

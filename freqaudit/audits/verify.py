@@ -24,7 +24,7 @@ from freqaudit.cards.claims import Check, Claims
 from freqaudit.cards.figures import FindFile, check_figures
 from freqaudit.cards.hub import read_hub_card
 from freqaudit.cards.model_index import stated_values
-from freqaudit.comparison.beside import with_reference
+from freqaudit.comparison.reference import with_reference
 from freqaudit.contract.results import Results
 from freqaudit.models.loaders.load import holds_a_model
 from freqaudit.registry.selection import probe_classes

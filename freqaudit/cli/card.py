@@ -67,7 +67,7 @@ def card(
 
 def _results_beside(run_dir: Path, reference_dir: Path, plugins: list[str]) -> "Results":
     """Return a run's results with those of a reference model, and say why any probe has none of the reference's."""
-    from freqaudit.comparison.beside import with_reference
+    from freqaudit.comparison.reference import with_reference
     from freqaudit.registry.selection import probe_classes
     from freqaudit.report.report import Report
 
@@ -79,7 +79,7 @@ def _results_beside(run_dir: Path, reference_dir: Path, plugins: list[str]) -> "
 
 def _has_the_audited_weights(model: str, *, results: "Results", keywords: dict[str, Any]) -> bool:
     """Load a model with the command's options, and return whether it has the weights that the run audited."""
-    from freqaudit.audits.inputs import holds_weights
+    from freqaudit.audits.opened_model import holds_weights
     from freqaudit.audits.request import Request
 
     return holds_weights(Request.of(keywords, model=model), results.model.weights_hash)

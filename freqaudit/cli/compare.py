@@ -37,7 +37,7 @@ def compare(
         if not fail_if_worse and (measure or margin is not None):
             raise InputError("--measure and --margin are for --fail-if-worse. Add that, or leave them out.")
         from freqaudit.cli.terminal import print_comparison, print_gate
-        from freqaudit.comparison.compare import compare as compare_runs
+        from freqaudit.comparison.comparison import compare as compare_runs
         from freqaudit.comparison.gate import run_gate
 
         # With `out=True`, it chooses the folder itself.

@@ -59,10 +59,6 @@ def headline_metrics(results: Results) -> Iterator[HeadlineMetric]:
             )
 
 
-Measure = HeadlineMetric
-measures = headline_metrics
-
-
 def warnings(results: Results) -> list[str]:
     """Return the text of every warning of every probe."""
     return [text for probe in results.probes.values() for text in probe.warnings.values()]

@@ -160,9 +160,9 @@ def _pipeline_agreement(run: StoredRun) -> Metric:
     chosen = run.generator("pipeline-agreement").permutation(len(run))[:_AGREEMENT_IMAGES]
 
     def predict(items: Items) -> Fetch:
-        logits = run.model(run.sample.pixels.load_through_pipeline(chosen[items].tolist()))
+        logits = run.model(run.context.pixels.load_through_pipeline(chosen[items].tolist()))
         return batch_table([{"prediction": logits.argmax(dim=1)}], items)
 
-    key = key_of(run.sample.key, run.model.precision, "pipeline", chosen.tobytes())
-    by_the_pipeline = run.sample.jobs.complete(key, len(chosen), predict, run.model)
+    key = key_of(run.context.key, run.model.precision, "pipeline", chosen.tobytes())
+    by_the_pipeline = run.context.jobs.complete(key, len(chosen), predict, run.model)
     return stats.rate(np.array(by_the_pipeline["prediction"]) == run.predictions[chosen]).metric()

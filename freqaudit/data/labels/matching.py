@@ -158,7 +158,7 @@ def _match_numbers(names: list[str], used: list[int], model: Outputs, *, in_orde
 
 def _mapped_group(name: str, targets: list[str], model: Outputs) -> Group:
     """Return the outputs that the label map's `targets` give to the dataset's class `name`."""
-    if is_left_out(targets) and not model.options(targets[0]):
+    if is_left_out(targets) and not model.outputs_for(targets[0]):
         return ()
     group: set[int] = set()
     for target in targets:
@@ -185,7 +185,7 @@ def _require_outputs(item: str, model: Outputs, *, for_class: str) -> list[int] 
 
 def _outputs_named(text: str, model: Outputs) -> list[int] | range:
     """Return a list of the outputs that a name could mean, or the range that `7` or `151-268` does mean."""
-    by_name = model.options(text)
+    by_name = model.outputs_for(text)
     if by_name or model.are_numbers:
         return by_name
     indices = _INDICES.fullmatch(text)

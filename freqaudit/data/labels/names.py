@@ -98,7 +98,7 @@ class Outputs:
         """Return whether nearly all of the outputs are known to be ImageNet's classes."""
         return len(self._output_by_wnid) >= FULL_LIST_SHARE * len(self)
 
-    def options(self, name: str) -> list[int]:
+    def outputs_for(self, name: str) -> list[int]:
         """Return the outputs that one name could mean."""
         wnid = imagenet.wnid_in(name)
         if wnid in self._output_by_wnid:

@@ -69,7 +69,7 @@ def _is_full_size(side: float, input_side: int, asked: int | None) -> bool:
     return side >= _NATIVE_BELOW * input_side
 
 
-def keep_for_later(cache: PixelCache, pipeline: Pipeline, asked: int | None, row: int, image: Image.Image) -> None:
+def cache_decoded_image(cache: PixelCache, pipeline: Pipeline, asked: int | None, row: int, image: Image.Image) -> None:
     """Put an image that has just been decoded into the cache, at the stage that is likely to be needed.
 
     The working size is not known until every image is read, so this goes by what this one alone would ask for.
@@ -110,7 +110,7 @@ class Pixels:
         self._cache = cache
         self._device = device
 
-    def of(self, sample: Sample) -> Self:
+    def for_sample(self, sample: Sample) -> Self:
         """Return a copy that loads other images of the same split, at the same size."""
         pixels = copy.copy(self)
         pixels.sample = sample

@@ -31,7 +31,7 @@ _MID_GREY = 128
 
 
 @dataclass(frozen=True)
-class RunSample:
+class AuditContext:
     """What all the probes of an audit share."""
 
     pixels: Pixels
@@ -42,7 +42,7 @@ class RunSample:
     """The part of every job's key that stands for the model and the images."""
     jobs: Jobs
     selection: Selection
-    clean: dict[str, Reading] = field(default_factory=dict)
+    readings: dict[str, Reading] = field(default_factory=dict)
     """The reading of the clean outputs in each precision, since a probe is compared with those of its own."""
 
 
@@ -51,29 +51,29 @@ class StoredRun(Run):
 
     model: PixelClassifier
 
-    def __init__(self, sample: RunSample, model: PixelClassifier, probe: Probe | None = None) -> None:
-        self.sample = sample
+    def __init__(self, context: AuditContext, model: PixelClassifier, probe: Probe | None = None) -> None:
+        self.context = context
         self.model = model
         self.info = SampleInfo(
-            labelled=sample.labels is not None,
-            shape=sample.pixels.shape,
-            seed=sample.seed,
+            labelled=context.labels is not None,
+            shape=context.pixels.shape,
+            seed=context.seed,
             classes=len(model.class_names),
         )
         self._probe = probe
-        self._key = key_of(sample.key, model.precision)
-        if model.precision not in sample.clean:
-            sample.clean[model.precision] = self._choose_reading()
-        self._reading = sample.clean[model.precision]
+        self._key = key_of(context.key, model.precision)
+        if model.precision not in context.readings:
+            context.readings[model.precision] = self._choose_reading()
+        self._reading = context.readings[model.precision]
 
     def _choose_reading(self) -> Reading:
-        outputs = CleanOutputs(self._key, self.sample.jobs, self.model, self.sample.pixels)
+        outputs = CleanOutputs(self._key, self.context.jobs, self.model, self.context.pixels)
         if self.info.has_classes:
-            return ClassReading(outputs, self.sample.labels)
+            return ClassReading(outputs, self.context.labels)
         return EmbeddingReading(outputs)
 
     def __len__(self) -> int:
-        return len(self.sample.pixels.sample)
+        return len(self.context.pixels.sample)
 
     def run_clean_images(self) -> None:
         """Run the model on the unchanged images. Every rank must do this together, before any makes a batch."""
@@ -106,7 +106,7 @@ class StoredRun(Run):
             return batch_table(measure(self._batch_of(positions[items]), self.model, **arguments), items)
 
         key = self._sweep_key(measure, positions, arguments)
-        measured = self.sample.jobs.complete(key, len(positions), compute, self.model).to_pandas(split_blocks=True)
+        measured = self.context.jobs.complete(key, len(positions), compute, self.model).to_pandas(split_blocks=True)
         positions_of_rows = positions[measured.pop(ITEM)]
         about_images = images.iloc[positions_of_rows[:, 0]].reset_index(drop=True)
         if pairs is not None:
@@ -120,21 +120,21 @@ class StoredRun(Run):
 
         def compute(items: Items) -> Fetch:
             planes = np.stack([resized_whole(paths[item], self.model.input_shape) for item in items])
-            return batch_table(measure(self.sample.pixels.as_images(planes), self.model), items)
+            return batch_table(measure(self.context.pixels.as_images(planes), self.model), items)
 
         digests = [hashlib.sha256(path.read_bytes()).digest() for path in paths]
         key = self._sweep_key(measure, np.arange(len(paths)), {"files": digests})
-        measured = self.sample.jobs.complete(key, len(paths), compute, self.model).to_pandas()
+        measured = self.context.jobs.complete(key, len(paths), compute, self.model).to_pandas()
         ids = np.array(list(files))
         measured.insert(0, "id", ids[measured.pop(ITEM)])
         return measured
 
     def mean(self, name: str, per_image: Callable[[Tensor], Tensor]) -> NDArray[np.float64]:
         def sum_of_batch(positions: Items) -> Tensor:
-            return per_image(self.sample.pixels.load(positions.tolist())).double().sum(dim=0)
+            return per_image(self.context.pixels.load(positions.tolist())).double().sum(dim=0)
 
         key = key_of(self._key, name, describe_function(per_image))
-        return self.sample.jobs.add_up(key, len(self), sum_of_batch, self.model) / len(self)
+        return self.context.jobs.add_up(key, len(self), sum_of_batch, self.model) / len(self)
 
     def total(
         self, measure: Callable[..., Tensor], pairs: Sequence[tuple[int, int]], **arguments: Any
@@ -146,28 +146,28 @@ class StoredRun(Run):
             return measure(self._batch_of(positions[items]), self.model, **arguments).double()
 
         key = self._sweep_key(measure, positions, arguments)
-        return self.sample.jobs.add_up(key, len(positions), sum_of_batch, self.model)
+        return self.context.jobs.add_up(key, len(positions), sum_of_batch, self.model)
 
     def configured(self, kind: type[P]) -> P:
-        probe = self.sample.selection.configured.get(kind.name)
+        probe = self.context.selection.configured.get(kind.name)
         if isinstance(probe, kind):
             return probe.resolve(self)
         return kind().resolve(self)
 
     def reports(self, probe: Probe) -> bool:
-        return probe.name in self.sample.selection.names and probe == self.configured(type(probe))
+        return probe.name in self.context.selection.names and probe == self.configured(type(probe))
 
     def rows(self, probe: Probe) -> pd.DataFrame:
         model = self.model.for_probe(probe)
-        probe = probe.resolve(StoredRun(self.sample, model))
-        rows = probe.collect(StoredRun(self.sample, model, probe))
+        probe = probe.resolve(StoredRun(self.context, model))
+        rows = probe.collect(StoredRun(self.context, model, probe))
         model.check_logits()
         rows.attrs.update(asdict(self.info))
         return rows
 
     def blank_batch(self) -> Batch:
         planes = np.full((1, 3, *self.shape), _MID_GREY, np.uint8)
-        images = self.sample.pixels.as_images(planes)
+        images = self.context.pixels.as_images(planes)
         outputs = images.new_zeros((1, self.model.width))
         return Batch(
             ids=[0],
@@ -181,7 +181,7 @@ class StoredRun(Run):
         )
 
     def batch(self, positions: list[int], partner: Batch | None = None) -> Batch:
-        pixels = self.sample.pixels
+        pixels = self.context.pixels
         planes = pixels.planes(positions)
         return Batch(
             ids=[pixels.sample.id(position) for position in positions],
@@ -209,7 +209,7 @@ class StoredRun(Run):
 
     def _image_table(self) -> pd.DataFrame:
         """Return what the engine adds to a probe's rows, with one row for each image of the sample."""
-        ids = [self.sample.pixels.sample.id(position) for position in range(len(self))]
+        ids = [self.context.pixels.sample.id(position) for position in range(len(self))]
         return pd.DataFrame({"id": ids, **self._reading.image_columns()})
 
     def _as_class_names(self, indices: pd.Series) -> pd.Categorical:

@@ -1,3 +1,0 @@
-"""The former home of `compare`."""
-
-from freqaudit.comparison.comparison import compare as compare
