@@ -66,7 +66,7 @@ class Inputs:
     dataset: DatasetRecord
     notes: list[Note]
     key: str
-    """Changes with anything that could change a row, so that stored rows are never reused wrongly."""
+    """Stands for the model, the sample and our code in the keys of stored rows. A run adds its probe and settings."""
     started: float
     """When the first image was read, by `time.perf_counter`."""
 
@@ -140,7 +140,11 @@ class _Opening:
     cache: PixelCache
 
     def choose_classes(self, model: OpenedModel) -> tuple[ModelKind, DataSource]:
-        """Open the dataset, and settle its labels and the model's classes against each other."""
+        """Return the model as one of the kinds, on its device and with its classes chosen, and the opened dataset.
+
+        The three go together: a zero-shot model is built from the dataset's classes, and which labels a dataset has
+        may depend on the model's.
+        """
 
         def count_passes(on_this_rank: int) -> None:
             self.progress.advance(on_this_rank * self.ranks.count)

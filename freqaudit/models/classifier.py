@@ -118,9 +118,11 @@ class PixelClassifier(Classifier):
             yield ready
 
     def capture(self, layer: str | Layers, reduce: Reduce | None = None) -> AbstractContextManager[Any]:
-        if isinstance(layer, str):
-            return self._capturing_calls(layer)
-        return self._capturing_rows(layer, reduce)
+        if not isinstance(layer, str):
+            return self._capturing_rows(layer, reduce)
+        if reduce is not None:
+            raise AuditError(f"`reduce` needs a list of layers, such as capture([{layer!r}], reduce)")
+        return self._capturing_calls(layer)
 
     def check_logits(self) -> None:
         """Raise if any logit was not finite. Checking each batch would stall a GPU."""

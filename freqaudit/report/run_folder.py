@@ -49,7 +49,8 @@ class RunFolder:
     ) -> None:
         """Lock the folder `out` or, for True, the first default folder that is free.
 
-        Without `stores_work`, no rows are left from which this run's results could be brought back.
+        `stores_work` is False for a finished report that is only saved. It keeps no work for resuming in the folder,
+        so a later run could not bring its results back.
         """
         self._stores_work = stores_work
         self._identity = identity
@@ -58,9 +59,9 @@ class RunFolder:
         self._is_claimed = False
         self._made_folders: list[Path] = []
         """Those that did not exist before, from the innermost."""
-        candidates = _numbered(DEFAULT_PARENT / identity.name) if out is True else [out]
-        self.path = next(folder for folder in candidates if self._lock_if_free(folder))
+        self.path = self._lock_a_folder(out)
         self.store = self.path / STORE
+        # Only now is it known which folder's earlier claim counts.
         self._identity = _with_earlier_rounding(identity, _read_claim(self.path))
         for draft in self.store.glob(f"*{DRAFT_SUFFIX}"):
             draft.unlink(missing_ok=True)
@@ -101,6 +102,14 @@ class RunFolder:
             for job in self.store.iterdir():
                 if job.is_dir() and job.name not in used_keys:
                     shutil.rmtree(job, ignore_errors=True)
+
+    def _lock_a_folder(self, out: Path | Literal[True]) -> Path:
+        """Return the folder that this run now holds. One that the user named is refused if it is not free."""
+        candidates = _numbered(DEFAULT_PARENT / self._identity.name) if out is True else [out]
+        for folder in candidates:
+            if self._lock_if_free(folder):
+                return folder
+        raise AssertionError("A named folder is locked or refused, and the default ones never run out.")
 
     def _lock_if_free(self, folder: Path) -> bool:
         """Return whether this run now holds the folder. If the user named it, it is refused in place of False."""

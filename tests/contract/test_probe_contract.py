@@ -47,6 +47,16 @@ def test_a_probe_can_take_gradients_and_activations_while_the_weights_stay_froze
     assert rows["first"].tolist() == pytest.approx(pixels[:, 0, 0, 0], abs=1e-6)
 
 
+def test_a_reduction_of_one_layers_raw_calls_is_refused_and_not_ignored():
+    class Reduces(Logits):
+        def measure(self, batch, model):
+            with model.capture("0", reduce=lambda name, output: output.mean(dim=1)):
+                yield from super().measure(batch, model)
+
+    report = audit_pixels(brightest_channel(), image_dataset(textures(3)), probes=[Reduces()])
+    assert "needs a list of layers" in str(report.failures["logits"])
+
+
 def test_several_layers_are_captured_with_a_row_for_each_image():
     class Layers(Logits):
         def measure(self, batch, model):
