@@ -28,7 +28,7 @@ _OVER_PIXEL_LIMIT = "over Pillow's pixel limit"
 _HEVC_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs"}
 _GENERAL_HEIF_BRANDS = {b"mif1", b"msf1"}
 _AVIF_BRANDS = {b"avif", b"avis"}
-_BARELY_VISIBLE = 16  # Grey levels.
+_BARELY_VISIBLE = 16  # A channel whose values differ by no more than this, out of 255, looks blank.
 
 
 class UnreadableImage(Exception):
@@ -120,7 +120,7 @@ def decode(stored: dict[str, Any] | None) -> Decoded:
 
 
 def _from_array(content: bytes) -> DeepColour:
-    """Return a deep colour image of an .npz file, which is stored as an array."""
+    """Return the image in the bytes of an .npy file, which is how `sources/arrays.py` stores deep colour."""
     values = np.load(io.BytesIO(content), allow_pickle=False)
     if values.shape[2:] != (3,) or values.dtype.kind not in "iuf" or values.size == 0:
         raise UnidentifiedImageError
@@ -134,7 +134,9 @@ def _from_file(content: bytes) -> Decoded:
     image = _opened(content)
     _check_size(*image.size)
     is_deep_colour = hides_low_bytes(image, content)
-    has_frames(image)  # Pillow seeks through the file to tell, which may fail, and then remembers.
+    # Pillow seeks through the file to look for more frames, and remembers the answer. It is asked here so that a
+    # failure makes the image unreadable now, and is not raised in a later caller.
+    has_frames(image)
     _load_upright(image)
     return _with_16_bits(image, content) if is_deep_colour else image
 
@@ -149,7 +151,10 @@ def _opened(content: bytes) -> ImageFile.ImageFile:
 
 
 def _is_heic(content: bytes) -> bool:
-    """Return whether the file is HEIF, other than AVIF, which Pillow reads by itself. Its first box lists brands."""
+    """Return whether the file is HEIF but not AVIF. Pillow reads AVIF by itself, and needs a plugin for the rest.
+
+    Such a file starts with a box: its length in four bytes, `ftyp`, and then four-letter brands that name the format.
+    """
     if content[4:8] != b"ftyp":
         return False
     main_brand = content[8:12]
@@ -181,8 +186,9 @@ def _load_upright(image: Image.Image) -> None:
     try:
         ImageOps.exif_transpose(image, in_place=True)
     except Exception:
-        # Pillow turns the pixels first, and then fails to write an odd tag back. Without the tags, nothing can
-        # turn them again.
+        # Pillow turns the pixels, and then rewrites the EXIF data without the orientation. A malformed tag makes
+        # that second step fail, which leaves an upright image whose metadata still asks for a turn. So that it is
+        # not turned twice, the metadata is dropped, except for the entry that says which colour is transparent.
         image.info = {key: value for key, value in image.info.items() if key == "transparency"}
 
 
@@ -194,7 +200,7 @@ def _with_16_bits(high_bytes: Image.Image, content: bytes) -> DeepColour:
         _load_upright(low_bytes)
         values = 256 * high + np.asarray(low_bytes.convert("RGB"))
     elif high.max() > 64:  # It uses over 14 bits, so the top 8 show it well.
-        values = 257 * high  # Takes 255 to 65535.
+        values = 257 * high  # 257 × 255 is 65535, so white stays white.
     else:
         raise UnreadableImage("16-bit, but Pillow reads only the top 8, which are dark: save it as a 16-bit RGB PNG")
     alpha = high_bytes.convert("RGBA").getchannel("A") if is_transparent(high_bytes) else None
@@ -224,7 +230,7 @@ def is_transparent(image: Decoded) -> bool:
 
 
 def has_frames(image: Decoded) -> bool:
-    """Return whether it is the first of several. A phone's JPEG often carries a preview, which is no frame."""
+    """Return whether the image's file holds several frames. The preview that a phone's photo carries does not count."""
     if isinstance(image, DeepColour):
         return image.has_frames
     return image.format not in ("MPO", "HEIF") and getattr(image, "is_animated", False)
@@ -239,7 +245,8 @@ def extremes_of(image: Image.Image) -> tuple[tuple[int, int], ...]:
 def _with_8_bits(image: DeepColour, black_and_white: Range) -> Image.Image:
     """Return the image scaled to 8 bits a channel, with its alpha channel if it has one."""
     if image.values.dtype == np.uint16 and black_and_white == (0, 65535):
-        scaled = Image.fromarray((image.values >> 8).astype(np.uint8))  # As a model's own pipeline reads such a file.
+        # Pillow keeps the top 8 bits of such a file, so these are the pixels that a model's own pipeline would see.
+        scaled = Image.fromarray((image.values >> 8).astype(np.uint8))
     else:
         scaled = _scaled(image.values, black_and_white)
     if image.alpha is not None:
@@ -248,7 +255,10 @@ def _with_8_bits(image: DeepColour, black_and_white: Range) -> Image.Image:
 
 
 def _scaled(values: NDArray[Any], black_and_white: Range) -> Image.Image:
-    """Return 255 (value − black) / (white − black), clipped. Pillow's own conversion clips without scaling."""
+    """Return the 8-bit image with the levels 255 × (value − black) / (white − black), clipped to 0–255 and rounded.
+
+    `values` has the shape (height, width) or (height, width, 3). Pillow's own conversion would clip without scaling.
+    """
     black, white = black_and_white
     levels = (values.astype(np.float64) - black) * (255 / (white - black))
     return Image.fromarray(np.round(levels.clip(0, 255)).astype(np.uint8))

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, TiffImagePlugin
 
-# Pillow's letters for big-endian, little-endian and native.
+# Pillow writes B for big-endian, L for little-endian and N for native. This gives the opposite of each.
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 _RAW_MODES_FOR_LOW_BYTES = {
     f"{channels};16{order}": f"{channels};16{other}"
@@ -16,7 +16,7 @@ _RAW_MODES_FOR_LOW_BYTES = {
     for order, other in _OTHER_BYTE_ORDER.items()
 }
 _JPEG2000_START = b"\xff\x4f\xff\x51"
-_JPEG2000_DEPTH_AT = 42  # From that start to the first channel's number of bits, less one.
+_JPEG2000_DEPTH_AT = 42  # The byte at this offset from that start holds the first channel's number of bits, less one.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def hides_low_bytes(image: ImageFile.ImageFile, content: bytes) -> bool:
     if image.format == "PNG":
         return ";16" in _raw_mode(image.tile[0].args)
     if image.format == "PPM":
-        return 65535 in _as_tuple(image.tile[0].args)  # The value of white.
+        return 65535 in _as_tuple(image.tile[0].args)  # The decoder's arguments include the value of white.
     if image.format == "JPEG2000":
         return content[content.index(_JPEG2000_START) + _JPEG2000_DEPTH_AT] == 15
     return False

@@ -18,17 +18,17 @@ IMAGE_SUFFIXES = {
 }  # fmt: skip
 _TABLE_SUFFIXES = {".arrow", ".parquet"}
 LABEL_SUFFIXES = {".csv", ".json", ".jsonl", ".ods", ".parquet", ".tsv", ".txt", ".xls", ".xlsx"}
-# Within a name, such as `train_labels.csv`, `annotations` or `ground_truth.mat`.
+# This matches a part of names such as `train_labels.csv`, `annotations` or `ground_truth.mat`.
 NAMED_FOR_LABELS = re.compile(r"label|annot|truth|metadata", re.IGNORECASE)
 _ANNOTATION_SUFFIXES = {".cls", ".mat", ".xml"}
 _DOCUMENT_SUFFIXES = {".cache", ".db", ".html", ".ini", ".ipynb", ".log", ".md", ".py", ".sh", ".yaml", ".yml"}
 _DOCUMENT_NAMES = {"citation", "copying", "credits", "licence", "license", "notice", "readme"}
 ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
-_MOST_ILLUSTRATIONS = 20  # Beside an archive, so few images are the card's pictures, not the data.
+_MOST_ILLUSTRATIONS = 20  # Up to this many images beside an archive are taken for the card's pictures, not the data.
 _TABLES_TO_LOOK_INTO = 8
 _FORMATS_THAT_PILLOW_ONLY_RECOGNISES = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 
-# The start of a part of a path, such as `/.DS_Store` or `/__MACOSX/`.
+# This matches where a hidden file or a system's folder starts in a path, as in `/.DS_Store` or `/__MACOSX/`.
 _SYSTEM_FILE = re.compile(r"/(\.|__MACOSX/|__pycache__/|@eaDir/)")
 # A file that shows its folder to be freqaudit's output, such as `audit/section.md`.
 _MARKS_OUR_OUTPUT = re.compile(r"(?P<folder>.*/|)(rows/_resume/claim\.json|section\.md|comparison\.md)")
@@ -38,7 +38,7 @@ _WITHIN_OUR_OUTPUT = re.compile(
     r"(rows/_resume/.*|rows/[a-z0-9-]+\.parquet|examples\.parquet|results\.json|comparison\.csv"
     r"|figures/[a-z0-9_-]+_[a-z0-9-]+\.png)"
 )
-# Such as `freqaudit/photos-1a2b3c/band-importance_accuracy.png`.
+# A figure that freqaudit puts beside a model card, such as `freqaudit/photos-1a2b3c/band-importance_accuracy.png`.
 _FIGURE_OF_A_CARD = re.compile(r"(.*/)?freqaudit/[a-z0-9-]*[0-9a-f]{6}/[a-z0-9-]+_[a-z0-9-]+\.png")
 
 
@@ -70,7 +70,7 @@ class Folder:
 
 @dataclass(frozen=True)
 class Contents:
-    """A folder's files by kind, each in order. Documents, system files and freqaudit's own output are in none.
+    """A folder's files, in a sorted list for each kind. Documents, system files and freqaudit's output are left out.
 
     Paths are plain text, since a million `Path`s would take a minute.
     """
@@ -210,18 +210,18 @@ def is_folder_of_images(folder: Folder, contents: Contents) -> bool:
 
 
 def has_spreadsheets(contents: Contents) -> bool:
-    """Return whether it has a table of a kind that holds nothing but rows, unlike a `.json` or a `.txt`."""
+    """Return whether some file is surely a table, as a `.csv` is. A `.json` or a `.txt` could hold anything."""
     return any(not file.lower().endswith((".json", ".txt")) for file in contents.label_tables)
 
 
 def tables_hold_images(folder: Folder, tables: list[str], *, at_least: int = 1) -> bool:
-    """Return whether the first few of these Parquet or Arrow files hold so many images between them."""
+    """Return whether the first few of these Parquet or Arrow files hold `at_least` images between them."""
     totals = accumulate(_count_images_in_table(folder, file) for file in tables[:_TABLES_TO_LOOK_INTO])
     return any(total >= at_least for total in totals)
 
 
 def _count_images_in_table(folder: Folder, name: str) -> int:
-    """Return the table's number of rows, or 0 if it has no images, as a table of predictions or embeddings has not."""
+    """Return the table's number of rows if it has a column of images, or 0 if it has none or is not a valid table."""
     with folder.open(name) as file:
         try:
             if name.lower().endswith(".parquet"):

@@ -5,13 +5,13 @@ import re
 from freqaudit.data.listing import folder_of, stem_of
 
 _MASK = r"(mask|trimap|seg|segmentation)s?"
-# Such as `masks` or `train_seg`.
+# This matches folders such as `masks` or `train_seg`.
 _FOLDER_OF_MASKS = re.compile(rf"(.*[_ -])?{_MASK}", re.IGNORECASE)
-# Such as `images`, `raw_scans` or `JPEGImages`.
+# This matches folders such as `images`, `raw_scans` or `JPEGImages`.
 _FOLDER_OF_IMAGES = re.compile(r"(.*[_ -]|jpeg)?(image|img|photo|scan)s?", re.IGNORECASE)
-# Such as `a_mask` or `a_mask_2`, for the image `a`.
+# This matches stems such as `a_mask` or `a_mask_2`, which are masks of the image `a`.
 _STEM_OF_A_MASK = re.compile(rf"(?P<image>.+?)[_ -]{_MASK}([_ -]?\d+)?", re.IGNORECASE)
-# A quick first test, which spares most datasets the others.
+# Paths are searched for this first, so that most datasets never need the slower patterns above.
 _MAY_NAME_A_MASK = re.compile("mask|trimap|seg", re.IGNORECASE)
 
 
@@ -41,7 +41,10 @@ def masks_among(files: list[str]) -> set[str]:
 
 
 def _kind_of_folder(folder: str) -> str | None:
-    """Return "images" or "masks" by the outermost folder that says. So `images/mask` is a class, and holds images."""
+    """Return "images" or "masks" if a part of the path is named for one of them, or else None.
+
+    The outermost such part decides, so `images/mask` holds the images of a class called `mask`.
+    """
     for name in folder.split("/"):
         if _FOLDER_OF_MASKS.fullmatch(name):
             return "masks"

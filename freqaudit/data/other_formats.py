@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from freqaudit.base.errors import InputError
 from freqaudit.data.listing import Contents
 
-# Each is its suffixes, what such files are called, and what to do with them.
+# Each entry has a format's suffixes, what such files are called, and the advice on what to do with them.
 _FORMATS = (
     (
         (".dcm", ".dicom", ".ima"),
@@ -64,7 +64,8 @@ def script_refusal(script: str, reason: str) -> InputError:
 def explain_other_files(files: Iterable[str]) -> str:
     """Return sentences that say what the commonest kind of these files is and what to do, or "" for no files.
 
-    They give a suffix and a count, but no file's name.
+    A kind in `_FORMATS` is preferred to a commoner one that is not. The sentences give a suffix and a count, but no
+    file's name.
     """
     counts = Counter(map(_suffix, files))
     if not counts:

@@ -10,9 +10,10 @@ from freqaudit.base.errors import InputError
 from freqaudit.data.decode import Decoded, Depth, Range, depth_of, values_of
 from freqaudit.data.deep_colour import DeepColour
 
+# For each depth, these are the two values that commonly stand for white, the lower one first.
 _USUAL_WHITES: dict[Depth, tuple[int, int]] = {"integer": (255, 65535), "float": (1, 255)}
-_MOST_NEARLY_BLACK = 0.05  # As a share of the images.
-_MOST_STRAYS = 0.05  # As a share of the sample.
+_MOST_NEARLY_BLACK = 0.05  # If a greater share of the images is nearly black, they seem to be on two scales.
+_MOST_STRAYS = 0.05  # Up to this share of a sample, 16-bit colour files count as strays.
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,9 @@ def are_strays(images: Sequence[Values], sampled: int) -> bool:
 def settle_ranges(images: Sequence[Values], asked: Range | None, *, must_fit: bool) -> dict[Depth, Range]:
     """Return the values of black and white for each depth.
 
-    `asked` holds for these images or, if there are none, for 8-bit ones. Without it each depth gets its usual range,
-    and with `must_fit` that is refused if it would spoil the images.
+    `asked` is the user's range. It applies to every depth among `images` or, if `images` is empty, to 8-bit images.
+    Without it, each depth gets its usual range. With `must_fit`, a usual range is refused if it would clip the images
+    or leave them dark or flat.
     """
     by_depth: dict[Depth, list[Values]] = {}
     for depth in _USUAL_WHITES:
@@ -58,7 +60,7 @@ def settle_ranges(images: Sequence[Values], asked: Range | None, *, must_fit: bo
 
 
 def _usual_range(depth: Depth, images: list[Values], *, must_fit: bool) -> Range:
-    """Return 0 and the lowest usual white that no value exceeds, or else the highest."""
+    """Return the range from 0 to the depth's lower usual white or, if some value exceeds that, to its higher one."""
     least = min(image.least for image in images)
     greatest = max(image.greatest for image in images)
     lower_white, higher_white = _USUAL_WHITES[depth]
@@ -67,7 +69,7 @@ def _usual_range(depth: Depth, images: list[Values], *, must_fit: bool) -> Range
         return 0, white
 
     is_within = least >= 0 and greatest <= white
-    loses_nothing = depth == "integer" and white == 255
+    loses_nothing = depth == "integer" and white == 255  # Integers from 0 to 255 become 8-bit levels unchanged.
     if is_within and (loses_nothing or _fill_the_range(images, white)):
         return 0, white
     dark, bright = _range_of_most_values(images)
@@ -95,6 +97,8 @@ def _fill_the_range(images: list[Values], white: float) -> bool:
     """
     dark, bright = _range_of_most_values(images)
     greatest = np.array([image.greatest for image in images])
+    # An image is nearly black if it stays within a sixteenth of white, as 12 bits do in a 16-bit file. An image of
+    # all zeros is not counted, since it is black on any scale.
     share_nearly_black = np.mean((greatest > 0) & (greatest <= white / 16))
     is_bright_enough = greatest.max() > white / 2 and bright > white / 4
     is_wide_enough = bright - dark > white / 8

@@ -11,7 +11,7 @@ import datasets
 
 from freqaudit.data.labels.labelling import UNLABELLED, Labelling
 
-# Such as `cat_jpg.rf.0123456789abcdef0123456789abcdef.jpg`.
+# This matches names such as `cat_jpg.rf.0123456789abcdef0123456789abcdef.jpg`.
 _ROBOFLOW_NAME = re.compile(r"(?P<original>[^/\\]+)\.rf\.[0-9a-f]{32}\.\w+$")
 _ROWS_TO_JUDGE_BY = 20
 _ROWS_AT_ONCE = 1000
@@ -29,7 +29,7 @@ def original_photographs(images: datasets.Dataset, labelling: Labelling | None) 
     originals = []
     for row, name in enumerate(_file_names(images)):
         variant = _ROBOFLOW_NAME.search(name)
-        # Each class may have had a 1.jpg of its own.
+        # The class is part of the group's name, since two classes may each have had a different photograph 1.jpg.
         label = UNLABELLED if labelling is None else labelling.classes[row]
         originals.append(f"{label}/{variant['original']}" if variant else str(row))
     return originals if len(set(originals)) < len(originals) else None
@@ -41,7 +41,7 @@ def _file_names(images: datasets.Dataset) -> list[str]:
 
 
 def count_copies_in(files: Sequence[str], others: Sequence[str]) -> int:
-    """Return how many of `files` stand byte for byte among `others`.
+    """Return how many of `files` have an exact copy among `others`.
 
     One of `others` is read whole only if its size and its middle are those of one of `files`.
     """

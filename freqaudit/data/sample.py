@@ -73,7 +73,8 @@ def draw_sample(split: Split, limit: int | Literal["all"], seed: int) -> Sample:
 def drawn_rows(split: Split, limit: int | Literal["all"], seed: int) -> list[int]:
     """Return the rows of a sample.
 
-    With a number as the limit, they are in the order of a hash, so that a larger sample begins with a smaller one.
+    With a number as the limit, they are ordered by a seeded hash of their group or id. So raising the limit keeps the
+    same rows at the start, and adds others after them.
     """
     rows = [row for row in usable_rows(split) if row not in split.set_aside]
     if split.groups:

@@ -35,9 +35,10 @@ class Shots:
 
 
 def choose_shots(split: Split, most: int, seed: int) -> Shots:
-    """Return up to half of each class, and `most` at most: the images that a growing sample would reach last.
+    """Return the shots: half of each class's images, rounded down, but no more than `most` of them.
 
-    So they don't depend on the sample's size, and a small sample is the one that any other model gets.
+    They are the images that a growing sample would reach last. So they don't depend on the sample's size, and setting
+    them aside leaves a small sample the same as the one that a model without shots gets.
     """
     assert split.classes is not None
     rows_by_class = defaultdict(list)

@@ -23,7 +23,7 @@ from freqaudit.options import Options
 
 @dataclass(frozen=True)
 class SkippedFiles:
-    """How many of the dataset's files are in no row of a split, and in no other split, by the cause."""
+    """How many files were left out of a split for each cause. Files that belong to another split are not counted."""
 
     without_a_label: int = 0
     in_no_split: int = 0
@@ -152,7 +152,11 @@ class Split:
         return self.classes is not None and bool((self.classes != UNLABELLED).any())
 
     def with_chosen_labels(self, model: Outputs | None, request: Options) -> "Split":
-        """Return the split with the labels that are meant. `model` is None if it has no class names of its own."""
+        """Return the split with one of its candidates chosen as the labels, or refuse if the choice is in doubt.
+
+        If it has no groups, variants of one photograph become a group. `model` is None for a model that has no class
+        names of its own.
+        """
         try:
             labelling = choose_labels(self.candidates, model, has_label_map=request.label_map is not None)
         except InputError as error:
@@ -193,10 +197,10 @@ def read_split(name: str | None, rows: SplitTable, request: Options) -> Split:
     groups = None
     taken_columns = list(image_columns)
     if request.group_column:
-        is_packed = rows.candidates is None
+        is_packed = rows.candidates is None  # Only a source of image files brings candidates of its own.
         if is_packed:
             group_column = require_name("column", request.group_column, table.features)
-        else:  # Beside its images, a folder's table has only that column, under whatever heading it had.
+        else:  # The table that is built for image files has two columns: the images, and then the groups.
             group_column = table.column_names[-1]
         groups = _read_groups(table, group_column)
         taken_columns.append(group_column)

@@ -44,7 +44,10 @@ def use_of(name: str | None) -> str | None:
 
 
 def use_of_table(path: str) -> str | None:
-    """Return the use of the one split that a table is named for. `train_test_split.csv` is named for none."""
+    """Return `train`, `validation` or `test` if the table's name speaks of just that use, or else None.
+
+    So `train_test_split.csv`, which speaks of two, gives None.
+    """
     uses = {use_of(word) for word in words_of(name_of(path)) if word in SPLIT_WORDS}
     return uses.pop() if len(uses) == 1 else None
 

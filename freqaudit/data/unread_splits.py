@@ -62,7 +62,7 @@ def refuse_hidden_training_images(ids: Sequence[int | str], labelling: Labelling
         if training_name is not None:
             classes_by_training_name[training_name].add(label)
 
-    other_image = first_image_by_training_name.get(None)
+    other_image = first_image_by_training_name.get(None)  # The key None is for images not named for training.
     if other_image is None:
         return
     for training_name, classes in classes_by_training_name.items():

@@ -70,7 +70,11 @@ def _gives_labels(labelling: Labelling) -> bool:
 
 
 def _the_obvious_one(labellings: list[Labelling], unread: list[Unread], model: Outputs | None) -> Labelling | None:
-    """Return the one labelling with the model's class names or else the one without a rival, or None if in doubt."""
+    """Return the labelling that is plainly meant, or None if that is in doubt.
+
+    If just one has the model's class names, it is meant, unless an obvious column of numbers groups the images
+    otherwise. If none has them, an obvious one is meant if it has no rival.
+    """
     contenders = [labelling for labelling in labellings if labelling.standing != Standing.UNLIKELY]
     has_unread_rival = any(item.is_rival for item in unread)
     stands_alone = len(contenders) == 1 and contenders[0].standing == Standing.OBVIOUS and not has_unread_rival
@@ -102,7 +106,7 @@ def _are_numbered_labels(labelling: Labelling) -> bool:
 
 
 def _pairs_of_classes(first: Labelling, second: Labelling) -> list[tuple[int, int]]:
-    """Return each pair of classes that the two give to some image."""
+    """Return each distinct pair of an image's class in `first` and its class in `second`."""
     in_both = first.labelled & second.labelled
     # Each pair is coded as one number, which NumPy sorts far faster.
     codes = np.unique(first.classes[in_both] * len(second.names) + second.classes[in_both])
@@ -124,9 +128,9 @@ def _is_repeated_by(smaller: Labelling, larger: Labelling) -> bool:
 
 
 def _without_repeats(labellings: list[Labelling]) -> list[Labelling]:
-    """Return one of each set of places that agree, such as class folders and a table that was made from them.
+    """Return the labellings without those that only repeat another, as a table made from the class folders does.
 
-    It is the one that labels the most images, and it counts as obvious if any of the set does.
+    Of those that agree, the one that labels the most images is kept. It counts as obvious if any of them does.
     """
     distinct: list[Labelling] = []
     for labelling in sorted(labellings, key=lambda labelling: -labelling.labelled.sum()):

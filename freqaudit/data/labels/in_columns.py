@@ -24,18 +24,18 @@ _LABELS = re.compile(
     r"(.* )?labels?( (name|id))?|cls|(true )?class( (name|id))?|target|category|(ground )?truth|gt|y true"
     r"|diagnosis|true|actual( class)?|correct (answer|class)"
 )
-# That of a model's answers, such as `pred`, `predicted label`, `y hat` or `top 1`.
+# The heading of a model's answers, such as `pred`, `predicted label`, `y hat` or `top 1`.
 _PREDICTIONS = re.compile(
     r"(.* )?(pred(s|ict\w*|label|class)?|y ?hat|top ?1|guess\w*|inferred|pseudo|model|outputs?|argmax)( .*)?"
 )
-# That of a model's certainty, such as `confidence`, `prob cat` or `logits`.
+# The heading of a model's certainty, such as `confidence`, `prob cat` or `logits`.
 _CONFIDENCE = re.compile(r"(.* )?(conf|confidence|probs?|proba|probability|logits?|softmax)( .*)?")
-# That of what is never a class, such as `width`, `x min`, `image id` or pandas' `unnamed 0`.
+# The heading of what is never a class, such as `width`, `x min`, `image id` or pandas' `unnamed 0`.
 _NEVER_CLASSES = re.compile(
     r"(.* )?(width|height|size|date|time|url|caption|text|index|key|path|file|filename|[xy] ?(min|max)?)"
     r"|file name|(image )?id|unnamed.*"
 )
-# That of where an image is from, or of a flag, such as `hospital`, `patient id` or `is blurry`.
+# The heading of where an image is from, or of a flag, such as `hospital`, `patient id` or `is blurry`.
 _ABOUT_THE_IMAGE = re.compile(
     r"(.* )?(source|site|camera|scanner|device|hospital|author|licen[cs]e|fold|age|sex|gender)"
     r"|(patient|subject|user|group|video|scene|lesion|study)( ?id)?|is .*"
@@ -112,6 +112,7 @@ class Columns:
         names = self.class_names.get(heading)
         if names is None:
             return Labelling.of(values, source, option)
+        # A blank cell or any negative number becomes UNLABELLED, which is -1.
         classes = np.maximum(pd.to_numeric(values).fillna(UNLABELLED).to_numpy(np.int64), UNLABELLED)
         if classes.max() >= len(names):
             flaw = f"There is a class {classes.max()} in {source}, but it has only {len(names)} names."
@@ -153,7 +154,7 @@ class Columns:
         return None if values is None else [value_text(value) for value in values]
 
     def _looks_like_classes(self, heading: str) -> bool:
-        """Return False for what describes an image's origin, and for scores, captions and ids."""
+        """Return True unless the column is blank, describes an image's origin, or holds scores, captions or ids."""
         words = _words(heading)
         texts = [text for text in self._spread_of_texts(heading) or [] if text is not None]
         if not texts or _ABOUT_THE_IMAGE.fullmatch(words) or _CONFIDENCE.fullmatch(words):
@@ -177,6 +178,7 @@ class Columns:
         """Return the columns of 0 and 1 that could each stand for a class, if there are several."""
         headings = []
         for heading in self.cells:
+            # In a file without a header, a column's heading is only its number, which names no class.
             is_only_a_number = heading.isdecimal() and self.cells.attrs.get("has_header") is False
             if not is_only_a_number and not self._is_headed_as_labels(heading) and self._holds_flags(heading):
                 headings.append(heading)
@@ -201,7 +203,7 @@ class Columns:
             flags_by_heading[heading] = flags
         if not flags_by_heading:
             raise unknown("column", ONE_HOT, self.cells)
-        table = pd.DataFrame(flags_by_heading)
+        table = pd.DataFrame(flags_by_heading)  # It has a row for each image, and a column for each class.
         has_one = (table.sum(axis=1) == 1).to_numpy()
         if has_one.mean() < _LEAST_WITH_ONE_CLASS:
             return self._flawed(
@@ -246,7 +248,7 @@ def as_flags(cells: pd.Series) -> np.ndarray | None:
 
 
 def spread(cells: pd.Series) -> pd.Series:
-    """Return enough of the cells, from all over the column, to tell what it holds."""
+    """Return a short column whole, or a fixed random sample of a long one, which is enough to tell what it holds."""
     if len(cells) <= _ROWS_TO_JUDGE_BY:
         return cells
     return cells.sample(_ROWS_TO_JUDGE_BY, random_state=0)

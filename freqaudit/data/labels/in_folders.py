@@ -60,13 +60,18 @@ def _name_at(place: Place, level: int, *, is_filed_by_letter: bool) -> str | Non
     """Return the class that a place has at this level of folders, from 1, or None if it is not so deep."""
     if len(place) < level:
         return None
-    if level == 2 and is_filed_by_letter:  # Places365 also has `a/arena/hockey`.
+    if level == 2 and is_filed_by_letter:  # In Places365, `a/arena/hockey` is the class "arena hockey".
         return " ".join(place[1:])
     return place[level - 1]
 
 
 def _could_be_classes(labelling: Labelling, level: int) -> bool:
-    """Return False for a few images that were put aside, and for a folder that only holds them all."""
+    """Return whether the folders at this level could be the classes.
+
+    Several folders at the top level always qualify. Further down they must hold at least half of the images, or they
+    are taken for a few images that were put aside. A lone folder must be at the top, hold at least half of the images,
+    and not have a name such as `images`.
+    """
     has_most_images = labelling.labelled.mean() >= 0.5
     if len(labelling.names) > 1:
         return level == 1 or bool(has_most_images)

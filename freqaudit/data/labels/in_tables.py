@@ -24,18 +24,18 @@ from freqaudit.data.split_names import ALL_IMAGES, SPLIT_WORDS, is_for_training_
 from freqaudit.options import Options, WithinDataset
 
 TableFiles = Mapping[str, Callable[[], Path]]
-"""By its path in the dataset, a way to get each table."""
+"""For each table's path in the dataset, a function that returns its path on this disk, downloading it if need be."""
 
 MOST_TABLES = 20
 # A table in the form that `datasets` reads, such as `test/metadata.csv`.
 _METADATA = re.compile(r"(.*/)?metadata\.(csv|jsonl|parquet)", re.IGNORECASE)
-# Within a file's name, such as `sample_submission.csv`, `val_preds.csv` or `results.json`.
+# This matches a part of file names such as `sample_submission.csv`, `val_preds.csv` or `results.json`.
 _NAMED_FOR_PREDICTIONS = re.compile(
     r"submission|(?<![a-z])(pred(s|ict[a-z]*)?|inference)(?![a-z])"
     r"|^(results?|outputs?|out)\.",
     re.IGNORECASE,
 )
-_ALSO_FOR_OTHER_THINGS = (".json", ".txt")
+_ALSO_FOR_OTHER_THINGS = (".json", ".txt")  # A file with one of these suffixes need not be a table at all.
 _NOTE = "The labels are from a table beside the images."
 
 
@@ -57,7 +57,11 @@ class Table:
         return find_column(given, self.cells.columns, self.heading_by_number)
 
     def of_split(self, images: pd.Index, use: str | None) -> "Table":
-        """Return the rows of these images. Splits often name their files alike, so a row's own split counts too."""
+        """Return the table with only the rows of these images, whose split is for `use`, such as "test".
+
+        Splits often name their files alike, so a row may match an image and yet be about another split's. A row that
+        states another use is therefore dropped if that use is training, or if its image has other rows too.
+        """
         is_kept = self.cells.index.isin(images)
         if use is not None and self.split_columns:
             stated_uses = _uses_by_first_column(self.split_columns).to_numpy()
@@ -133,7 +137,10 @@ class LabelTables:
         return {name: sorted(images) for name, images in splits.items()}
 
     def for_split(self, images: list[str], use: str | None, is_elsewhere: Callable[[str], bool]) -> TablesOfSplit:
-        """Return the tables that name these images. `is_elsewhere` tells the paths within another split's folder."""
+        """Return the tables that name these images, with only their rows, and what was not read or is missing.
+
+        `is_elsewhere` says whether a path lies within another split's folder.
+        """
         unread: list[Unread]
         if self._named:
             names = [self._named]
@@ -168,6 +175,7 @@ class LabelTables:
                 continue
             unread += in_table.unread
             for labelling in in_table.labellings:
+                # The obvious column of a `metadata.*` is where `datasets` finds labels too, so it needs no note.
                 is_usual = self._is_metadata(table.name) and labelling.standing == Standing.OBVIOUS
                 with_note = replace(labelling, note=None if is_usual else _NOTE)
                 labellings.append(_for_images(with_note, table.cells.index, images))
@@ -211,7 +219,10 @@ class LabelTables:
         return splits
 
     def is_within_a_class(self, table: str) -> bool:
-        """Return whether it lies in one of several folders of images, as `bullet_train/bullet_train.csv` does."""
+        """Return whether the table's folder holds some of the images but not all, as a class's folder does.
+
+        The name of such a table, as in `bullet_train/bullet_train.csv`, is then not read as that of a split.
+        """
         folder = folder_of(table)
         is_beside = [image.startswith(f"{folder}/") for image in self._index.images]
         return any(is_beside) and not all(is_beside)
@@ -248,7 +259,10 @@ class LabelTables:
         return self._already_read[name]
 
     def _read(self, name: str) -> Table | Unread:
-        """Return the table, or why it can't be used. That makes it a rival if it seems meant to hold the labels."""
+        """Return the table, or an `Unread` that says why it can't be used.
+
+        The `Unread` is a rival to other labels if the file's suffix or name suggests that it was meant to hold them.
+        """
         is_always_a_table = not name.lower().endswith(_ALSO_FOR_OTHER_THINGS)
         is_named_for_labels = bool(NAMED_FOR_LABELS.search(PurePosixPath(name).name))
         try:
@@ -327,6 +341,7 @@ def _path_within(files: TableFiles, given: str | os.PathLike[str]) -> str | None
         return within
     same_name = [name for name in files if PurePosixPath(name).name == path.name]
     same_file = next((name for name in same_name if files[name]().samefile(path)), None)
+    # The name fits a table of the dataset and also a different file here. A leading dot, as in `./`, means the latter.
     if within not in (None, same_file) and not os.fspath(given).startswith("."):
         raise InputError(
             f"--labels {given} could be the file in the current folder, or the dataset's own. Pass --labels "

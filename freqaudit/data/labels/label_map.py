@@ -23,15 +23,15 @@ LabelMap = dict[int, list[str]]
 
 _SHAPE = 'It must give each of the dataset\'s classes a class of the model, or a list: {"dog": ["beagle", "pug"]}.'
 _MOST_TITLE_ROWS = 20
-# These patterns are for a heading in plain spelling. This is what may end one, such as ` class` or ` label ids`.
+# The next three patterns are for a heading after `plain`. The first matches endings such as ` class` or ` label ids`.
 _KIND = r"( ?(class(es)?|labels?|names?|outputs?|ind(ex|ices)|ids?))*"
-# Such as `model class`, `imagenet index` or `target 2`.
+# This matches headings such as `model class`, `imagenet index` or `target 2`.
 _MODELS_HEADING = re.compile(rf"(model('?s)?|imagenet|target|output|wnid|synset|to){_KIND}( ?\d+)?")
-# Such as `dataset class`, `folder name` or `from`.
+# This matches headings such as `dataset class`, `folder name` or `from`.
 _DATASETS_HEADING = re.compile(rf"(dataset('?s)?|data|source|folder|from|class|label|name){_KIND}")
-# Such as `7` or `7.0`.
+# This matches a whole number, written as `7` or `7.0`.
 _NUMBER = re.compile(r"\d+(\.0)?")
-# Such as `007` or `7.0` for 7, since spreadsheets drop and add zeros.
+# This captures the 7 in `007` or `7.0`, since spreadsheets drop and add zeros.
 _NUMBER_WITH_ZEROS = re.compile(r"^0*(\d+)(\.0)?$")
 
 
@@ -121,7 +121,7 @@ def _read_entries(
 
 
 class _Entries(tuple[tuple[Any, Any], ...]):
-    """A mapping with its repeated keys, which a dict would lose without a word."""
+    """A JSON object as pairs of a key and a value. A dict would silently drop a repeated key, which must be refused."""
 
 
 def _yaml_entries(root: yaml.Node | None) -> Iterator[tuple[Any, Any]] | None:
@@ -171,7 +171,7 @@ def _from_rows(
             continue
         key = cells[key_column] if key_column < len(cells) else ""
         headed = [cells[column] for column in target_columns if column < len(cells)]
-        unheaded = cells[max(len(headings), 2) :]
+        unheaded = cells[max(len(headings), 2) :]  # Even without a header, two cells are the key and a target.
         # A list of classes may run on past the last heading, but so may a count that someone added.
         if unheaded and (not ends_with_targets or _ends_in_a_count(headed, unheaded, has_header=bool(headings))):
             raise InputError(
@@ -202,8 +202,8 @@ def _header_and_body(
 def _is_data(cells: list[str], classes: _DatasetClasses, is_model_class: Callable[[str], bool]) -> bool:
     """Return whether a row names a class of the dataset, even misspelt, or a class of the model."""
     key, *targets = filter(None, cells)
-    is_misspelt = targets and get_close_matches(plain(key), list(map(plain, classes.names)), cutoff=0.8)
-    return bool(is_misspelt or any(map(classes.find, cells)) or any(map(is_model_class, targets)))
+    resembles_a_class = targets and get_close_matches(plain(key), list(map(plain, classes.names)), cutoff=0.8)
+    return bool(resembles_a_class or any(map(classes.find, cells)) or any(map(is_model_class, targets)))
 
 
 def _first_filled(cells: list[str]) -> int:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 UNLABELLED = -1
 # A cell of Kaggle's ImageNet, with a box for each object of one class: `n01440764 5 9 80 70 n01440764 1 2 30 40`.
 _WNID_WITH_BOXES = re.compile(r"(n\d{8})(\s+\d+){4}(\s+\1(\s+\d+){4})*")
-# Such as `3.0`. A column of whole numbers becomes floats when pandas saves it with gaps.
+# This matches cells such as `3.0`. A column of whole numbers becomes floats when pandas saves it with gaps.
 _WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0$")
 
 
@@ -21,11 +21,14 @@ class Standing(Enum):
     """How plainly a place holds the labels, if the user has not named it."""
 
     OBVIOUS = auto()
-    """Such as class folders, or a column headed `label`. It is taken if it has no rival."""
+    """It is taken if it has no rival. Class folders and a column headed `label` have this standing."""
     POSSIBLE = auto()
-    """Such as one of several columns with other headings. It is a rival, and is taken only for its class names."""
+    """It is a rival to the others, but is itself taken only if it has the model's class names.
+
+    Each of several columns has this standing if none has a heading such as `label`.
+    """
     UNLIKELY = auto()
-    """Such as another column beside `label`. It counts only if it has the model's class names."""
+    """It is ignored unless it has the model's class names. Another column beside `label` has this standing."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Labelling:
     is_below_the_top_folders: bool = False
     """Whether those folders lie within others, as in `site/class`."""
     names_in_all_splits: list[str] = field(default_factory=list)
-    """The class folders of every split. A model without class names also has outputs for those that this one lacks."""
+    """The class folders of all the splits together. A model may have outputs for classes that this split lacks."""
     has_blank_cells: bool = False
     """Whether some rows have no value at all, as opposed to the -1 of a withheld label."""
     flaw: str | None = None
@@ -62,7 +65,8 @@ class Labelling:
         codes, distinct = pd.factorize(pd.Series(values, dtype=object))
         texts = [value_text(value) for value in distinct]
         has_blank_cells = None in texts or bool((codes < 0).any())
-        if set(texts) - {None} != {"-1", "1"}:  # Beside 1 alone, -1 is the other class of two, and no withheld label.
+        # A label of -1 usually means that it is withheld. But if the only values are -1 and 1, they are two classes.
+        if set(texts) - {None} != {"-1", "1"}:
             texts = [None if text == "-1" else text for text in texts]
         names = sorted({text for text in texts if text is not None})
         classes = _indices(texts, names)[codes]
@@ -74,11 +78,14 @@ class Labelling:
         return self.classes != UNLABELLED
 
     def of_rows(self, rows: NDArray[np.int64]) -> Self:
-        """Return it for these of its rows. A row of -1 is one that it does not have, and gets no label."""
+        """Return the labelling of just these rows, in their order. Where `rows` has -1, the result has no label."""
         return replace(self, classes=np.append(self.classes, UNLABELLED)[rows])
 
     def renamed(self, new_names: Sequence[str | None], order: list[str]) -> Self:
-        """Return it with a new name for each class, or None to leave it unlabelled. `order` lists the new names."""
+        """Return the labelling with each class renamed to its entry in `new_names`, and with `order` as its `names`.
+
+        A class whose new name is None, or is not in `order`, becomes unlabelled.
+        """
         return replace(self, names=order, classes=_indices(new_names, order)[self.classes])
 
 
@@ -131,6 +138,9 @@ def value_text(value: Any) -> str | None:
 
 
 def _indices(texts: Sequence[str | None], names: list[str]) -> NDArray[np.int64]:
-    """Return each text's index in `names`. One more UNLABELLED at the end lets the index -1 stay unlabelled."""
+    """Return each text's index in `names`, or UNLABELLED if it is not there, and then one extra UNLABELLED.
+
+    Callers index the result with codes in which -1 means no label, and -1 picks that last entry.
+    """
     index_by_name: dict[str | None, int] = {name: index for index, name in enumerate(names)}
     return np.array([index_by_name.get(text, UNLABELLED) for text in (*texts, None)], dtype=np.int64)

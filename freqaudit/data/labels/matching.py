@@ -13,14 +13,14 @@ Group = tuple[int, ...]
 """The model's outputs that stand for one class, in order."""
 
 _WAYS_OUT = "Give their classes with --label-map, or pass --no-labels to measure agreement with the clean predictions."
-_MOST_LACKING = 0.25  # As a share of the dataset's classes.
+_MOST_LACKING = 0.25  # The greatest share of a dataset's classes that may be left out because the model lacks them.
 # One output or a range of them: `7`, `7.0` or `151-268`.
 _INDICES = re.compile(r"(?P<first>\d{1,9})(?:\.0)?(?:\s*[-–]\s*(?P<last>\d{1,9}))?")
 # A letter other than a wnid's `n`, so that `tabby cat` has one and `n02123045 281` has none.
 _LETTER_OF_A_WORD = re.compile(r"[^\W\dn]")
-# What parts `tench, Tinca tinca; goldfish` or `cat|dog`, and stands in no name.
+# These separate the classes in `tench, Tinca tinca; goldfish` or `cat|dog`. Unlike a comma, they are in no name.
 _SEMICOLON_OR_BAR = re.compile("[;|]")
-# What parts `1,2`, `1 2` or `n02123045 n02123159`, but not the range `1 - 5`.
+# This separates the items in `1,2`, `1 2` or `n02123045 n02123159`, but leaves the range `1 - 5` whole.
 _BETWEEN_NUMBERS = re.compile(r",|(?<=\d)\s+(?=[\dn])")
 
 
@@ -113,9 +113,14 @@ def _match_unmapped(names: list[str], used: list[int], model: Outputs, *, in_ord
 
 
 def _may_leave_out_unmatched(names: list[str], possible_outputs: list[list[int]], model: Outputs) -> bool:
-    """Return whether both sides have ImageNet's classes, and the model lacks only a few of the dataset's.
+    """Return whether the dataset's classes that match no output may be left out, instead of being refused.
 
-    Copies of Tiny ImageNet have a few ids from another WordNet, and ImageNet-21k lacks the teddy bear.
+    They may if both sides seem to have ImageNet's classes, and no more than `_MOST_LACKING` of the dataset's match
+    nothing. The dataset seems to if every name starts with a wnid. It also does if it has exactly 1,000 classes,
+    whatever their names, and the model has more outputs than that.
+
+    Such gaps are no mistake of the user's: copies of Tiny ImageNet have a few ids from another version of WordNet,
+    and ImageNet-21k lacks ImageNet-1k's teddy bear.
     """
     is_1k_on_a_larger_head = len(names) == imagenet.CLASSES_1K and len(model) > imagenet.CLASSES_1K
     are_imagenet_classes = all(map(imagenet.wnid_in, names)) or is_1k_on_a_larger_head
@@ -124,7 +129,7 @@ def _may_leave_out_unmatched(names: list[str], possible_outputs: list[list[int]]
 
 
 def _match_by_name(names: list[str], output_by_class: dict[int, int], model: Outputs) -> LabelMatch:
-    """Return the match of classes that each name one output, with those marked that only a bare word matched."""
+    """Return the match for classes that each name one output. `by_synonym` gets those matched by a bare word."""
     by_synonym = {}
     # In a whole list of ImageNet's classes, each word has its ImageNet meaning.
     is_full_list = len(model) >= imagenet.CLASSES_1K and len(names) >= FULL_LIST_SHARE * len(model)
@@ -142,7 +147,7 @@ def _match_by_name(names: list[str], output_by_class: dict[int, int], model: Out
 def _match_numbers(names: list[str], used: list[int], model: Outputs, *, in_order: bool) -> LabelMatch:
     """Return the match of classes that are numbers: as the outputs' indices or, if they can't be, in their order."""
     is_one_for_each_output = model.are_nameless and len(names) == len(model) and all(map(str.isdecimal, names))
-    if is_one_for_each_output and max(map(int, names)) >= len(model):  # Such as 1 to 10, for ten outputs.
+    if is_one_for_each_output and max(map(int, names)) >= len(model):  # Classes 1 to 10 can't index ten outputs.
         order = list(names) if in_order else sorted(names, key=int)
         note = f"The model names no classes, so its outputs were taken for {listing(order, 4)}, in that order."
         return LabelMatch({index: (order.index(names[index]),) for index in used}, by_index=True, note=note)
@@ -184,7 +189,11 @@ def _require_outputs(item: str, model: Outputs, *, for_class: str) -> list[int] 
 
 
 def _outputs_named(text: str, model: Outputs) -> list[int] | range:
-    """Return a list of the outputs that a name could mean, or the range that `7` or `151-268` does mean."""
+    """Return the outputs that the text names, or an empty list if it names none.
+
+    The type matters to the caller. A name gives a list of alternatives, of which only one is meant. Indices such as
+    `7` or `151-268` give a range, all of which is meant.
+    """
     by_name = model.outputs_for(text)
     if by_name or model.are_numbers:
         return by_name
@@ -197,7 +206,11 @@ def _outputs_named(text: str, model: Outputs) -> list[int] | range:
 
 
 def _items_in(cell: str) -> list[str]:
-    """Return the classes in one cell. Names hold commas and spaces, so those part them only where nothing else does."""
+    """Return the classes that one cell of a label map lists.
+
+    Names may hold commas and spaces. So a cell is split at `;` or `|` if it has one, and otherwise at commas. It is
+    split at spaces too only if it holds nothing but numbers and wnids.
+    """
     content = cell.strip("[]")
     if _SEMICOLON_OR_BAR.search(cell):
         pieces = _SEMICOLON_OR_BAR.split(content)

@@ -32,6 +32,7 @@ def without_filing(names: list[str]) -> list[str]:
     if all(map(_LETTER_FOLDER.match, names)):
         return [_LETTER_FOLDER.sub("", name).replace("/", " ") for name in names]
     matches = [match for match in map(_NUMBERED.fullmatch, names) if match]
+    # The numbers stay if some name has none, or if two names would be alike without them.
     if len({plain(match["words"]) for match in matches}) < len(names):
         return names
     numbers = sorted(int(match["number"]) for match in matches)
@@ -43,9 +44,11 @@ def without_filing(names: list[str]) -> list[str]:
 
 
 def imagenet_wnids(names: list[str]) -> dict[int, str]:
-    """Return the ImageNet class of each name for which it can be told, by the name's position in the list.
+    """Return a dict from a name's position in the list to its wnid, for each name whose wnid can be worked out.
 
-    In a list of all of ImageNet's classes in its order, such as OpenAI's, a reworded name is told by its position.
+    If any names start with a wnid, only those are returned. Otherwise the names are compared with ImageNet's lemmas.
+    If they prove to be all of ImageNet's classes in its order, as OpenAI's are, even a reworded name gets the wnid of
+    its position.
     """
     stated = {position: wnid for position, wnid in enumerate(map(imagenet.wnid_in, names)) if wnid}
     if stated:
@@ -60,7 +63,8 @@ def imagenet_wnids(names: list[str]) -> dict[int, str]:
     if variant and in_position >= _LEAST_IN_POSITION * len(names):
         wnid_by_position = dict(enumerate(wnids))
         for position, named in certain.items():
-            # A name overrules its position only if the name at its class's position is of yet another class.
+            # The name here means the class `named`, which belongs at the position `named`. It is believed over its
+            # own position only if a different class's name surely stands there, as when two have been swapped.
             if certain.get(named, named) != named:
                 wnid_by_position[position] = wnids[named]
         return wnid_by_position
@@ -117,11 +121,16 @@ class Outputs:
             if is_wnid_sure and wnid in self._output_by_wnid:
                 outputs[position] = [self._output_by_wnid[wnid]]
             elif is_long_list and len(self) > imagenet.CLASSES_1K:
+                # The model lacks this class, so an output that shares a word with it has another meaning.
                 outputs[position] = []
         return outputs
 
     def meaning_of_bare_word(self, name: str, output: int) -> str | None:
-        """Return the output's ImageNet lemma, if `name` is one word of it: ImageNet's `plane` is a carpenter's tool."""
+        """Return the ImageNet lemma of the output that `name` matched, or None if the match leaves no doubt.
+
+        A bare word, which is a name with no comma and no wnid, may mean something else to the dataset: ImageNet's
+        `plane` is a carpenter's tool. An output that has no lemma also gives None.
+        """
         if "," in name or imagenet.wnid_in(name):
             return None
         if len(self) < imagenet.CLASSES_1K and plain(name) == plain(self.names[output]):
@@ -133,7 +142,10 @@ class Outputs:
         return " or ".join(f"{self.readable[output]!r} (output {output})" for output in outputs)
 
     def _outputs_by_words(self, names: list[str]) -> list[list[int]]:
-        """Return each name's outputs, with both sides as they are or, if that matches more, without their filing."""
+        """Return the outputs that each name could mean, by its words alone.
+
+        If more names match once both sides lose prefixes such as `001.` or `/a/`, those matches are returned.
+        """
         as_written = self._index.targets_for_each(names)
         if all(as_written):
             return as_written
@@ -187,7 +199,10 @@ class _NameIndex:
         return [sorted(targets) for targets in possible]
 
     def _offset_of_full_list(self, target_by_position: dict[int, int]) -> int | None:
-        """Return what turns a name's position into its target, if the names are nearly all the targets in order."""
+        """Return the number to add to a name's position to get its target, or None if no one number does that.
+
+        It must hold for nearly all the targets, which shows that the names list them in order.
+        """
         offsets = Counter(target - position for position, target in target_by_position.items())
         offset, agreeing = offsets.most_common(1)[0] if offsets else (0, 0)
         return offset if agreeing >= FULL_LIST_SHARE * len(self._target_names) else None

@@ -17,6 +17,7 @@ _ABSENCE = "The images are in no class folders, and no table labels them. Name a
 # An ImageNet class id anywhere in a name, as in `val_00000293_n01440764.jpeg`.
 _WNID = re.compile(r"(?<![a-z0-9])n\d{8}(?!\d)")
 _NAMES_TO_JUDGE_BY = 100
+_TOP_LEVEL = 1  # Levels of folders are counted from the outermost, as --label-folders counts them.
 
 
 def candidates_for_files(
@@ -29,7 +30,8 @@ def candidates_for_files(
 ) -> Candidates:
     """Return the candidates that the user's options leave.
 
-    `by_level` has the labelling of each level of folders. `unopened` are other files that might hold labels.
+    `by_level` has a labelling for each level of folders that could be the classes, under the level's number.
+    `unopened` are other files that might hold labels.
     """
     if request.label_folders is not None:
         if request.label_folders not in by_level:
@@ -39,8 +41,8 @@ def candidates_for_files(
             )
         return Candidates([replace(by_level[request.label_folders], standing=Standing.OBVIOUS)])
     names_the_folders = request.label_column == FOLDERS_COLUMN and request.labels is None and not in_tables.labellings
-    if names_the_folders and 1 in by_level:
-        return Candidates([by_level[1]])
+    if names_the_folders and _TOP_LEVEL in by_level:
+        return Candidates([by_level[_TOP_LEVEL]])
     if request.labels is not None or request.label_column is not None:
         # The user has said where the labels are, so nothing is their rival.
         unread = [replace(item, is_rival=False) for item in in_tables.unread]
@@ -60,12 +62,17 @@ def candidates_for_files(
 def rows_to_keep(
     image_count: int, candidates: Candidates, by_level: dict[int, Labelling], *, ignores_labels: bool
 ) -> NDArray[np.int64]:
-    """Return the rows of the images that some candidate labels, or every row if none does.
+    """Return the row numbers of the images that stay in the split.
 
-    With --no-labels, the images that are left out are only those outside the class folders, if there are any.
+    An image stays if at least one candidate gives it a class. If no image has a class, they all stay.
+
+    With --no-labels the candidates are ignored. If the top folders could be classes, the images within them stay and
+    those that lie loose beside them do not. Otherwise every image stays.
     """
     if ignores_labels:
-        return np.flatnonzero(by_level[1].labelled) if 1 in by_level else np.arange(image_count)
+        has_class_folders = _TOP_LEVEL in by_level
+        return np.flatnonzero(by_level[_TOP_LEVEL].labelled) if has_class_folders else np.arange(image_count)
+    # A candidate has a flag for each image, and `any` is taken across the candidates.
     is_labelled = np.any([labelling.labelled for labelling in candidates.labellings], axis=0)
     return np.flatnonzero(is_labelled) if is_labelled.any() else np.arange(image_count)
 

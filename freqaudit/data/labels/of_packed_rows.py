@@ -70,10 +70,10 @@ def _read_columns(table: datasets.Dataset, headings: list[str], listed_names: li
     class_names = {}
     for heading in headings:
         feature = _item_type(table.features[heading])
-        is_asked_for = is_label_heading(heading) or len(headings) == 1
+        is_taken_for_labels = is_label_heading(heading) or len(headings) == 1
         if isinstance(feature, datasets.ClassLabel):
             class_names[heading] = list(feature.names)
-        elif listed_names and is_asked_for and "int" in getattr(feature, "dtype", ""):
+        elif listed_names and is_taken_for_labels and "int" in getattr(feature, "dtype", ""):
             class_names[heading] = listed_names
     cells = _read_cells(table, headings)
     if len(headings) > 1:  # A lone column is the labels, whatever it holds.

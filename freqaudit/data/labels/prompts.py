@@ -23,6 +23,7 @@ def prompted_classes(class_names: list[str], label_map: LabelMap) -> tuple[list[
             f"A zero-shot model needs the classes in words, but the dataset's are {listing(unmapped, 3)}. "
             'Name them with --label-map, such as {"0": "airplane"}.'
         )
+    # Wordings with the same plain form, such as `Great Dane` and `great dane`, share the prompt of the first.
     first_spelling: dict[str, str] = {}
     by_class = {}
     for index, name in enumerate(without_filing(class_names)):

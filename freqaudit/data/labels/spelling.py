@@ -13,12 +13,12 @@ from freqaudit.data.labels.names import Outputs
 _MISSING = re.compile(r"na|#?n/a|<na>|nan|null|[?.-]", re.IGNORECASE)
 # What stands between two letters, as in `great_dane` or `great - dane`, but not in `a-1`.
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_ ]+(?=[^\W\d_])")
-# What parts the classes in `cat, dog` or `cat;dog`.
+# This separates the classes in `cat, dog` or `cat;dog`.
 _PUNCTUATION = re.compile("[;,]")
-# What parts those in `cat dog`.
+# This separates the classes in `cat dog`.
 _SPACES = re.compile(r"\s+")
 _LONGEST_CODE = 2  # In such short names the letter case is the meaning: `a` and `A`, `Aa` and `AA`.
-_MOST_COMPOUND_NAMES = 0.2  # A list of classes may have a few such as `tiger cat`, beside `tiger` and `cat`.
+_MOST_COMPOUND_NAMES = 0.2  # This share of names may be like `tiger cat`, one class beside `tiger` and `cat`.
 
 
 def tidied(labelling: Labelling, model: Outputs | None, *, has_label_map: bool) -> Labelling:
@@ -35,6 +35,8 @@ def tidied(labelling: Labelling, model: Outputs | None, *, has_label_map: bool) 
         _refuse_unclear_minus_one(labelling)
     if model is None:
         return _with_one_spelling(labelling)
+    # A model with names is matched by name, whatever the spelling. One without is matched by order, so it needs as
+    # many classes as it has outputs. If the count is off, the folders of all splits or merged spellings may mend it.
     if not model.are_nameless or len(model) == len(labelling.names):
         return labelling
     if len(model) == len(labelling.names_in_all_splits):
@@ -67,7 +69,7 @@ def _refuse_several_in_a_cell(labelling: Labelling, model_names: set[str]) -> No
 
 
 def _is_list_of(names: set[str], cell: str, separator: re.Pattern[str]) -> bool:
-    """Return whether the cell has several parts, and each is one of `names`, bare or as a Python list of one."""
+    """Return whether the cell has several parts that are each in `names`, written as `cat`, `['cat']` or `[cat]`."""
     parts = [part.strip(" '\"") for part in separator.split(cell.strip("[]"))]
     return len(parts) > 1 and all(part in names or f"['{part}']" in names or f"[{part}]" in names for part in parts)
 

@@ -11,11 +11,11 @@ from freqaudit.data.labels.in_columns import as_flags, is_label_heading, spread
 from freqaudit.data.labels.labelling import value_text
 from freqaudit.data.split_names import SPLIT_WORDS, names_of_splits, use_of
 
-# A heading that settles it, such as `split` or `data_partition`.
+# A column with a heading such as `split` or `data_partition` gives splits, whatever its cells say.
 _ALWAYS_SPLITS = re.compile(r"(data[ _]?)?(split|partition)", re.IGNORECASE)
-# One that settles it if another column has the labels, such as `subset` or `my_split_v2`.
+# A column headed `subset`, `my_split_v2` or the like gives splits if it has few values, and another has the labels.
 _SPLITS_BESIDE_LABELS = re.compile(r"(sub)?set|.*split.*", re.IGNORECASE)
-# One that settles it if some cell names a split, such as `Usage`, `phase` or `dataset`.
+# A column headed `Usage`, `phase`, `dataset` or the like gives splits if some cell names one.
 _MAY_BE_SPLITS = re.compile(r"(data[ _]?)?(set|subset|usage|phase|stage|mode|fold)|.*split.*", re.IGNORECASE)
 # The heading of a column of yes and no, such as `is_valid`, `in_test_set` or `train`.
 _FLAG_OF_A_SPLIT = re.compile(
@@ -46,7 +46,10 @@ def split_columns(table: pd.DataFrame) -> dict[str, pd.Series]:
 
 
 def the_split_column(columns: dict[str, pd.Series], table: str) -> pd.Series | None:
-    """Return the split of each row, from the columns that `split_columns` found. They must agree."""
+    """Return the split of each row, from the first column that `split_columns` found, or None if it found none.
+
+    The table is refused if its columns disagree about which rows are for training.
+    """
     if not columns:
         return None
     first, *others = columns.values()
@@ -73,7 +76,8 @@ def _splits_by_flags(heading: str, cells: pd.Series, *, is_beside_labels: bool) 
     match = _FLAG_OF_A_SPLIT.fullmatch(heading)
     if match is None:
         return None
-    if not match["verb"] and not is_beside_labels:  # Then `train` could be a one-hot class.
+    # With no column of labels, a bare heading such as `train` could be one class of a one-hot set.
+    if not match["verb"] and not is_beside_labels:
         return None
     flags = as_flags(cells.map(_as_digit))
     if flags is None:
@@ -101,7 +105,7 @@ def _holds_splits(heading: str, cells: pd.Series, *, is_beside_labels: bool) -> 
     if _MAY_BE_SPLITS.fullmatch(heading):
         return any(use_of(name) for name in names)
     uses = {use_of(name) for name in names} if len(names) <= _MOST_SPLITS else set()
-    # Alone, a column of `bullet_train` and `test_tube` is the classes.
+    # With no column of labels beside it, a column of `bullet_train` and `test_tube` is taken for the classes.
     if "train" in uses and len(names) > 1 and (is_beside_labels or len(names_of_splits(names)) > 1):
         return True
     return bool(np.mean([text.lower() in SPLIT_WORDS for text in texts]) >= _NEARLY_ALL)

@@ -33,7 +33,7 @@ def read_table(path: Path, find: FindImages) -> pd.DataFrame | None:
     """
     suffix = path.suffix.lower()
     most_bytes = limits.MOST_TABLE_BYTES
-    if suffix == ".json":  # It takes far more memory.
+    if suffix == ".json":  # Parsed JSON takes far more memory for each byte of the file.
         most_bytes //= 10
     size = path.stat().st_size
     if size > most_bytes:
@@ -76,6 +76,7 @@ def _as_path(cell: object) -> str:
 def _from_text(path: Path, find: FindImages) -> pd.DataFrame | None:
     """Return the table in a text file, which may have titles, and may have no header."""
     rows = read_rows(path, lambda cell: bool(find(_as_path(cell))), or_spaces=True)
+    # Padding short rows to the longest can multiply the cells. So the limit applies again, at two bytes for each cell.
     if len(rows) * max((len(row.cells) for row in rows), default=0) > limits.MOST_TABLE_BYTES // 2:
         raise InputError(f"{path.name} has too many cells for a table of labels.")
     padded_columns = zip_longest(*(row.cells for row in rows), fillvalue="")
@@ -107,7 +108,7 @@ def _find_header(rows: list[Row], image_columns: list[int], find: FindImages, pa
     from the bottom up: first for a heading such as `file_name`, and then for anything that could be a header.
     """
     above = _rows_above_first_image(rows, image_columns, find)
-    widths = {row.width for row in rows[len(above) :]}
+    data_widths = {row.width for row in rows[len(above) :]}
 
     for start in range(len(above), 0, -1):
         header = rows[start - 1]
@@ -116,10 +117,10 @@ def _find_header(rows: list[Row], image_columns: list[int], find: FindImages, pa
             return start, header.cells
     for start in range(len(above), 0, -1):
         header = rows[start - 1]
-        if widths == {header.width + 1} and not _has_image_suffix(header.cells[0]):
+        if data_widths == {header.width + 1} and not _has_image_suffix(header.cells[0]):
             return start, ["", *header.cells]  # R and CelebA give the first column no heading.
         if not _LIKE_A_FILE.search("".join(_cells_at(header, image_columns))):
-            only_some_rows_are_longer = header.width + 1 in widths and header.width in widths
+            only_some_rows_are_longer = header.width + 1 in data_widths and header.width in data_widths
             if len(header.cells) > 1 and only_some_rows_are_longer:
                 _refuse_longer_rows(header, rows[start:], path)
             return start, header.cells
@@ -127,7 +128,7 @@ def _find_header(rows: list[Row], image_columns: list[int], find: FindImages, pa
 
 
 def _rows_above_first_image(rows: list[Row], image_columns: list[int], find: FindImages) -> list[Row]:
-    """Return the first few rows, up to one that names an image."""
+    """Return the rows above the first one that names an image, but no more than `_MOST_TITLE_ROWS`."""
     top = rows[:_MOST_TITLE_ROWS]
     for index, row in enumerate(top):
         # CelebA's first line is the number of rows, which is also the name of its last image.
@@ -156,7 +157,10 @@ def _refuse_longer_rows(header: Row, rows: list[Row], path: Path) -> None:
 
 
 def _columns_of_images(table: pd.DataFrame, find: FindImages) -> dict[int, list[str]]:
-    """Return the columns that name over half as many images as the best one, each with a spread of its cells."""
+    """Return the columns that could name the images: by each one's index from 0, an evenly spaced sample of its cells.
+
+    A column is included if it names over half as many images as the column that names the most.
+    """
     spread = table[:: max(1, len(table) // _ROWS_TO_JUDGE_BY)]
     cells_by_column = [list(map(_as_path, spread.iloc[:, column])) for column in range(table.shape[1])]
     counts = [sum(bool(find(cell)) for cell in set(cells)) for cells in cells_by_column]
@@ -182,7 +186,10 @@ class _Signs(NamedTuple):
 
 
 def _choose_image_column(columns: dict[int, list[str]], headings: list[str], find: FindImages, path: Path) -> int:
-    """Return the column of images. Where they are named by number, row numbers and labels seem to name them too."""
+    """Return the index of the one of `columns` that names the images, or refuse if two different ones are tied.
+
+    There may be several if the files have names such as `7.png`, since row numbers and labels then match them too.
+    """
     signs = {column: _Signs.of(headings[column], cells) for column, cells in columns.items()}
     best, *others = sorted(columns, key=signs.__getitem__, reverse=True)
     if not others:

@@ -73,7 +73,7 @@ class ImageIndex:
         return pd.Index(paths, dtype=object)
 
     def _holds_labelled_images(self, folder: str) -> bool:
-        """Return whether a folder below the top has images, which a table in it would be about."""
+        """Return whether a table in this folder is about the folder's own images only, and not the whole dataset's."""
         if not folder or NAMED_FOR_LABELS.match(name_of(folder)):  # A table in `annotations/` labels other images.
             return False
         return any(f"{with_images}/".startswith(f"{folder}/") for with_images in self._folders)
@@ -83,6 +83,7 @@ class ImageIndex:
         if not images:
             return None
         if len(images) == 1:
+            # If another split's archive has a file of this stem, a bare name in a row of no known split is ambiguous.
             is_also_elsewhere = bool(self.stems_in_other_splits) and stem_of(images[0]) in self.stems_in_other_splits
             if is_also_elsewhere and use is None and "/" not in cell:
                 raise _several_folders_refusal(cell)
@@ -99,7 +100,10 @@ class ImageIndex:
         return images[0]
 
     def _images_ending_alike(self, cell: str) -> list[str]:
-        """Return the images whose path ends in the cell, or the reverse, since a table may be from another machine."""
+        """Return the images whose path ends in the cell or, failing that, those whose whole path is the cell's end.
+
+        The second case is for a table from another machine, whose paths start with folders that are not here.
+        """
         key = _loose_path(cell)
         depth = key.count("/") + 1
         images = self._images_by_tail(depth).get(key) if depth <= self._greatest_depth else None
@@ -141,7 +145,7 @@ def _loose_path(path: str) -> str:
     composed = path if path.isascii() else unicodedata.normalize("NFC", path)
     folder, slash, name = composed.casefold().rpartition("/")
     stem, dot, suffix = name.rpartition(".")
-    is_whole_float = suffix == "0" and stem.isdecimal()  # Such as `12.0`.
+    is_whole_float = suffix == "0" and stem.isdecimal()  # A table may write the image `12` as `12.0`.
     if dot + suffix in IMAGE_SUFFIXES or is_whole_float:
         name = stem
     if name.isdecimal():

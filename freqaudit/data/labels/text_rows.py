@@ -12,7 +12,7 @@ from freqaudit.base.errors import InputError
 
 _SEPARATORS = ",;\t|"
 _LINES_TO_JUDGE_BY = 200
-# Such as `1`, `-1` or `0.25`.
+# This matches cells such as `1`, `-1` or `0.25`.
 _NUMBER = re.compile(r"-?[\d.]+")
 
 
@@ -46,8 +46,9 @@ class _Fit(NamedTuple):
 def read_rows(path: Path, is_expected: Callable[[str], bool], *, or_spaces: bool = False) -> list[Row]:
     """Return each row that is not blank.
 
-    Names hold commas, and titles hold anything, so the separator is the one that sets expected cells apart.
-    With `or_spaces`, that may be a space.
+    `is_expected` recognises a cell that the file should have, such as an image's name. The separator that yields such
+    a cell in the most rows is used. Counting separators would not do, since names and titles may hold commas.
+    With `or_spaces`, lines are split at spaces if that yields such a cell in more rows still.
     """
     text = read_text(path)
     first_lines = list(islice(io.StringIO(text), _LINES_TO_JUDGE_BY))
@@ -81,7 +82,7 @@ def _rows_split_at_spaces(text: str, splitter: Callable[[str], list[str]]) -> li
 
 
 def _without_comments(rows: list[Row]) -> list[Row]:
-    """Return the rows below a block of comments. One line with `#` may be the header, but several are prose."""
+    """Return the rows without the leading ones that start with `#`. A single such row stays, as it may be a header."""
     comments = list(takewhile(lambda row: row.cells[0].startswith("#"), rows))
     return rows[len(comments) :] if len(comments) > 1 else rows
 
@@ -108,7 +109,8 @@ def _separated_rows(text: str, separator: str, file_name: str) -> list[Row]:
     has_odd_quote = text.count('"') % 2 == 1
     for written in reader:
         cells = [cell.strip() for cell in written]
-        if has_odd_quote and any("\n" in cell for cell in cells):  # It would swallow the rows after it.
+        # A quote that is never closed swallows the following lines into its cell.
+        if has_odd_quote and any("\n" in cell for cell in cells):
             line = rows[-1].line + 1 if rows else 1
             raise InputError(f"{file_name} has a quote that is never closed, at about line {line}.")
         while cells and not cells[-1]:

@@ -23,7 +23,8 @@ def archives_by_split(folder: Folder, archives: list[str]) -> dict[str, list[str
         return _by_use_in_path(archives)
     stems = {archive: _unnumbered_stem(archive) for archive in archives}
     split_stems = names_of_splits(set(stems.values()))
-    # An archive is "named" if it or its folder is named for a split. Of the rest, a development kit has no images.
+    # An archive is "named" if it or its folder is named for a split. The rest are "unnamed" if they hold images, and
+    # are dropped if they don't, as with a development kit.
     named = [archive for archive in archives if use_of(folder_of(archive)) or stems[archive] in split_stems]
     unnamed = [archive for archive in archives if archive not in named and _first_images(folder, archive)]
     if not named and not unnamed:
@@ -44,7 +45,11 @@ def archives_by_split(folder: Folder, archives: list[str]) -> dict[str, list[str
 
 
 def folders_for(archives: list[str]) -> list[str]:
-    """Return the folder to unpack each archive of one split into. An archive of a class's loose images names it."""
+    """Return the subfolder to unpack each archive of one split into, or "" for no subfolder.
+
+    One of several archives such as `cat.zip`, with images in no folder, is a class and so gets the subfolder `cat`.
+    Archives that are all named as parts or as splits get none.
+    """
     stems = [stem_of(archive) for archive in archives]
     are_parts = all(map(PART_NAME.fullmatch, stems)) or all(map(use_of, stems))
     if len(archives) == 1 or are_parts:

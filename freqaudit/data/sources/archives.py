@@ -22,14 +22,17 @@ from freqaudit.data.sources.tars import DAMAGE, whole_tar
 
 _MEMBERS_TO_JUDGE_BY = 60
 _MEMBERS_TO_LOOK_FOR_IMAGES_IN = 100_000
-# Such as `/etc/a`, `x/../../a` or `C:a`.
+# This matches a part of names such as `/etc/a`, `x/../../a` or `C:a`.
 _LEAVES_ITS_FOLDER = re.compile(r"^/|(^|/)\.\.(/|$)|^[A-Za-z]:")
 _ZIP_UTF8_FLAG = 0x800
 
 
 def unpacked(archives: list[str], subfolders: list[str]) -> Path:
-    """Return one private folder with the files of them all, each archive's in its subfolder. It appears only whole."""
-    if sum(map(os.path.getsize, archives)) > limits.MOST_UNPACKED_BYTES:  # Known without reading them.
+    """Return a private folder in the cache, in which each archive is unpacked under its entry in `subfolders`.
+
+    The folder does not exist until all are unpacked, so an interrupted run leaves no partial copy to be reused.
+    """
+    if sum(map(os.path.getsize, archives)) > limits.MOST_UNPACKED_BYTES:  # Even packed, they are over the limit.
         raise _size_refusal(Path(archives[0]))
     folder = cache_for(archives) / f"unpacked-{digest(*subfolders):032x}"
     return made_once(folder, partial(_unpack, archives, subfolders))
@@ -50,13 +53,17 @@ def _first_images_among(members: Iterable[str]) -> list[str]:
 
 
 def is_webdataset(file: IO[bytes], *, may_be_bare: bool) -> bool:
-    """Return whether each image lies beside a file of its stem or, if it `may_be_bare`, alone at the tar's top."""
+    """Return whether a tar's first files look like a WebDataset's, in which the files of one sample share a stem.
+
+    They do if most images have another kind of file with their stem, such as a label, or if a stem has over 1.5 images
+    on average. With `may_be_bare`, they also do if they are nothing but images, in no folder.
+    """
     try:
         with tarfile.open(fileobj=file) as archive:
             files = (posixpath.normpath(member.name) for member in archive if member.isfile())
             first_files = list(islice(files, _MEMBERS_TO_JUDGE_BY))
     except DAMAGE:
-        return False  # Unpacking refuses it, by its name.
+        return False  # It is refused later, when it is unpacked, by a message that can name the file.
     images: list[tuple[str, str]] = []
     others: list[tuple[str, str]] = []
     for folder, name in map(posixpath.split, first_files):

@@ -152,7 +152,7 @@ def _read_header(stream: IO[bytes], name: str) -> _Header:
 def _read_labels(archive: zipfile.ZipFile, member: str) -> list[Any]:
     """Return each image's label. Rows that hold several are left for the reader of labels to refuse."""
     with archive.open(member) as stream:
-        _read_header(stream, _array_name(member))
+        _read_header(stream, _array_name(member))  # This refuses an array that is too large, or holds Python objects.
         stream.seek(0)
         labels = npy.read_array(stream, allow_pickle=False)
     if labels.dtype.kind == "S":
@@ -172,12 +172,13 @@ def _is_one_hot(labels: NDArray[Any]) -> bool:
 
 def _has_channels_first(shape: tuple[int, ...]) -> bool:
     """Return whether the shape is (images, channels, height, width), as PyTorch lays images out."""
+    # A last axis of up to 4 could be the channels, so only a longer one is taken for the width.
     return len(shape) == 4 and shape[1] in (1, 3) and shape[3] > 4
 
 
 def _check_images(header: _Header, name: str) -> None:
     """Refuse an array whose shape or type is not that of a stack of images."""
-    shape = header.shape
+    shape = header.shape  # For channels last, this is (images, height, width) or (images, height, width, channels).
     is_grey = len(shape) == 3 or shape[3:] == (1,)
     is_colour = shape[3:] == (3,) or _has_channels_first(shape)
     has_alpha = shape[3:] == (4,) and header.dtype == np.uint8
@@ -209,7 +210,7 @@ def _batches(stream: IO[bytes], header: _Header) -> Iterator[NDArray[Any]]:
     count = header.shape[0]
     image_bytes = header.size // count
     step = max(1, _BYTES_AT_ONCE // image_bytes)
-    if header.is_column_major:  # Each image is spread over the whole file.
+    if header.is_column_major:  # Each image is then spread over the whole array, so all of it must be read.
         stream.seek(0)
         whole = npy.read_array(stream, allow_pickle=False)
         for start in range(0, count, step):
@@ -221,14 +222,17 @@ def _batches(stream: IO[bytes], header: _Header) -> Iterator[NDArray[Any]]:
 
 
 def _channels_last(images: NDArray[Any]) -> NDArray[Any]:
-    """Return the images as Pillow lays them out, with no axis for a single channel."""
+    """Return the images in the shape (images, height, width, channels), without the last axis if it has length 1."""
     if _has_channels_first(images.shape):
         images = images.transpose(0, 2, 3, 1)
     return images[..., 0] if images.shape[3:] == (1,) else images
 
 
 def _encoded(pixels: NDArray[Any]) -> bytes:
-    """Return one image as an uncompressed file that keeps its values."""
+    """Return an uncompressed file of one image, whose shape is (height, width) or (height, width, channels).
+
+    Values other than uint8 are not scaled, but are stored as float32 or int32.
+    """
     file = io.BytesIO()
     if pixels.dtype == np.uint8:
         has_alpha = pixels.shape[2:] == (4,)

@@ -19,7 +19,10 @@ def declared_config(card: Path, given: str) -> str:
 
 
 def config_with_classes(card: Path) -> str | None:
-    """Return the only config that has a class for each image, such as SVHN's digits, unless the card has a default."""
+    """Return the name of the only config that has a column of classes, such as SVHN's cropped digits.
+
+    Return None if no config or several have one, or if the card names a default config.
+    """
     metadata = _metadata(card)
     descriptions = metadata.get("dataset_info")
     if not isinstance(descriptions, list) or any(map(_is_default, metadata.get("configs"))):

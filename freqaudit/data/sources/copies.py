@@ -13,7 +13,7 @@ from freqaudit.base.digests import digest
 from freqaudit.base.errors import FatalError
 from freqaudit.base.files import replace_files, scratch_folder
 
-_SECONDS_IN_A_TICK = 2  # Of the coarsest clock that file systems have.
+_SECONDS_IN_A_TICK = 2  # The coarsest file systems record a file's times in steps of two seconds.
 
 
 def cache_for(files: list[str]) -> Path:

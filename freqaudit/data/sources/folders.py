@@ -23,7 +23,7 @@ class FolderLayout:
     split_of: dict[str, str | None]
     """The split of each folder. One that lies outside all the splits' folders is left out."""
     places: Places
-    """The same folders, with those on their paths that could be classes."""
+    """For each folder in `split_of`, the parts of its path that could be classes."""
 
 
 def folder_layout(contents: Contents, name: str | None) -> FolderLayout:
@@ -59,7 +59,11 @@ def _without_wrappers(places: Places, with_images: Collection[str]) -> Places:
 
 
 def _wrapper(places: set[Place]) -> str | None:
-    """Return the top folder, if it is alone at its level and holds a split, several folders or its own namesake."""
+    """Return the name of the top folder if it only wraps the others, or else None.
+
+    A wrapper is the only top folder, and is not named as a split. Somewhere below it the paths branch or a split is
+    named, or else it holds just a folder of its own name, as in `cats/cats`.
+    """
     top_folders = {place[0] for place in places}
     if len(top_folders) != 1:
         return None

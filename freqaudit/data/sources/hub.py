@@ -35,7 +35,7 @@ from freqaudit.data.sources.stream import Streaming
 from freqaudit.data.split import DataSource, StoredSplit, splits_in_memory
 
 _CONVERSION_REVISION = "refs/convert/parquet"
-# Such as `default/test/0000.parquet` or `default/partial-train-part1/0003.parquet`.
+# This matches paths such as `default/test/0000.parquet` or `default/partial-train-part1/0003.parquet`.
 _CONVERTED_FILE = re.compile(r"(?P<config>[^/]+)/(?P<partial>partial-)?(?P<split>[^/]+?)(-part\d+)?/\d{4}\.parquet")
 _SECONDS_TO_ANSWER = 30
 _DOWNLOADS_AT_ONCE = 8
@@ -144,7 +144,8 @@ def _layout_of(repository: _Repository, config: str | None) -> PackedLayout | No
 def _ask_the_library(repository: _Repository, config: str | None, *, is_declared: bool) -> PackedLayout:
     """Return the layout that the `datasets` library finds. `is_declared` says that the card has configs."""
     builder = datasets.load_dataset_builder(repository.id, config, revision=repository.commit)
-    if not builder.config.data_files:  # On a failure it falls back on its latest cached revision, unasked.
+    # If the library can't list the files, it silently falls back on its latest cached revision, and names no files.
+    if not builder.config.data_files:
         raise ConnectionError("the dataset's files could not be listed")
     return layout_of_builder(builder, repository.folder(), prefix=repository.url, is_declared=is_declared)
 

@@ -27,7 +27,9 @@ from freqaudit.data.split_names import ALL_IMAGES, names_of_splits, use_of
 from freqaudit.data.unread_splits import named_for_splits
 from freqaudit.options import Options
 
-_FEWEST_LISTED = 0.05  # A stray table of numbers may name a few numbered images by chance.
+# By default, splits from tables are ignored if they cover a smaller share of the images than this. A stray table of
+# numbers may name a few numbered images by chance.
+_FEWEST_LISTED = 0.05
 
 
 def image_file_splits(
@@ -227,7 +229,10 @@ class _ImageFiles:
                 )
 
     def _training_files(self, split: str | None) -> list[str]:
-        """Return the training images' paths, to look for copies among. A remote or training split gets none."""
+        """Return the paths of the training images, which are later searched for copies of this split's images.
+
+        The list is empty if the dataset is on the Hub, or if this split is itself for training.
+        """
         if self._folder.open_remote or use_of(split) == "train":
             return []
         prefix = self._folder.prefix

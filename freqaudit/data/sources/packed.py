@@ -43,7 +43,7 @@ def packed_splits(
     if layout.builder == ARRAYS:
         (array_file,) = download(files[UNDIVIDED])
         return array_splits(Path(array_file))
-    # The library's own reader labels a zipped image by the folder that the archive is in.
+    # Zips are unpacked here, since the library would label their images by the folder that the archive is in.
     has_zips = any(file.endswith(".zip") for file in chain.from_iterable(files.values()))
     if layout.builder == ARCHIVES or (layout.builder == "imagefolder" and has_zips):
         return _ArchiveReader(
@@ -128,7 +128,8 @@ class _LibraryReader:
 
     def _load_streamed(self, files: list[str]) -> SplitTable:
         rows = self.streaming.sample(self._open(files, streaming=True))
-        if rows.partial is None:  # A cut shard would pass for a whole one.
+        # The library ends a cut tar without an error, so a stream that seems to have been read whole is checked.
+        if rows.partial is None:
             check_tars(files)
         return replace(rows, class_names=listed_class_names(self.folder))
 
@@ -136,7 +137,10 @@ class _LibraryReader:
         return self.streaming.peek(self._open(files[:1], streaming=True))
 
     def _open(self, files: list[str], **options: Any) -> Any:
-        """Return the dataset in these files. Given the repository and `split=`, the library downloads every split."""
+        """Return the dataset in these files, which the library calls `train` whatever split they are.
+
+        The files are named one by one because, given the repository and `split=`, it would download every split.
+        """
         layout = self.layout
         features = datasets.Features.from_dict(layout.features) if layout.features else None
         patterns = [glob.escape(file) for file in files]

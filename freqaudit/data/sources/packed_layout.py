@@ -37,7 +37,11 @@ class PackedLayout(Record):
     """Files of images that the library put in no split."""
 
     def files_by_split(self, asked_split: str | None) -> dict[str, list[str]]:
-        """Return the files of each split. If some are in none, the user must choose, and gets two more choices."""
+        """Return the files of each split.
+
+        If some files are in no split, --split is required. Two splits are then added: `other` for those files, and
+        `all` for every file.
+        """
         if not self.unassigned:
             return self.files
         if asked_split is None:
@@ -64,6 +68,7 @@ def layout_by_names(
         return _layout_of_arrays(arrays, config)
     if config not in (None, "default"):
         raise unknown("config", str(config), ["default"])
+    # A dataset with an `nshards.txt` is taken for a WebDataset, without a look into its archives.
     counts_its_shards = any(Path(file).name == "nshards.txt" for file in contents.label_tables)
     if not (counts_its_shards or archives[0].lower().endswith(".zip")):
         with folder.open(archives[0]) as first:
@@ -80,7 +85,8 @@ def layout_of_builder(
 
     `is_declared` says that a card's configs name the files, which the library otherwise guesses.
     """
-    if builder.name == "imagefolder" and not is_declared:  # The library goes by the commonest suffix.
+    # The library picks its builder by the commonest suffix, so here it would ignore the tables or archives.
+    if builder.name == "imagefolder" and not is_declared:
         raise InputError(
             "The dataset holds image files beside tables or archives, and either could be the data. Move one "
             "kind away, or name the files under `configs` in its README.md."

@@ -67,9 +67,9 @@ def _preferred_names(splits: Splits, asked: str | None) -> Sequence[str | None]:
 
 
 def named_for(words: tuple[str, ...], names: list[str]) -> list[str]:
-    """Return the splits that are named for these words, in their order.
+    """Return the names that are one of `words` or, if none is, those whose split word is. They follow `words`' order.
 
-    Of `test_a` and `test_b` neither is returned, since only the user knows which is meant.
+    If two share a word, as `test_a` and `test_b` do, neither is returned, since only the user knows which is meant.
     """
     exact = []
     inexact = []
@@ -101,7 +101,7 @@ def divided_by_column(source: DataSource, request: Options) -> DataSource:
     whole = StoredSplit(lambda: rows)
     if request.split == ALL_IMAGES:
         return replace(source, splits={ALL_IMAGES: whole})
-    is_packed = rows.candidates is None
+    is_packed = rows.candidates is None  # Only a source of image files brings candidates of its own.
     row_splits = split_of_each_row(rows.table, request.label_column) if is_packed else None
     if row_splits is None or (name is not None and row_splits.nunique() < 2):
         return replace(source, splits={name: whole})

@@ -42,10 +42,13 @@ class Streaming:
 
     request: Options
     scratch: Path
-    """The folder for the rows that are read. They are mapped from files there, which outlive their names."""
+    """The folder for the rows that are read. Its files are memory-mapped, so stay readable after it is deleted."""
 
     def sample(self, stream: datasets.IterableDataset) -> SplitTable:
-        """Return enough of the stream to draw the sample from."""
+        """Return enough of the stream to draw the sample from.
+
+        Reading aims at both `_ROWS_FOR_EACH_SAMPLED` times the sample's size in rows, and `STREAM_BYTES` in bytes.
+        """
         rows = math.inf if self.request.limit == "all" else _ROWS_FOR_EACH_SAMPLED * self.request.limit
         return self._read(stream, _Amount(rows=rows, size=STREAM_BYTES))
 

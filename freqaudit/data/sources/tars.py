@@ -19,7 +19,8 @@ DAMAGE = (tarfile.TarError, EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.err
 """What reading a cut or damaged tar raises, compressed or not."""
 
 _END_MARK_BYTES = 2 * tarfile.BLOCKSIZE
-_LARGER_RECORDS = (126 * tarfile.BLOCKSIZE, *(2**power for power in range(14, 21)))  # As `tar -b` is often set.
+# These are the sizes of a record in bytes, above the default, that people commonly choose with `tar -b`.
+_LARGER_RECORDS = (126 * tarfile.BLOCKSIZE, *(2**power for power in range(14, 21)))
 _BYTES_AT_ONCE = 2**20
 
 
@@ -39,7 +40,7 @@ class _StrictHeader(tarfile.TarInfo):
 
 @contextmanager
 def whole_tar(file: IO[bytes], name: str) -> Iterator[tarfile.TarFile]:
-    """Yield the open tar, and refuse it unless all of it, with what the caller left unread, is sound."""
+    """Yield the open tar, and then read whatever the caller left unread. Refuse it if any part is cut or damaged."""
     try:
         with tarfile.open(fileobj=file, tarinfo=_StrictHeader) as tar:
             yield tar
@@ -57,7 +58,7 @@ def check_tars(files: list[str]) -> None:
 
 
 def check_tars_once(files: list[str]) -> None:
-    """Do as `check_tars` for local files, unless they have mark_of_passing before."""
+    """Do as `check_tars` for local files, unless files with the same contents have passed before."""
     if not any(map(_is_tar, files)):
         return
     mark_of_passing = cache_for(files) / "checked"
