@@ -13,8 +13,10 @@ _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _M_MMAP_MAX = -4
 
+# No block gets a mapping of its own, which freeing would hand back, and the heap is trimmed only beyond 2 GiB.
 _KEEP_FREED_MEMORY = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1}
-# glibc raises its thresholds to these by itself once it has freed large tensors, but no longer after any is set.
+# Left alone, glibc raises its two thresholds to these values as large tensors are freed. It stops adjusting them once
+# any parameter has been set, so they are set here by hand, with its default for the most mappings.
 _RETURN_FREED_MEMORY = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26}
 _OBJECTS_BETWEEN_GARBAGE_SEARCHES = 100_000
 

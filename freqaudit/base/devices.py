@@ -1,4 +1,4 @@
-"""Copies that do not make the host wait for a GPU, and arithmetic that does not round more than it says."""
+"""Copies tensors to and from a GPU without making the host wait, and keeps fp32 arithmetic at its full precision."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -63,7 +63,7 @@ def true_fp32(device: torch.device) -> Iterator[None]:
 
 
 def _read_flag(read: Callable[[], Any], default: Any) -> Any:
-    """Return what `read` does, or the default if torch refuses to say."""
+    """Return `read()`, or the default if torch refuses to give the flag's value."""
     try:
         return read()
     except RuntimeError:

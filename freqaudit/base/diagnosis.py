@@ -1,6 +1,7 @@
 """Recognises what went wrong beneath a library's exception, and says what to do about it.
 
-Kinds are told by name, since the Hub's client has changed its HTTP library more than once.
+An exception's kind is told by the name of its class, since the Hub's client has changed its HTTP library more than
+once.
 """
 
 import errno

@@ -43,7 +43,10 @@ class FatalError(AuditError):
 
 @contextmanager
 def refusing(problem: str, next_step: str = "") -> Iterator[None]:
-    """Turn whatever a library raises on the user's input into a one-line refusal."""
+    """Turn whatever a library raises on the user's input into a one-line refusal that begins with `problem`.
+
+    `next_step` ends it, unless the cause is a known one, which has advice of its own.
+    """
     try:
         yield
     except AuditError:
@@ -74,7 +77,7 @@ def portable(error: Exception) -> AuditError:
 
 
 def _portable_class(error: Exception) -> type[AuditError]:
-    """Return the narrowest class of the error among those that another process tells apart."""
+    """Return the class for the error's copy: the narrowest of ours that the receiving process handles differently."""
     for kind in (OtherWeightsError, InputError, FatalError):
         if isinstance(error, kind):
             return kind

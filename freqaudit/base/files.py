@@ -45,8 +45,9 @@ def _prefix_of_this_machine() -> str:
 def _remove_abandoned(parent: Path) -> None:
     """Remove the scratch folders whose lock nobody holds. A folder has contents only once it has been locked."""
     for folder in parent.glob(f"{_SCRATCH_PREFIX}*"):
-        with suppress(OSError):  # It is in use, is another user's, or has just gone.
-            # Some shared file systems don't show one machine's locks to another.
+        with suppress(OSError):  # The folder is in use, is another user's, or has just gone.
+            # Some shared file systems don't show one machine's locks to another, so another machine's folder is
+            # removed only once it is old.
             is_from_here = folder.name.startswith(_prefix_of_this_machine())
             is_old = time.time() - folder.stat().st_mtime > _SECONDS_IN_A_DAY
             if (is_from_here or is_old) and not folder.is_symlink() and (folder / _CONTENTS).is_dir():

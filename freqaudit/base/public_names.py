@@ -24,7 +24,8 @@ _COLUMN_NUMBER = re.compile(r"[0-9]{1,2}")
 def public_name(name: str) -> str:
     """Return the name itself if it is ordinary, and otherwise a stand-in such as `test+3fa2c1` for `clinic_b_test`.
 
-    Six digits tell a dataset's names apart, and are too few to recover a name from.
+    A stand-in is the name's first ordinary word, or "name", and six hex digits of its digest. Those are enough to tell
+    a dataset's names apart, and too few to recover a name from.
     """
     words = _WORD_BREAK.split(name)
     ordinary = [word.lower() for word in words if word.lower() in _ORDINARY_WORDS]

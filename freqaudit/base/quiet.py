@@ -1,4 +1,4 @@
-"""Keeps libraries' warnings and progress bars from the user, whom our own checks tell what matters."""
+"""Hides libraries' warnings and progress bars, since our own checks tell the user what matters."""
 
 import logging
 import sys

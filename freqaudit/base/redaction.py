@@ -21,7 +21,8 @@ def redact(text: str) -> str:
     """Return the text with *** in place of every token, password and signature."""
     # Mirrors of the Hub issue tokens of any form, so those in use are also sought as they are.
     for token in _tokens_in_use():
-        if len(token) >= _SHORTEST_TOKEN and not token.isdecimal():
+        is_unlike_ordinary_text = len(token) >= _SHORTEST_TOKEN and not token.isdecimal()
+        if is_unlike_ordinary_text:
             text = text.replace(token, "***")
     return _SECRETS.sub("***", text)
 

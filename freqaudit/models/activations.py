@@ -16,7 +16,7 @@ Forward = Callable[[], Tensor]
 """Runs the module on inputs that are given already, and returns its output."""
 
 _ACTIVATIONS = {"softmax", "special_softmax", "sigmoid", "sigmoid_", "special_expit"}
-_ROUNDING = 1e-4
+_ROUNDING = 1e-4  # How far from 1 the sum of probabilities may be.
 
 
 class _LastActivation(TorchFunctionMode):
@@ -40,7 +40,7 @@ class _LastActivation(TorchFunctionMode):
 
 
 class _LastSigmoidKernel(TorchDispatchMode):
-    """Records the same of the last sigmoid in TorchScript, whose calls never pass through Python's functions."""
+    """Records the input and the result of the last sigmoid in TorchScript, which `_LastActivation` can't see."""
 
     before: Tensor | None = None
     after: Tensor | None = None
@@ -89,7 +89,10 @@ def logarithm(forward: Forward) -> Tensor:
 
 
 def way_to_logits(forward: Forward) -> Callable[[Forward], Tensor]:
-    """Return the one of the four functions above that suits the model, judged by its output for one image."""
+    """Return the function that gets this model's logits, judged by its output for one image.
+
+    That is `as_given`, `before_activation`, `before_scripted_sigmoid` or `logarithm`.
+    """
     with _LastActivation() as last:
         output = forward()
     if _is_the_output(last.after, output):
@@ -100,7 +103,8 @@ def way_to_logits(forward: Forward) -> Callable[[Forward], Tensor]:
         output = forward()
     if _is_the_output(last_kernel.after, output):
         return before_scripted_sigmoid
-    # Such as an ensemble's mean, or a softmax in TorchScript.
+    # The outputs may be probabilities though no activation was seen to give them. That is so of an ensemble's mean,
+    # and of a softmax in TorchScript.
     sums_to_1 = output.shape[-1] > 1 and (output.sum(dim=-1) - 1).abs().max() < _ROUNDING
     return logarithm if sums_to_1 else as_given
 

@@ -43,7 +43,7 @@ class Captured(Mapping[str, Tensor]):
         return layer.register_forward_hook(lambda _layer, _inputs, output: keep(output))
 
     def end_pass(self, images: int) -> None:
-        """Take in what the layers gave in a pass over so many images, or note what was wrong with it."""
+        """Keep each layer's rows from the pass that has just ended, which had so many images, or note its fault."""
         calls_by_layer = self._this_pass
         self._this_pass = defaultdict(list)
         # The layers that ran come first, in the order in which they did.

@@ -48,14 +48,14 @@ class PixelClassifier(Classifier):
         self.input_shape = network.input_shape
         self.zoom = enlargement.zoom if enlargement else (1, 1)
         self.head: Tensor | None = None
-        """For a backbone with labels, the weights that turn its embeddings into logits."""
+        """For a backbone with labels, the matrix (embedding width, classes) that turns its embeddings into logits."""
         self._find_outputs = find_outputs
         self._enlargement = enlargement
         self._grouping = _grouping(network, groups)
         self._module_in_use = network.faster
         self._captures: tuple[Captured, ...] = ()
         self._nan_if_not_finite = torch.zeros((), device=self.device)
-        """The sum of every logit times 0."""
+        """Stays 0 until an output is NaN or infinite, and is NaN from then on. `check_logits` reads it."""
 
     def precision_for(self, probe: Probe) -> Precision:
         """Return the precision in which a probe runs. The probes whose rows it uses then run in it too."""
@@ -75,7 +75,7 @@ class PixelClassifier(Classifier):
 
     @property
     def width(self) -> int:
-        """Return how many values it gives for an image: the length of an embedding, or the number of classes."""
+        """Return how many values it gives for an image: an embedding's dimensions, or the number of classes."""
         if self.network.is_backbone and self.head is None:
             return self.network.width
         return len(self.class_names)
@@ -86,7 +86,8 @@ class PixelClassifier(Classifier):
 
     @property
     def module(self) -> nn.Module:
-        self._module_in_use = self.network.original  # Whoever has it may hook or change its layers.
+        # The caller may hook or change the layers, so from now on passes go through them and not the faster copy.
+        self._module_in_use = self.network.original
         return self._module_in_use
 
     def __call__(self, images: Tensor) -> Tensor:
@@ -105,7 +106,8 @@ class PixelClassifier(Classifier):
     def each(self, variants: Iterable[Variant], classes: Sequence[str] | None = None) -> Iterator[Tensor]:
         chosen_outputs = self._outputs_for(classes) if classes else None
         width = len(classes) if classes else self.width
-        # Variants are read ahead. These are the sizes of those that are still to answer, and their logits so far.
+        # A batch may span several variants. `waiting_sizes` counts the images of each variant that has been read but
+        # not yet yielded, and `ready` holds the logits that have been computed for them so far.
         waiting_sizes: deque[int] = deque()
         ready = torch.zeros((0, width), device=self.device)
         for inputs in self._full_batches(self._pieces(variants, on_variant=waiting_sizes.append)):
@@ -125,7 +127,7 @@ class PixelClassifier(Classifier):
         return self._capturing_calls(layer)
 
     def check_logits(self) -> None:
-        """Raise if any logit was not finite. Checking each batch would stall a GPU."""
+        """Raise if any output so far was not finite. This waits for a GPU, so it is not done after every pass."""
         if not self._nan_if_not_finite.isnan():
             return
         outputs = "embeddings" if self.network.is_backbone else "logits"
@@ -210,8 +212,12 @@ class PixelClassifier(Classifier):
         return self._enlargement(images)
 
     def _forward(self, inputs: Tensor, chosen_outputs: Tensor | None = None) -> Tensor:
-        """Return the logits of the classes for one batch of inputs, or else those of the chosen outputs."""
+        """Return a row for each input: the logits of the audited classes or, without a head, a backbone's embedding.
+
+        With `chosen_outputs`, the row holds the network's own outputs at those indices instead.
+        """
         outputs = self.network(self._module_in_use, inputs, self.precision)
+        # Times 0, a finite output is 0 and any other is NaN. The sum is not made in place, since copies share it.
         self._nan_if_not_finite = self._nan_if_not_finite + (outputs.detach() * 0).sum()
         for captured in self._captures:
             captured.end_pass(len(inputs))
@@ -231,7 +237,10 @@ class PixelClassifier(Classifier):
 
 
 def _grouping(network: Network, groups: Sequence[Sequence[int]]) -> Tensor | None:
-    """Return two rows: outputs of the network, and the class of each. Return None if the outputs need no grouping."""
+    """Return which outputs make up which class, or None if the outputs need no grouping.
+
+    The tensor has two rows. Each column holds the index of an output of the network, and beneath it that of its class.
+    """
     if network.is_backbone:
         return None
     one_output_a_class = [[output] for output in range(network.width)]

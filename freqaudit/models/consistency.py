@@ -37,7 +37,7 @@ def consistent_outputs(forward: Forward, inputs: Tensor, *, must_take_batches: b
     except Exception as error:
         if must_take_batches and not is_out_of_memory(error):
             raise
-        return alone  # It will only ever be given one image at a time.
+        return alone  # The batch size is 1, or will be halved to 1 when memory runs out again.
     between_images = _root_mean_square(alone - alone.mean(dim=0))
     if _root_mean_square(in_pairs - alone) > rounding + _ROUNDING_BY_BATCH * between_images:
         raise InputError(
@@ -49,7 +49,7 @@ def consistent_outputs(forward: Forward, inputs: Tensor, *, must_take_batches: b
 
 
 def _in_batches(forward: Forward, inputs: Tensor, size: int) -> Tensor:
-    # Copies, since a model may change its input in place, or reuse its output's memory.
+    # Both are cloned, since a model may change its input in place, or reuse its output's memory.
     return torch.cat([forward(batch.clone()).float().clone() for batch in inputs.split(size)])
 
 

@@ -17,8 +17,10 @@ from torch import Tensor
 from freqaudit.base.errors import InputError
 from freqaudit.models.pipeline import Pipeline
 
-_ROUNDING_LEVELS = 2.5  # The real pipeline rounds to 8 bits after each of its two passes.
+_ROUNDING_LEVELS = 2.5
+"""How far, in levels of 255, any pixel may be from the real pipeline's, which rounds after resizing each axis."""
 _CLOSE_FIT_LEVELS = 1
+"""The mean error, in levels of 255, above which the rare ways of resizing are tried too."""
 
 _Lines = NDArray[np.float32]
 """Rows of pixels, each of which is resized on its own."""
@@ -71,6 +73,7 @@ def fit_enlargement(pipeline: Pipeline, shape: tuple[int, int]) -> Enlargement:
     rows, zoom_down = _fit_axis(pipeline, shape, axis=0)
     columns, zoom_along = _fit_axis(pipeline, shape, axis=1)
     enlargement = Enlargement(rows, columns, (zoom_down, zoom_along))
+    # Each axis was fitted on stripes, so the two are checked together on a plane of noise.
     texture = _mid_tones((*shape, 3))[:, :, 1]
     ours = enlargement(torch.from_numpy(texture).float()).numpy()
     if np.abs(ours - _through_pipeline(pipeline, texture)).max() > _ROUNDING_LEVELS:
@@ -83,7 +86,7 @@ def fit_enlargement(pipeline: Pipeline, shape: tuple[int, int]) -> Enlargement:
 
 def keeps_aspect(pipeline: Pipeline) -> bool:
     """Return whether the model crops an oblong image, rather than squashing it."""
-    # A wide image with black ends, which a crop cuts off.
+    # The image is white with black ends. A crop cuts those off, so that no dark pixel is left in the middle row.
     wide = np.zeros((32, 256, 3), dtype=np.uint8)
     wide[:, 64:192] = 255
     middle_row = pipeline.pixels(Image.fromarray(wide))[0, pipeline.shape[0] // 2]
@@ -100,6 +103,7 @@ def _fit_axis(pipeline: Pipeline, shape: tuple[int, int], axis: int) -> tuple[Te
     def misfit(resizing: _Resizing) -> float:
         return float(np.abs(resizing.apply(line.astype(np.float32), target)[0] - observed).mean())
 
+    # The search ends at the zoom that would make the image's shorter side twice the longer side of the model's input.
     longest = 2 * max(pipeline.shape) * size // min(shape)
     best = min(_usual_resizings(size, target, longest), key=misfit)
     if misfit(best) > _CLOSE_FIT_LEVELS:
@@ -150,5 +154,5 @@ def _through_pipeline(pipeline: Pipeline, grey: NDArray[np.uint8]) -> NDArray[np
 
 
 def _mid_tones(shape: tuple[int, ...]) -> NDArray[np.uint8]:
-    """Return noise that no kernel's overshoot takes out of range."""
+    """Return noise in the middle greys, so that a resizing kernel's overshoot is never clipped at 0 or 255."""
     return np.random.default_rng(0).integers(80, 176, shape, dtype=np.uint8)

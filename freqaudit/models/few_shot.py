@@ -6,15 +6,16 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-_MOST_TO_FIT_ON = 2000
-_INVERSE_TEMPERATURE_RANGE = (1, 1e6)  # The embeddings of some models all lie within a small angle.
+_MOST_TO_FIT_ON = 2000  # The temperature is fitted on at most this many images.
+# The range is wide, since the embeddings of some models all lie within a small angle, and their cosines barely differ.
+_INVERSE_TEMPERATURE_RANGE = (1, 1e6)
 
 
 def few_shot_head(embeddings: Tensor, labels: Tensor) -> Tensor:
     """Return the weights W, of the shape (width, classes), such that embeddings @ W are logits.
 
     Column c is m_c / (|m_c| T), where m_c is the mean embedding of class c and T is the temperature. The embeddings
-    must have length 1, and every class must have an image.
+    have the shape (images, width) and must each have length 1, and every class must have an image.
     """
     embeddings = embeddings.double()
     classes = int(labels.max()) + 1
@@ -25,7 +26,8 @@ def few_shot_head(embeddings: Tensor, labels: Tensor) -> Tensor:
 def _inverse_temperature(embeddings: Tensor, labels: Tensor, class_sums: Tensor) -> float:
     """Return the 1/T that gives the images' cosines / T the least cross-entropy with their labels."""
     cosines, labels = _cosines_to_fit_on(embeddings, labels, class_sums)
-    # Smoothed as in Platt's scaling. Otherwise, shots that are all right would ask for unbounded confidence.
+    # The labels are smoothed by 1 / (images + 2), as in Platt's scaling. Otherwise, if every image were classified
+    # correctly, the loss would keep falling as 1/T grew.
     smoothing = 1 / (len(labels) + 2)
 
     def loss(log_inverse_temperature: float) -> float:
@@ -37,10 +39,10 @@ def _inverse_temperature(embeddings: Tensor, labels: Tensor, class_sums: Tensor)
 
 
 def _cosines_to_fit_on(embeddings: Tensor, labels: Tensor, class_sums: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the cosine of some of the images to each class's mean, and the labels of those images.
+    """Return the cosines of some of the images to each class's mean, as (images, classes), and those images' labels.
 
     An image is left out of its own class's mean, since it is close to a mean that it is part of. So one that is alone
-    in its class is passed over, unless all are.
+    in its class is passed over. If every image is alone in its class, none is left out or passed over.
     """
     has_classmates = labels.bincount()[labels] > 1
     can_leave_out = bool(has_classmates.any())
@@ -53,5 +55,6 @@ def _cosines_to_fit_on(embeddings: Tensor, labels: Tensor, class_sums: Tensor) -
     cosines = embeddings @ normalize(class_sums).T
     if can_leave_out:
         direction_of_classmates = normalize(class_sums[labels] - embeddings)
-        cosines.scatter_(1, labels[:, None], (embeddings * direction_of_classmates).sum(1, keepdim=True))
+        cosines_to_classmates = (embeddings * direction_of_classmates).sum(1, keepdim=True)
+        cosines.scatter_(1, labels[:, None], cosines_to_classmates)  # Each goes into the column of its own class.
     return cosines, labels

@@ -14,7 +14,10 @@ _DIRECTIONS = 8
 
 
 def fixed_inputs(channels: int, height: int, width: int) -> Tensor:
-    """Return four normalised images, with patches of every size, that differ in brightness and contrast."""
+    """Return four inputs, in the shape (4, channels, height, width), that differ in brightness and contrast.
+
+    Each is a sum of grids of random cells, from coarse to fine, with values like those of a normalised image.
+    """
     random = np.random.RandomState(0)
     images = []
     for brightness, contrast in _BRIGHTNESS_AND_CONTRAST:
@@ -31,7 +34,9 @@ def fixed_inputs(channels: int, height: int, width: int) -> Tensor:
 def fingerprint_of(inputs: Tensor, outputs: Tensor, *, is_embedding: bool) -> OutputFingerprint:
     """Return the outputs for the fixed inputs as a few numbers: their projections on fixed random directions.
 
-    Projections keep the distance between two models' outputs, roughly, whatever the number of classes.
+    `outputs` has a row for each input. Each row is centred, and the rows are joined into one vector v of n values. Its
+    projection on a direction d is d · v / √n, to six digits. Projections keep the distance between two models'
+    outputs, roughly, whatever the number of classes.
     """
     values = outputs.nan_to_num(nan=0, posinf=0, neginf=0).double().cpu().numpy()
     centred = (values - values.mean(axis=1, keepdims=True)).ravel()  # A shift of all logits changes no answer.

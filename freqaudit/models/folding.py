@@ -11,13 +11,16 @@ from timm.layers import BatchNormAct2d, Conv2dSame
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-_ROUNDING = 1e-4
+_ROUNDING = 1e-4  # How far the copy's outputs may be from the module's, as a share of their standard deviation.
 
 
 def folded(module: nn.Module, forward: Callable[[nn.Module], Tensor]) -> nn.Module:
-    """Return a faster copy of the module, if there is one for which `forward` gives the same, or else the module."""
+    """Return a faster copy of the module, or the module itself if no copy is faster and gives the same outputs.
+
+    `forward` runs the module that it is given on some fixed inputs, and returns the outputs to compare.
+    """
     has_hooks = any(layer._forward_hooks or layer._forward_pre_hooks for layer in module.modules())
-    if has_hooks:
+    if has_hooks:  # A hook may rely on the layers that would be replaced.
         return module
     expected, pairs = _output_and_foldable_pairs(module, forward)
     if not pairs and not _slow_linears(module):
@@ -34,12 +37,16 @@ def folded(module: nn.Module, forward: Callable[[nn.Module], Tensor]) -> nn.Modu
 
 
 def _copy_sharing_weights(module: nn.Module) -> nn.Module:
+    # deepcopy takes whatever is in its memo as copied already, and so leaves these tensors shared.
     already_copied = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
     return copy.deepcopy(module, already_copied)
 
 
 def _fold(module: nn.Module, conv_name: str, norm_name: str) -> None:
-    """Replace a convolution with one that does its batch norm's work too. timm's batch norm leaves its activation."""
+    """Replace a convolution with one that does its batch norm's work too, and take the batch norm out.
+
+    timm's `BatchNormAct2d` also applies an activation, which stays in its place.
+    """
     conv: Any = module.get_submodule(conv_name)
     norm: Any = module.get_submodule(norm_name)
     module.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
@@ -74,6 +81,7 @@ def _output_and_foldable_pairs(
         calls[layer] += 1
         if isinstance(layer, nn.Conv2d):
             last_convolution = _ConvolutionCall(layer, output, output._version)
+        # Any other watched layer is a batch norm. One without running statistics has no fixed map to fold.
         elif last_convolution and inputs and last_convolution.gave(inputs[0]) and layer.running_mean is not None:
             pairs.append((last_convolution.layer, layer))
 
@@ -89,7 +97,7 @@ class _OneDnnLinear(nn.Linear):
     """A linear layer on oneDNN's kernel. Torch's own choice, MKL, has half the speed on AMD's processors."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):  # The kernel knows of neither.
+        if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):  # oneDNN's kernel supports neither.
             return super().forward(inputs)
         return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), self.weight, self.bias, "none", [], "")
 

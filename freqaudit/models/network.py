@@ -22,8 +22,8 @@ _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 # A CPU is fastest while a batch's activations stay near its caches; a GPU needs more to keep it busy.
 _PIXELS_A_BATCH = {"cpu": 32 * 224**2, "cuda": 128 * 224**2}
-_THREADS_A_CPU_BATCH = 16
-_LOGITS_A_BATCH = 2**22
+_THREADS_A_CPU_BATCH = 16  # With more threads than this, a CPU's batch grows in proportion.
+_LOGITS_A_BATCH = 2**22  # A sweep holds the logits of many batches, so a model with many outputs gets smaller ones.
 _LARGEST_BATCH = {"cpu": 1024, "cuda": 4096}
 
 
@@ -46,7 +46,7 @@ class Network:
     batch_size: int
     """The most images in a pass. It is halved when memory runs out."""
     passes: int
-    """How many images have been through it."""
+    """How many images have been through the network, apart from those that it was first tried on."""
 
     def __init__(
         self,
@@ -67,11 +67,13 @@ class Network:
         self._output = partial(_embedding, loaded.embed) if loaded.embed else _class_scores
 
         outputs_an_image = self._try_on_noise(pipeline)
-        self.width = max(outputs_an_image, 2)
+        self.width = max(outputs_an_image, 2)  # A single logit is read as two.
         self.output_names = self._name_outputs(loaded.class_names, outputs_an_image)
         self.batch_size = batch_size or automatic_batch_size(pipeline.shape, device)
-        if batch_size is None:  # A sweep holds the logits of many batches.
-            self.batch_size = min(self.batch_size, 2 ** max(0, int(math.log2(_LOGITS_A_BATCH / self.width))))
+        if batch_size is None:
+            images_whose_logits_fit = _LOGITS_A_BATCH / self.width
+            rounded_down_to_a_power_of_two = 2 ** max(0, int(math.log2(images_whose_logits_fit)))
+            self.batch_size = min(self.batch_size, rounded_down_to_a_power_of_two)
         self._try_on_fixed_inputs()
 
     def __call__(self, module: nn.Module, inputs: Tensor, precision: Precision) -> Tensor:
@@ -119,7 +121,7 @@ class Network:
         placeholders = [f"LABEL_{index}" for index in range(self.width)]
         if self.is_backbone or not class_names:
             return placeholders
-        if self.has_one_logit and len(class_names) == 1:
+        if self.has_one_logit and len(class_names) == 1:  # The one name is that of the second, positive class.
             return placeholders if class_names == ["LABEL_0"] else ["LABEL_0", *class_names]
         if len(class_names) != self.width:
             raise InputError(
@@ -176,7 +178,8 @@ def _class_scores(module: nn.Module, inputs: Tensor) -> Tensor:
     """Return the tensor in a classifier's output, with a row for each image. It may hold logits or probabilities."""
     output = module(inputs)
     scores = output.get("logits") if isinstance(output, Mapping) else output
-    if scores is None and type(module).__name__.endswith("ForImageClassification"):  # PP-LCNet misnames them.
+    if scores is None and type(module).__name__.endswith("ForImageClassification"):
+        # PP-LCNet's classifier returns its logits under this name.
         scores = output.get("last_hidden_state")
     if not isinstance(scores, Tensor):
         raise InputError(

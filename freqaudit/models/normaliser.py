@@ -19,18 +19,18 @@ class Normaliser:
         is_diagonal = pipeline.matrix.count_nonzero() == pipeline.matrix.diagonal().count_nonzero() == 3
         self._scales = pipeline.matrix.diagonal().tolist() if is_diagonal else None
         """The factor for each channel, if the map does not mix channels."""
-        # The same for a whole row of the model's input, with its channels interleaved.
+        # For `write_into`, the offsets and scales are repeated along a row of the model's input: R, G, B, R, G, B…
         width = pipeline.shape[1]
         self._row_offsets = self._offset.repeat(width)
         self._row_scales = self._matrix.diag().repeat(width)
 
     def __call__(self, images: Tensor) -> Tensor:
-        """Return the inputs for these images. This is differentiable, unlike `write_into`."""
+        """Return the inputs for these images, both in NCHW. This is differentiable, unlike `write_into`."""
         inputs = (images.permute(0, 2, 3, 1) @ self._matrix.T + self._offset).permute(0, 3, 1, 2)
         return inputs.contiguous(memory_format=self.layout)
 
     def empty_inputs(self, count: int, shape: torch.Size) -> Tensor:
-        """Return room for the inputs of so many images of this height and width."""
+        """Return an unfilled tensor for the inputs of `count` images, whose height and width are `shape`."""
         size = (count, self.channels, *shape)
         return torch.empty(size, dtype=torch.float32, device=self._device, memory_format=self.layout)
 

@@ -16,8 +16,8 @@ from freqaudit.base import limits
 from freqaudit.base.errors import InputError, refusing
 from freqaudit.contract.loader import Geometry, Transform
 
-_ROUNDING = 0.6 / 255
-_TEST_GREY = 90
+_ROUNDING = 0.6 / 255  # Rounding a pixel to 8 bits moves it by up to half a level. The rest is a margin.
+_TEST_GREY = 90  # The level of the square in the middle of the test image.
 
 
 class Pipeline:
@@ -28,7 +28,7 @@ class Pipeline:
     matrix: Tensor
     """What each of R, G and B adds to each of the model's channels, in the shape (channels, 3)."""
     offset: Tensor
-    """What the model's channels hold for black."""
+    """What the model's channels hold for black, in the shape (channels,)."""
     fingerprint: str
     """A digest of what the transform does, which its settings may not tell."""
 
@@ -54,7 +54,7 @@ class Pipeline:
         self.fingerprint = hashlib.sha256(inputs.numpy().tobytes()).hexdigest()
 
     def pixels(self, image: Image.Image) -> NDArray[np.uint8]:
-        """Return the image after the model's resize and crop, as three planes of 8 bits."""
+        """Return the image after the model's resize and crop, as bytes in the shape (3, height, width)."""
         if self._geometry:
             return np.array(self._geometry(image)).transpose(2, 0, 1)
         return (self._unnormalise(self._apply(image)) * 255).round().clamp(0, 255).to(torch.uint8).numpy()
@@ -85,14 +85,17 @@ class Pipeline:
         return inputs[:, inputs.shape[1] // 2, inputs.shape[2] // 2]
 
     def _unnormalise(self, inputs: Tensor) -> Tensor:
+        """Undo the colour map: from inputs (channels, height, width) to pixels in [0, 1], (3, height, width)."""
         return torch.einsum("oc,chw->ohw", self._inverse, inputs - self.offset[:, None, None])
 
     def _refuse_unless_reproduced(self, test_image: Image.Image, real_inputs: Tensor) -> None:
         """Refuse preprocessing that is not a fixed colour map, such as standardising each image."""
         pixels = torch.from_numpy(self.pixels(test_image)) / 255
         our_inputs = torch.einsum("oc,chw->ohw", self.matrix, pixels) + self.offset[:, None, None]
+        # A channel moves furthest when R, G and B are all rounded in the directions that add up.
         tolerance = _ROUNDING * self.matrix.abs().sum(dim=1).max()
         gives_same_inputs = (our_inputs - real_inputs).abs().max() <= tolerance
+        # Pixels that were recovered from the inputs can reproduce them and still be wrong, so a known one is checked.
         centre = pixels[:, self.shape[0] // 2, self.shape[1] // 2]
         keeps_the_grey = (centre - _TEST_GREY / 255).abs().max() <= 2 / 255
         if not (gives_same_inputs and keeps_the_grey):

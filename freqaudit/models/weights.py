@@ -11,7 +11,8 @@ from torch import Tensor, nn
 def weights_hash(module: nn.Module) -> str:
     """Return a hash of the values of the module's weights, whatever their names and order.
 
-    Libraries rename layers, and add or drop counters and tables of indices, so none of that is covered.
+    Libraries rename layers, and add or drop counters and tables of indices. So names are left out of the hash, and so
+    are tensors of int64, which is the type of those counters and tables.
     """
     tensors = [*_weights_in_use(module).values(), *_packed_weights(module), *_frozen_weights(module)]
     digests = {hashlib.sha256(_bytes_of(tensor)).digest() for tensor in tensors if tensor.dtype != torch.int64}

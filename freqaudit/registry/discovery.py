@@ -119,7 +119,8 @@ def provided(
 ) -> dict[str, Provided[T]]:
     """Return the items of all the plugins, by name. The first to use a name keeps it.
 
-    `name_of` raises for a faulty item, and then none of that plugin's items is used.
+    `name_of` raises for a faulty item, and then none of that plugin's items is used. A fault or a name that is taken
+    is a refusal for a plugin file, and a warning for an installed plugin.
     """
     by_name: dict[str, Provided[T]] = {}
     for plugin in plugins:
@@ -137,7 +138,7 @@ def provided(
 
 
 def _refuse_or_warn(plugin: Plugin, subject: str, error: Exception) -> None:
-    """Refuse the fault of a file, which the user named, and only warn of an installed plugin's."""
+    """Raise for a fault in a plugin file, since the user asked for that file. For an installed plugin, only warn."""
     if plugin.is_file:
         raise InputError(f"{subject} is refused: {describe(error)}.") from error
     warn(f"{subject} was left out: {describe(error)}.")

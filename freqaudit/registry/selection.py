@@ -22,7 +22,7 @@ CORE_PROBES = (
     "robust-ratio",
     "interpolation-spectrum",
 )
-"""The default audit, with what most readers need first."""
+"""The probes of the default audit. Those that most readers need come first."""
 ALL = "all"
 """The name that stands for every installed probe."""
 
@@ -52,7 +52,7 @@ def _probes_of(plugin: Plugin) -> list[Any]:
     named = [probe for probe in defined if "name" in vars(probe)]
     if named:
         return named
-    return defined  # So that a probe that lacks a name is refused for it.
+    return defined  # None has a name of its own. They are passed on, so that `_checked_name` can refuse one without.
 
 
 def _is_probe_class(item: Any) -> bool:
@@ -95,7 +95,8 @@ def select(
 ) -> Selection:
     """Return the probes that were asked for, by name or as instances, with `settings` applied.
 
-    None asks for the core probes and those in `files`. With `demo`, a named probe starts from its `demo_settings`.
+    If `probes` is None, they are the core probes and those in `files`. With `demo`, a probe that is not given as an
+    instance starts from its `demo_settings`.
     """
     installed = discover(files)
     wanted = _wanted_probes(probes, installed)
@@ -166,7 +167,7 @@ def _configure(probe_class: type[Probe], settings: dict[str, Any]) -> Probe:
 
 
 def _refusal_of_settings(probe_name: str, settings: dict[str, Any], error: ValidationError) -> InputError:
-    """Return the refusal of the first bad setting. One that may have several types has a reason for each."""
+    """Return the refusal of the first bad setting. If it may have several types, give the reason that each fails."""
     problems = error.errors()
     location = problems[0]["loc"][:1]  # The setting's name, or nothing if it is the combination that is refused.
     if location:

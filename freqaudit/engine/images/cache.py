@@ -12,7 +12,10 @@ from numpy.typing import NDArray
 Levels = NDArray[np.uint8]
 """Pixels as whole numbers from 0 to 255."""
 Stage = Literal["decoded", "full size", "native"]
-"""How far an image has come: just decoded, at the model's input size, or at a smaller size at which probes work."""
+"""How far an image has come: just decoded, at the model's input size, or at a smaller size at which probes work.
+
+A decoded image has the shape (height, width, 3). At the other two stages it has the shape (3, height, width).
+"""
 _Shape = tuple[int, ...]
 
 MOST_BYTES = 8_000_000_000
@@ -22,17 +25,17 @@ _SHARE_OF_FREE_SPACE = 0.25
 class PixelCache:
     """Holds images by their stage and their row in the split. Those that don't fit are decoded again.
 
-    The file has no name, so it goes however the process ends.
+    The file has no name, so the system removes it even if the process is killed.
     """
 
     def __init__(self, sharers: int = 1) -> None:
-        """Open a cache that takes its share of the room, where `sharers` processes have one each."""
+        """Open an empty cache. `sharers` is how many processes divide the room on the disk, each with its own cache."""
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         free_bytes = shutil.disk_usage(tempfile.gettempdir()).free
         self._room = min(MOST_BYTES, _SHARE_OF_FREE_SPACE * free_bytes) / sharers
         self._size = 0
         self._entries: dict[tuple[Stage, int], tuple[int, _Shape]] = {}
-        """Each image's offset in the file, and its shape."""
+        """Each image's offset in the file and its shape, by its stage and row."""
         self._shapes: dict[_Shape, _Shape] = {}
         """One tuple for each shape, which entries share to save memory."""
         self._lock = threading.Lock()

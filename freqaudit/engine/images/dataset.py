@@ -20,7 +20,8 @@ T = TypeVar("T")
 def open_once(request: Options, ranks: Ranks, open_in: Callable[[Path], T]) -> T:
     """Return what `open_in` opens. If the dataset is stored, only one rank of each machine calls it.
 
-    It gets a folder for a stream's files. They are unlinked once mapped, so no killed run leaves them.
+    `open_in` gets a scratch folder for the files of a streamed dataset. The folder is removed as soon as the dataset
+    is open, so that a run that is killed later leaves nothing. The files stay readable, as they are mapped into memory.
     """
     with scratch_folder() as scratch:
         if isinstance(request.dataset, str | os.PathLike):

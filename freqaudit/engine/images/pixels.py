@@ -19,10 +19,12 @@ from freqaudit.engine.images.threads import in_threads
 from freqaudit.models.enlargement import fit_enlargement, keeps_aspect
 from freqaudit.models.pipeline import Pipeline
 
-# Below this share of the model's input size, the upper bands would hold only resampling residue.
+# Images below this share of the model's input size are probed at their own, "native" size. If they were enlarged
+# first, the upper bands would hold only resampling residue.
 _NATIVE_BELOW = 0.75
-# A sample is mixed if this share of it, at each end, differs in size by this factor: the first makes the
-# median a matter of luck, and the second leaves many images with no detail in most bands.
+# A sample mixes sizes if its largest images are this factor larger than its smallest, taking this share at each end.
+# With 35% at each end 1.4 times apart, the median size is a matter of luck. With 20% at each end 3 times apart, many
+# images have no detail in most bands.
 _MIXED_FACTOR_BY_SHARE = {0.35: 1.4, 0.2: 3}
 
 
@@ -53,7 +55,7 @@ def refuse_mixed_sizes(sizes: Sequence[Sequence[int]], input_side: int) -> None:
     sides = np.min(sizes, axis=1)
     for share, factor in _MIXED_FACTOR_BY_SHARE.items():
         small, large = np.quantile(sides, [share, 1 - share], method="inverted_cdf")
-        if min(large, input_side) >= factor * small:
+        if min(large, input_side) >= factor * small:  # The model sees no detail beyond its input size.
             raise InputError(
                 f"The sample mixes sizes: {np.mean(sides <= small):.0%} of its images have a shorter side of {small} "
                 f"pixels or less, and {np.mean(sides >= large):.0%} of {large} or more. The small ones lack the finer "

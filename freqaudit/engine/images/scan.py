@@ -23,8 +23,8 @@ from freqaudit.options import Options
 
 _IMAGES_AT_ONCE = 64
 _TINY_FILE_BYTES = 10_000  # Decoding these is mostly Python, in which threads only get in each other's way.
-_NEARLY_BLACK = 31
-_MOST_NEARLY_BLACK = 0.9
+_NEARLY_BLACK = 31  # An image is nearly black if it has no value above this, of 255.
+_MOST_NEARLY_BLACK = 0.9  # A sample is refused if more than this share of its images are nearly black.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +38,7 @@ class Seen:
     stored_digest: bytes
     """The SHA-256 of its file's bytes."""
     brightest: int
+    """Its highest value in any channel, of 255."""
     flat_colour: tuple[int, ...] | None
     """Its colour, if it has only one."""
     was_transparent: bool
@@ -51,16 +52,18 @@ class Scan:
     sample: Sample
     """The readable images, each once."""
     seen: list[Seen]
+    """What was noted of each image of `sample`, by position."""
     unreadable: dict[str, str]
     """The cause for each image that can't be read, by its id."""
     copies: int
+    """How many readable images were left out as copies."""
     content_hash: str
     """A hash of the images' ids, labels and decoded pixels."""
     stored_hash: str
     """A hash of their ids, labels and files' bytes, which are the same whatever library decodes them."""
 
     def is_one_of(self, hashes: Collection[str]) -> bool:
-        """Return whether these are the images that a record gives such hashes for."""
+        """Return whether either hash of these images is among `hashes`, which come from an earlier run's record."""
         return self.content_hash in hashes or self.stored_hash in hashes
 
 
@@ -75,14 +78,15 @@ def scan(
 ) -> Scan:
     """Return what the sample holds. `keep` gets each image with its row, so that it need not be decoded again.
 
-    Copies of an image count once. With `apart_from`, only copies of its images are left out. Ranges that the
-    sample's conversion has already are kept.
+    If the request checks the sample, copies of an image count once. With `apart_from`, the images that are also in
+    that scan are left out instead, and other copies stay. If the sample's conversion already has a range of values for
+    some depth, that range is kept.
     """
     sample, outcomes = _read_at_one_scale(sample, request, ranks, keep, progress)
     unreadable = {str(sample.id(position)): cause for position, cause in outcomes.items() if isinstance(cause, str)}
     readable = {position: seen for position, seen in outcomes.items() if isinstance(seen, Seen)}
     kept = list(readable)
-    if request.check_sample or not readable:
+    if request.check_sample or not readable:  # A sample with no readable image is refused even without checks.
         _check_readable(unreadable, len(sample))
         _check_visible(list(readable.values()), request)
         kept = _one_of_each(sample, readable)
@@ -148,7 +152,11 @@ def _read(
     keep: Callable[[int, Image], None],
     advance: Callable[[int], None],
 ) -> dict[int, Seen | Values | str]:
-    """Return on every rank, by position, the image, its values if it has no range yet, or why it is unreadable."""
+    """Share the images among the ranks to read, and return on every rank what came of each, by position.
+
+    That is a `Seen` for an image that was converted to 8 bits, `Values` for a deeper one whose range is not settled
+    yet, or the cause, as text, for one that can't be read.
+    """
 
     def read(item: tuple[int, Any]) -> tuple[int, Seen | Values | str]:
         position, stored = item
@@ -233,8 +241,10 @@ def _likely_causes_of_blanks(request: Options) -> str:
 def _one_of_each(sample: Sample, images: dict[int, Seen]) -> list[int]:
     """Return the position of one copy of each image, since more would narrow the intervals and add nothing.
 
-    Of copies with different labels none is preferred, so the choice goes by a hash of their ids.
+    Of copies with the same label, the first is kept. If their labels differ, a hash of their ids chooses among the
+    first of each label, so that no label is favoured.
     """
+    # For each distinct image, by its size and digest, this holds the first position at which it has each label.
     first_by_label: dict[tuple[Any, ...], dict[str | None, int]] = defaultdict(dict)
     for position, image in images.items():
         first_by_label[image.size, image.digest].setdefault(sample.class_name(position), position)

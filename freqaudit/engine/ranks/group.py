@@ -25,9 +25,9 @@ _PATIENCE = timedelta(hours=24)
 _TIME_TO_START = timedelta(minutes=30)
 
 _groups: list[Any] = []
-"""The gloo group of the ranks, while they are joined."""
+"""Holds the gloo group of the ranks while they are joined, and is empty otherwise."""
 _meetings = itertools.count()
-"""Numbers each time that the ranks join, so that its entries in their store are apart from the last one's."""
+"""Gives a new number each time that the ranks join. It prefixes their keys in the store, which outlives a meeting."""
 _is_alone = ContextVar("is_alone", default=False)
 
 
@@ -61,7 +61,7 @@ class Ranks:
         return "cpu"
 
     def share(self, total: int) -> range:
-        """Return this rank's share of `total` items. Shares are not padded, so no item is counted twice."""
+        """Return the indices of this rank's share of `total` items. Shares are not padded, so none is done twice."""
         return range(self.index, total, self.count)
 
     def gather(self, items: list[T]) -> list[T]:
@@ -88,7 +88,10 @@ class Ranks:
         self.gather([])
 
     def once_a_machine(self, work: Callable[[], T]) -> T:
-        """Return the result of `work` as this machine's first rank did it. That result may name local files."""
+        """Have only the first rank of each machine call `work`, and return its result on all that machine's ranks.
+
+        The result may name local files, so it travels as bytes, and each rank unpickles only its own machine's.
+        """
         if self.count == 1:
             return work()
         to_send = []
@@ -96,7 +99,7 @@ class Ranks:
             to_send.append((self.index, pickle.dumps(work())))
         pickled_by_rank = dict(self.gather(to_send))
         result: T = pickle.loads(pickled_by_rank[self.first_on_machine])
-        self.meet()
+        self.meet()  # The first rank must not go on, and remove those files, before the others have opened them.
         return result
 
     @contextmanager
@@ -158,7 +161,7 @@ def count_processes(asked: int | None, device: torch.device) -> int:
         if asked not in (None, launched):
             raise InputError(f"The launcher started {launched} processes, but --processes asks for {asked}.")
         return launched
-    takes_any_gpu = device == torch.device("cuda")
+    takes_any_gpu = device == torch.device("cuda")  # "cuda:N" is not equal to it, and means one GPU.
     devices = torch.cuda.device_count() if takes_any_gpu else 1
     count = asked or devices
     if takes_any_gpu and count > devices:
@@ -229,7 +232,7 @@ def _gloo_group(count: int, meeting_file: str | None) -> Iterator[None]:
 def _store(meeting_file: str | None) -> Any:
     """Return the store in which the ranks find each other.
 
-    The main rank may be its host, so it lasts as long as the process.
+    The main rank may be hosting it for the others, so it is cached, to last as long as the process.
     """
     if meeting_file:
         return distributed.FileStore(meeting_file, launched_processes())

@@ -31,7 +31,8 @@ def launch(work: Callable[[Ranks], T], device: str | None, processes: int) -> T:
     with TemporaryDirectory(prefix="freqaudit-") as name:
         exchange = Path(name)  # The request, the result and any errors pass through files in it.
         with refusing("The model, dataset or probes can't be sent to other processes", "Use processes=1."):
-            (exchange / "request").write_bytes(cloudpickle.dumps((work, device)))  # It carries a notebook's classes.
+            # Unlike pickle, cloudpickle can send classes that were defined in a notebook.
+            (exchange / "request").write_bytes(cloudpickle.dumps((work, device)))
         workers: list[subprocess.Popen[bytes]] = []
         try:
             for rank in range(processes):

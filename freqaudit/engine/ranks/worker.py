@@ -28,7 +28,7 @@ def main(exchange: Path, parent: int) -> None:
         _work(exchange)
     except Exception as error:
         rank = os.environ["RANK"]
-        draft = exchange / f"draft-{rank}"  # So that the parent never reads half an error.
+        draft = exchange / f"draft-{rank}"  # It is renamed once it is whole, so the parent never reads half an error.
         draft.write_bytes(pickle.dumps(portable(error)))
         draft.rename(exchange / f"error-{rank}")
         os._exit(1)  # A normal exit may wait for the other ranks.

@@ -25,7 +25,7 @@ class CleanOutputs:
     def __init__(self, key: str, jobs: Jobs, model: PixelClassifier, pixels: Pixels) -> None:
         self.key = key
         self.jobs = jobs
-        self.model = copy.copy(model)  # So that one probe's NaNs are not held against the next.
+        self.model = copy.copy(model)  # Probes share these outputs, so one probe's NaNs must not reach this model.
         self._pixels = pixels
         self._file_of_position: dict[int, Path] = {}
         self._loaded: dict[Path, _OutputsByPosition] = {}
@@ -47,7 +47,7 @@ class CleanOutputs:
         return np.array(table["prediction"])
 
     def of(self, positions: list[int]) -> Tensor:
-        """Return the outputs for these images, on the model's device."""
+        """Return the outputs for these images, in the shape (images, width), on the model's device."""
         stored = self._read_stored(positions)
         if len(stored) < len(set(positions)):  # Some are on another machine's disk.
             return self.model(self._pixels.load(positions))

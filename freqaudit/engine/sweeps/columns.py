@@ -25,7 +25,7 @@ def batch_table(yielded: Iterable[Columns], items: NDArray[np.int64]) -> Callabl
 
     That function may be called once the device has done its work.
     """
-    # Copies, since a probe may reuse its buffers.
+    # The values are copied, since a probe may reuse its buffers.
     yields = [{name: _copy(values) for name, values in columns.items()} for columns in yielded]
     return partial(_table_of_yields, yields, items)
 

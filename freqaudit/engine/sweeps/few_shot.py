@@ -25,7 +25,7 @@ class HeadImages:
     def fitted_head(self, key: str, jobs: Jobs, backbone: PixelClassifier) -> Tensor:
         """Return the weights of the head. Every rank must call this together.
 
-        It is made in fp32, so that all precisions share one.
+        The images are always embedded in fp32, so that probes of every precision use the same head.
         """
         model = backbone.with_head(None)
         model.precision = "fp32"

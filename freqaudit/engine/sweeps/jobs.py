@@ -74,8 +74,9 @@ class Jobs:
         # Only the main rank reads the store, since ranks on other machines may not see the same one.
         stored = self.store.parts(key) if self._ranks.is_main else ()
         our_parts = [_without_column(part, leave_on_disk) for part in stored]
+        # The key is sent too, since work that can't be hashed gets a different, random key on each rank.
         key, done, stored_passes = self._ranks.from_main((key, _items_of(our_parts), _passes_of(our_parts)))
-        if done and key not in self.keys:
+        if done and key not in self.keys:  # The stored work is from an earlier run, not from earlier in this one.
             self._progress.skip(stored_passes)
         self.keys.add(key)
 
@@ -86,6 +87,8 @@ class Jobs:
 
         all_parts = self._ranks.gather(our_parts)
         whole = _merged(all_parts, merge)
+        # One file replaces the job's parts, unless it is one file already. With `leave_on_disk`, `whole` lacks that
+        # column, so the parts must stay.
         may_store_whole = self._ranks.is_main and all_parts and not leave_on_disk
         if may_store_whole and (len(remaining) > 0 or len(self.store.files(key)) > 1):
             self.store.replace(key, whole)
@@ -118,12 +121,12 @@ class Jobs:
                 is_due = time.monotonic() - written_at > _SECONDS_BETWEEN_WRITES
                 if is_due or unwritten_count >= _MOST_UNWRITTEN_ITEMS or computed_count == len(items):
                     to_write = unwritten
-                    unwritten = []  # First, so that a write that fails is not tried again below.
+                    unwritten = []  # It is emptied before the write, so that `finally` does not repeat one that fails.
                     yield self._write(key, to_write, model, merge)
                     written_at = time.monotonic()
                     unwritten_count = 0
         finally:
-            if unwritten:  # Ctrl-C, or a probe's error.
+            if unwritten:  # Ctrl-C or a probe's error ended the loop, and the finished batches are still worth keeping.
                 self._write(key, unwritten, model, merge)
 
     def _write(self, key: str, batches: list[_ComputedBatch], model: PixelClassifier, merge: Merge) -> Part:
@@ -139,7 +142,11 @@ class Jobs:
 
 
 def _compute_in_batches(items: Items, compute: Compute, model: PixelClassifier) -> Iterator[_ComputedBatch]:
-    """Yield batches that grow from one item to the batch size, unless they would then take long to do again."""
+    """Compute the items in batches, and yield each batch. One that runs out of memory is tried again.
+
+    The first batch has one item. Later ones grow towards the model's batch size, but only while they stay quick, since
+    a killed run loses the batch that it is in.
+    """
     network = model.network
     first_batch_size = network.batch_size
     size = 1
@@ -177,11 +184,12 @@ def _attempt(compute: Compute, items: Items, model: PixelClassifier, first_batch
     try:
         return compute(items)
     except Exception as error:
-        model.check_logits()  # NaN would be the cause of whatever the probe raised.
+        model.check_logits()  # If the model gave NaN, that is the likely cause of the error, and is reported instead.
         if not is_out_of_memory(error):
             raise
         if model.network.batch_size == 1:
-            model.network.batch_size = first_batch_size  # Not the batch's fault, so other probes need not pay.
+            # Smaller batches did not help, so the size is put back for the other probes.
+            model.network.batch_size = first_batch_size
             raise AuditError(f"memory ran out even with one image at a time ({describe(error)})") from error
     model.network.batch_size //= 2
     log.warning("Out of memory: going on with a batch size of %d.", model.network.batch_size)

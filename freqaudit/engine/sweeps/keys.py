@@ -39,7 +39,11 @@ def describe_probe(probe: Probe) -> Any:
 
 
 def describe_function(function: Callable[..., Any]) -> Any:
-    """Return what a key must cover of a function: its probe, if it is a method of one, or else its module's source."""
+    """Return what a key must cover of a function.
+
+    For a probe's method, that is the probe and the method's name. For any other, it is the function itself and the
+    digest of its module's source.
+    """
     owner = getattr(function, "__self__", None)
     if isinstance(owner, Probe):
         return describe_probe(owner), function.__name__

@@ -86,7 +86,7 @@ class ClassReading(Reading):
         return self.labels.tobytes()
 
     def usual_distance(self) -> float:
-        return 1  # Logits have no shift, so nothing reads it.
+        return 1  # Only embeddings have a shift, so this value is never used.
 
     def image_columns(self) -> dict[str, Any]:
         labels = self.labels
@@ -124,14 +124,15 @@ class EmbeddingReading(Reading):
         return float(self.distances.mean())
 
     def image_columns(self) -> dict[str, Any]:
+        """Return `apart`: each image's distance from the others, as a multiple of the usual distance."""
         return {"apart": self.distances / self.distances.mean()}
 
     @cached_property
     def distances(self) -> NDArray[np.float64]:
-        """Return, for each image, one minus the cosine between its embedding and another image's, on average.
+        """Return each image's mean distance from the others, where a distance is 1 − the cosine of two embeddings.
 
         For n embeddings e of length 1, 1 − cos(e_i, e_j) = |e_i − e_j|² / 2. With s_i = |e_i − mean(e)|², its mean
-        over the other images j is (s_i + mean(s)) / 2 × n / (n − 1). So no pair of images need be met.
+        over the other images j is (s_i + mean(s)) / 2 × n / (n − 1). So no pair need be compared.
         """
         self.outputs.complete()
         count = len(self.outputs)
@@ -158,4 +159,5 @@ class EmbeddingReading(Reading):
         return table["square"].to_numpy()
 
     def _embeddings(self, positions: Items) -> Tensor:
+        """Return the clean embeddings in float64, scaled to length 1 again, which in fp32 they had only roughly."""
         return normalize(self.outputs.of(positions.tolist()).double())

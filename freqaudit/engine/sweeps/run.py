@@ -43,7 +43,7 @@ class AuditContext:
     jobs: Jobs
     selection: Selection
     readings: dict[str, Reading] = field(default_factory=dict)
-    """The reading of the clean outputs in each precision, since a probe is compared with those of its own."""
+    """The reading of the clean outputs, by precision. A probe's outputs are compared with clean ones in the same."""
 
 
 class StoredRun(Run):
@@ -100,7 +100,8 @@ class StoredRun(Run):
         **arguments: Any,
     ) -> pd.DataFrame:
         positions = np.arange(len(self))[:, None] if pairs is None else _pair_positions(pairs)
-        images = self._image_table()  # Involves every rank, so it must come before they part ways.
+        # This may run the clean images, which all ranks must do together, so it comes before each takes its share.
+        images = self._image_table()
 
         def compute(items: Items) -> Fetch:
             return batch_table(measure(self._batch_of(positions[items]), self.model, **arguments), items)
@@ -111,6 +112,7 @@ class StoredRun(Run):
         about_images = images.iloc[positions_of_rows[:, 0]].reset_index(drop=True)
         if pairs is not None:
             about_images.insert(1, "partner_id", images["id"].array[positions_of_rows[:, 1]])
+        # `taken_for` is the predicted class. If the probe gave its index, the rows get its name.
         if "taken_for" in measured and measured["taken_for"].dtype.kind == "i":
             measured["taken_for"] = self._as_class_names(measured["taken_for"])
         return pd.concat([about_images, measured], axis=1)

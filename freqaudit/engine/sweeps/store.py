@@ -1,7 +1,8 @@
 """Finished work on disk: a folder for each job's key, and in it a Parquet file for each few seconds of work.
 
 A file never changes once it has its name, and no two processes write the same one, so this needs no locking
-and works on a network file system. A file that is damaged, or repeats another's items, is measured again.
+and works on a network file system. A file that is damaged, or repeats another's items, is passed over, and any item
+that is then missing is measured again.
 """
 
 import json
@@ -56,6 +57,7 @@ class Store:
         buffer = pa.BufferOutputStream()
         pq.write_table(part.table.replace_schema_metadata(metadata), buffer, **_QUICK_WRITING)
         content = buffer.getvalue().to_pybytes()
+        # The name is COUNT-RANDOM-CHECKSUM. `files` sorts by the padded count, and `read_part` checks the checksum.
         file = self.folder / key / f"{len(part.items):010}-{uuid.uuid4().hex[:12]}-{_checksum(content)}.parquet"
         replace_files({file: content}, self.folder)
         return file

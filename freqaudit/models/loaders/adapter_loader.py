@@ -27,7 +27,8 @@ def load(location: Location, settings: dict[str, Any], request: ModelRequest) ->
     shapes = {_name_in_base(key): weight.shape for key, weight in weights.items()}
     _name_classes(config, location, _outputs_of_head(shapes))
     module, untrained = transformers_loader.load_module(base, config, request, ignore_mismatched_sizes=True)
-    transformers_loader.refuse_untrained(config, untrained - shapes.keys())
+    in_neither_base_nor_adapter = untrained - shapes.keys()
+    transformers_loader.refuse_untrained(config, in_neither_base_nor_adapter)
 
     adapter_config = peft.PeftConfig.from_pretrained(location.name, revision=location.commit)
     if adapter_config.is_prompt_learning:
@@ -98,7 +99,7 @@ def _name_classes(config: Any, location: Location, head_outputs: int | None) -> 
 def _in_todays_names(weights: dict[str, Any], module: Any) -> dict[str, Any]:
     """Return the adapter's weights under the names that their layers have in `module`.
 
-    transformers 5 renamed many layers, and does so to the weights that it loads, but not to an adapter's.
+    transformers 5 renamed many layers. It renames a model's weights as it loads them, but not an adapter's.
     """
     renamings = [step for step in get_model_conversion_mapping(module) if isinstance(step, WeightRenaming)]
     layers = dict(module.named_modules())
@@ -144,6 +145,9 @@ def _refuse_misfits(adapted: Any, loading: Any, base_name: str) -> None:
 
 
 def _has_processor(location: Location) -> bool:
-    """Return whether the adapter has its own. If that can't be found out, the base's must not stand in for it."""
+    """Return whether the adapter has an image processor of its own.
+
+    Raise if that can't be found out, since the base model's might then wrongly stand in for it.
+    """
     with refusing("The adapter's image processor can't be loaded"):
         return any(location.read_json(file) for file in ("preprocessor_config.json", "processor_config.json"))

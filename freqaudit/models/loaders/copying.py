@@ -12,7 +12,8 @@ from freqaudit.base.errors import InputError, refusing
 
 def independent_copy(original: nn.Module) -> nn.Module:
     """Return a deep copy of a module, without the wrappers that only compile it or spread it over devices."""
-    with refusing("The model can't be copied"), torch.no_grad():  # TorchScript's copies would be no leaves.
+    # With gradients on, the copies of a TorchScript module's weights would not be leaves, and could not be frozen.
+    with refusing("The model can't be copied"), torch.no_grad():
         original = _unwrapped(original)
         copied = copy.deepcopy(original)
         for layer in list(copied.modules()):
@@ -38,9 +39,11 @@ def _unwrap_children(layer: nn.Module) -> None:
 
 def _remove_accelerate_wrappers(layer: nn.Module) -> None:
     attributes = vars(layer)
-    if "_original_forward" in attributes:  # Mixed precision, which would round an audit that says fp32.
+    # Accelerate wraps `forward` for mixed precision, which would round the outputs of an audit that says fp32.
+    if "_original_forward" in attributes:
         attributes["forward"] = attributes.pop("_original_forward")
-    if "_hf_hook" in attributes:  # A device map. Detaching its hook brings back offloaded weights.
+    # It also wraps `forward` for a device map. Detaching that hook brings back the weights that were offloaded.
+    if "_hf_hook" in attributes:
         attributes.pop("_hf_hook").detach_hook(layer)
         attributes["forward"] = attributes.pop("_old_forward")
 
@@ -48,7 +51,8 @@ def _remove_accelerate_wrappers(layer: nn.Module) -> None:
 def _cut_ties_to_original(copied: nn.Module, original: nn.Module) -> None:
     """Remove the copy's patched methods that would act on the original, and refuse if `forward` is one.
 
-    deepcopy shares functions. One that holds a layer of the original, as a device map's `to` does, acts on that.
+    deepcopy does not copy functions. So one whose closure holds a layer of the original, as a device map's `to` does,
+    still acts on that layer when it is called on the copy.
     """
     original_ids = {id(layer) for layer in original.modules()}
     for name, layer in copied.named_modules():
@@ -59,7 +63,7 @@ def _cut_ties_to_original(copied: nn.Module, original: nn.Module) -> None:
                 "with it. Pass the module from before it was patched or compiled."
             )
         for attribute in tied:
-            if hasattr(type(layer), attribute):
+            if hasattr(type(layer), attribute):  # The class's own method then takes the place of the patched one.
                 delattr(layer, attribute)
 
 

@@ -22,6 +22,7 @@ from freqaudit.registry.discovery import Provided, all_plugins, provided
 
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
+# This matches LOADER:ANYTHING, but neither a Windows drive such as C: nor an address such as https://host.
 _NAMES_ITS_LOADER = re.compile(r"(?P<loader>[a-z0-9-]{2,}):(?!//)(?P<model>.+)")
 _NAMES_OF_HEADS = ("fc", "head", "heads", "classifier")
 
@@ -145,14 +146,15 @@ def _load_live(request: ModelRequest) -> tuple[LoadedModel, ModelSource]:
     """Wrap a copy of a module that is in memory."""
     module = independent_copy(request.model)
     loaded = _wrap_live(module, request)
-    class_name = getattr(module, "original_name", type(module).__name__)  # TorchScript keeps it there.
+    # A TorchScript module keeps the name of the class that it was made from in `original_name`.
+    class_name = getattr(module, "original_name", type(module).__name__)
     return loaded, ModelSource(id=class_name, origin="memory", revision=None, processor=_stored_processor(request))
 
 
 def _wrap_live(module: nn.Module, request: ModelRequest) -> LoadedModel:
     """Wrap a module as one of transformers, one of timm, or a plain one.
 
-    `request.preprocessing` replaces a library's transform, and nothing else that its config says.
+    `request.preprocessing` replaces only a library's transform. The rest, such as class names, comes from its config.
     """
     config = getattr(module, "config", None)
     has_processor = request.processor is not None and config is not None

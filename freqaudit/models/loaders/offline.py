@@ -8,10 +8,11 @@ from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
 @contextmanager
 def passing_over_uncached_files() -> Iterator[None]:
-    """Leave the block if it needs a file that is not cached, and there is no network to ask.
+    """Skip the rest of the block, without an error, if it needs a file that is not cached and the Hub is out of reach.
 
-    The cache knows only of files that someone has asked for. This is for files that most repositories lack, and never
-    for one in whose absence another would be used, such as an adapter's processor.
+    The cache knows only of files that someone has asked for, so it can't tell whether the repository has this one. Use
+    this for files that most repositories lack. Never use it where another file would stand in for the missing one, as
+    a base model's processor would for an adapter's.
     """
     try:
         yield

@@ -40,7 +40,7 @@ def load(location: Location, request: ModelRequest) -> LoadedModel:
         ) from error
     if not location.commit:
         location = locate(location.name, "model", (_CONFIG,))
-    # By its folder, since open_clip would take a repository's latest commit and not the pinned one.
+    # open_clip is given the local folder, since of a repository it would take the latest commit, not the pinned one.
     folder = f"local-dir:{_folder_with_weights(location)}"
     with quiet_libraries():
         module, transform = open_clip.create_model_from_pretrained(folder)
@@ -110,7 +110,7 @@ def _with_classes(
         tokens = tokenizer(zero_shot.prompts_for(loaded, names))
         texts = torch.cat([model.encode_text(batch.to(device)) for batch in tokens.split(zero_shot.PROMPTS_AT_ONCE)])
     zero_shot.refuse_equal_prompts(tokens)
-    for name in _TEXT_LAYERS:  # So that they stay off the faster copy.
+    for name in _TEXT_LAYERS:  # The prompts are encoded, so the text layers are dropped and never copied.
         if hasattr(model, name):
             setattr(model, name, None)
     classifier = zero_shot.ZeroShot(model, _embed, texts)

@@ -18,6 +18,7 @@ from freqaudit.contract.loader import Embed, LoadedModel, ModelRequest, own_outp
 from freqaudit.contract.location import Location
 from freqaudit.contract.preprocessing import timm_geometry, timm_transform
 
+# These are the widths of the embeddings into which the image towers of CLIP and its kin project.
 _PROJECTION_WIDTHS = (256, 384, 512, 640, 768, 1024, 1152, 1280)
 _CHECKPOINT_ENDINGS = (".pth.tar", ".pth", ".pt")
 
@@ -28,7 +29,7 @@ def load(location: Location, request: ModelRequest) -> LoadedModel:
     module = timm.create_model(source, pretrained=True)
     config = location.read_json("config.json") or {}
     saved = config.get("pretrained_cfg", {}).get("num_classes", module.num_classes)
-    saved = config.get("num_classes", saved)  # The outer one comes first.
+    saved = config.get("num_classes", saved)  # A count at the top of the config overrides that in `pretrained_cfg`.
     if saved != module.num_classes:  # timm then puts in a random head, and says nothing.
         raise InputError(f"The model's config.json gives both {saved} and {module.num_classes} classes. Correct it.")
     return wrap(module, request, built_size=config.get("model_args", {}).get("img_size"))
@@ -106,6 +107,7 @@ def _repeats_its_bases_preprocessing(module: Any, outputs: int) -> bool:
 
 def _way_to_embed(module: Any, request: ModelRequest) -> Embed | None:
     """Return the function that gives the module's embeddings, or None if it is to be audited as a classifier."""
+    # A user who names the outputs says that they are classes, even if the head looks like a projection.
     if _count_outputs(module) == 0 or (_ends_in_a_projection(module) and request.class_names is None):
         return own_output
     return before_the_head if request.backbone else None
@@ -117,9 +119,9 @@ def before_the_head(module: Any, inputs: Tensor) -> Tensor:
 
 
 def refuse_a_training_checkpoint(path: Path, model_files: Iterable[str]) -> None:
-    """Raise, with the code that loads it, if the path is or holds what timm's train.py leaves.
+    """Raise if the path is or holds a checkpoint of timm's train.py. The message gives code that loads it.
 
-    That is a pickle, which could run code, and it does not say how its images were prepared.
+    Such a checkpoint is a pickle, which could run code, and it does not say how its images were prepared.
     """
     checkpoint = _training_checkpoint(path, model_files)
     if checkpoint is None:
@@ -180,7 +182,8 @@ def _refuse_other_channels(module: Any, config: dict[str, Any]) -> None:
 def _ends_in_a_projection(module: Any) -> bool:
     """Return whether the module's head is a CLIP tower's projection, which timm stores as if it were a classifier.
 
-    In timm's registry, only those heads have one of these widths.
+    In timm's registry, only such heads have one of `_PROJECTION_WIDTHS`. So a head without class names is taken for
+    one if it has such a width, and a registered model of the same architecture has that width too.
     """
     config = module.pretrained_cfg
     if module.num_classes not in _PROJECTION_WIDTHS or config.get("label_names"):
@@ -198,6 +201,6 @@ def _class_names(module: Any, outputs: int | None) -> list[str] | None:
         names = [by_index.get(index, f"LABEL_{index}") for index in range(count)]
     if not names:
         return None
-    if outputs is not None and outputs != len(names):  # A model that was fine-tuned keeps the other one's names.
+    if outputs is not None and outputs != len(names):  # A fine-tuned model may still have its base model's names.
         return None
     return [str(name) for name in names]

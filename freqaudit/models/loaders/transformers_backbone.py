@@ -9,11 +9,15 @@ from torch import Tensor
 
 from freqaudit.models.loaders import timm_loader, zero_shot
 
+# A class such as ViTForImageClassification has a head for a task. The two kinds for pre-training count as backbones.
 _HAS_A_TASK = re.compile(r"For(?!PreTraining|MaskedImageModeling)[A-Z]")
 
 
 def class_for(config: Any) -> Any | None:
-    """Return the class that loads a checkpoint as a backbone, or None unless it has no head and takes images alone."""
+    """Return the class that loads a checkpoint as a backbone.
+
+    Return None if its config names no class, or one with a head, or if its main input is not images.
+    """
     saved_as = config.architectures or []
     if not saved_as or any(_HAS_A_TASK.search(name) for name in saved_as):
         return None
@@ -50,7 +54,11 @@ def drop_unused_weights(module: Any, untrained: set[str]) -> set[str]:
 
 
 def embed(module: Any, inputs: Tensor) -> Tensor:
-    """Return a CLIP tower's projection; or what the model's classifier would read; or the mean over its tokens."""
+    """Return an embedding for each image.
+
+    That is the projection of a CLIP tower. For any other model, it is what a classifier on top would read: the pooled
+    output or the class token or, failing those, the mean over the tokens or the feature map.
+    """
     if hasattr(module, "get_text_features"):
         return zero_shot.image_features(module, inputs)
     if hasattr(module, "timm_model"):
@@ -79,9 +87,10 @@ def _pooled(encoder: Any, output: Any) -> Tensor:
         return output["pooler_output"]
     states = output.get("last_hidden_state")
     if states is None:
-        return output  # The network refuses it, and names its type.
-    if states.ndim == 4:
+        return output  # `Network` refuses an output that is no tensor, and names its type.
+    if states.ndim == 4:  # A feature map has the shape (images, channels, height, width).
         return states.mean(dim=(2, 3))
+    # Tokens have the shape (images, tokens, channels), and a class token comes first.
     has_class_token = hasattr(getattr(encoder, "embeddings", None), "cls_token")
     return states[:, 0] if has_class_token else states.mean(dim=1)
 
@@ -95,4 +104,5 @@ def _turn_off_masking(encoder: Any, inputs: Tensor) -> dict[str, Tensor]:
         return {}
     encoder.config.mask_ratio = 0.0
     patches = inputs[0, 0].numel() // encoder.config.patch_size**2
+    # The encoder sorts the patches by this "noise", so rising numbers leave them in order.
     return {"noise": torch.arange(patches, device=inputs.device).expand(len(inputs), -1).float()}

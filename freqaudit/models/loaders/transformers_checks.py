@@ -1,4 +1,4 @@
-"""Holds what a transformers checkpoint says of itself against what was loaded from it."""
+"""Checks what a transformers checkpoint says of itself against what was loaded from it."""
 
 import re
 from collections.abc import Collection
@@ -8,7 +8,8 @@ import transformers
 
 from freqaudit.base.errors import InputError, listing
 
-# Stock classes have saved these without using them, or as tables that they now work out.
+# A stock class is one that transformers itself defines. Such classes have saved weights of these names without using
+# them, or as tables that they now work out.
 _HARMLESS_TO_DROP = re.compile(
     r"(^|\.)pooler\.|(mask_token|num_batches_tracked|position_ids|_index|_idxs|attn_mask|coords_table)$"
 )
@@ -16,7 +17,7 @@ _PLACEHOLDER = re.compile(r"LABEL_\d+")
 
 
 def is_from_unknown_class(config: Any) -> bool:
-    """Return whether a class saved the checkpoint that neither transformers nor the checkpoint has the code of."""
+    """Return whether the checkpoint was saved by a class whose code is neither in transformers nor shipped with it."""
     has_code = bool(getattr(config, "auto_map", None))
     return not has_code and not all(hasattr(transformers, name) for name in config.architectures or [])
 
@@ -28,9 +29,14 @@ def refuse_unused_weights(module: Any, config: Any, unused: Collection[str]) -> 
     """
     loaded_as = type(module).__name__
     saved_as = config.architectures[0] if config.architectures else loaded_as
-    # Such as the decoder of a model for pre-training, which its encoder does without.
+    # Weights are expected to be left over when one stock class loads another's checkpoint. For example, an encoder
+    # has no place for the decoder that it was pre-trained with.
     is_from_another_stock_class = saved_as != loaded_as and hasattr(transformers, saved_as)
-    if is_from_another_stock_class or getattr(config, "auto_map", None):
+    if is_from_another_stock_class:
+        return
+    # A checkpoint with an `auto_map` names its own code, which is trusted to load the weights that it needs.
+    brings_its_own_code = bool(getattr(config, "auto_map", None))
+    if brings_its_own_code:
         return
     left_over = sorted(name for name in unused if not _HARMLESS_TO_DROP.search(name))
     if left_over:
@@ -42,7 +48,10 @@ def refuse_unused_weights(module: Any, config: Any, unused: Collection[str]) -> 
 
 
 def class_names(config: Any) -> list[str] | None:
-    """Return the names of the outputs, on which id2label and label2id must agree. None if neither names them."""
+    """Return the name of each output, from id2label or, if that holds only placeholders, from label2id.
+
+    Return None if neither names every output. Raise if the two have the same names, but for different outputs.
+    """
     names = [str(config.id2label[index]) for index in sorted(config.id2label, key=int)]
     indices = _usable_label2id(config, len(names))
     if _are_placeholders(names):
@@ -62,7 +71,7 @@ def class_names(config: Any) -> list[str] | None:
 
 
 def _usable_label2id(config: Any, outputs: int) -> dict[str, int]:
-    """Return label2id, or nothing if it does not map real names to this model's outputs."""
+    """Return label2id, or an empty dict if it does not map real names to this model's outputs."""
     stated = {str(name): str(index) for name, index in (config.label2id or {}).items()}
     fits = len(stated) <= outputs and all(index.isdecimal() and int(index) < outputs for index in stated.values())
     if not fits or _are_placeholders(stated):

@@ -17,7 +17,7 @@ from freqaudit.models.loaders import transformers_backbone, transformers_checks,
 from freqaudit.models.loaders.offline import passing_over_uncached_files
 
 _RECORDED_SETTINGS = ("do_", "image_", "size", "crop_", "resample", "rescale_", "include_top", "data_config")
-"""How the names begin of the processor's settings that go into the record."""
+"""A processor's setting goes into the record if its name begins with one of these."""
 _WRAPPER_PREFIXES = {r"^(module\.)?_orig_mod\.(module\.)?": "", r"^module\.": ""}
 """What to strip from the weights' names of a model that was saved while it was compiled or parallel."""
 _OTHER_KINDS_BY_CLASS_NAME = {
@@ -54,14 +54,15 @@ def load(location: Location, request: ModelRequest) -> LoadedModel:
 
 
 def _load_backbone(location: Location, config: Any, request: ModelRequest) -> Any | None:
-    """Return the checkpoint as a module without a head, or None if it has a classifier, or says that it has."""
+    """Return the checkpoint as a backbone, or None if its config or its weights show it to be another kind of model."""
     if _is_zero_shot(config) or _is_custom_classifier(config):
         return None
     model_class = transformers_backbone.class_for(config)
     if model_class is None:
         return None
     module, untrained, unused = _from_pretrained(model_class, location, config, request)
-    if any(name.startswith("classifier.") for name in unused):
+    has_saved_classifier = any(name.startswith("classifier.") for name in unused)
+    if has_saved_classifier:
         return None
     if not request.weights_only:
         transformers_checks.refuse_unused_weights(module, config, unused)
@@ -112,6 +113,7 @@ def _from_pretrained(
 
 
 def refuse_untrained(config: Any, weights: Collection[str]) -> None:
+    """Raise if there are any `weights`, which are the names of those that the module needs and the checkpoint lacks."""
     if weights:
         raise InputError(
             f"The checkpoint has no trained classifier: it is a {_saved_as(config)} and lacks "
@@ -136,7 +138,7 @@ def wrap(module: Any, processor: Any, request: ModelRequest, location: Location 
         template = request.template or zero_shot.DEFAULT_TEMPLATE
         tokenizer = _first_tokenizer([processor, location], request)
         return replace(loaded, template=template, zero_shot=partial(zero_shot.with_classes, tokenizer))
-    if request.class_names is not None:  # They replace the config's, which then need not agree with each other.
+    if request.class_names is not None:  # The user's names will be used, so id2label and label2id need not agree.
         return loaded
     return replace(loaded, class_names=transformers_checks.class_names(module.config))
 
@@ -227,14 +229,15 @@ def _image_processor(processor: Any, request: ModelRequest) -> Any:
     # A timm model needs no such settings, since its config.json, which has an "architecture", holds them.
     if not settings and "architecture" not in _json_if_cached(processor, "config.json"):
         with refusing("The model's image processor can't be loaded"):
-            processor.file("preprocessor_config.json")  # This raises if it may only be missing from the cache.
+            # Offline, the file may exist and just not be cached. This then raises, so that the message says so.
+            processor.file("preprocessor_config.json")
         raise InputError("The model was saved without its image processor. Name one with --processor.")
     with refusing("The model's image processor can't be loaded", "Name one with --processor."):
         return transformers.AutoImageProcessor.from_pretrained(processor.name, **_hub_options(processor, request))
 
 
 def _json_if_cached(location: Location, name: str) -> dict[str, Any]:
-    """Return the file's contents. They are empty if there is no such file, or no network to ask for it."""
+    """Return a JSON file's contents, or an empty dict if it does not exist, or is not cached and can't be fetched."""
     with passing_over_uncached_files():
         return location.read_json(name) or {}
     return {}

@@ -15,7 +15,7 @@ from freqaudit.contract.loader import Embed, LoadedModel
 
 DEFAULT_TEMPLATE = "This is a photo of {}."  # As in transformers' zero-shot pipeline.
 PROMPTS_AT_ONCE = 64
-_ROUNDING = 1e-3
+_ROUNDING = 1e-3  # How far our logits may be from those of the model's own forward pass.
 
 _Tokens = Mapping[str, Tensor]
 """What a tokenizer gives: tensors such as `input_ids`, with a row for each prompt."""
@@ -25,7 +25,7 @@ class ZeroShot(nn.Module):
     """An image-text model with fixed prompts: logit = cos(image, prompt) × exp(logit_scale) + logit_bias."""
 
     texts: Tensor
-    """The embedding of each class's prompt, of length 1."""
+    """The embeddings of the prompts, in the shape (classes, width). Each has length 1."""
 
     def __init__(self, model: Any, embed: Embed, texts: Tensor) -> None:
         super().__init__()
@@ -52,6 +52,7 @@ def prompts_for(loaded: LoadedModel, names: list[str]) -> list[str]:
 
 
 def refuse_equal_prompts(tokens: Tensor) -> None:
+    """Raise if every prompt, which is a row of `tokens`, is the same, as when truncation cuts off the class's name."""
     if len(tokens.unique(dim=0)) == 1:
         raise InputError("Every class gets the same tokens. Shorten --template, or check the model's tokenizer.")
 
