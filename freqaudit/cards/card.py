@@ -33,7 +33,7 @@ class DatasetKey(NamedTuple):
     """The name of the dataset's config, or None for the default one."""
     split: str | None
     fingerprint: str | None
-    """What tells folders of one name apart. It is None on the Hub, where the id does so, and before 0.3."""
+    """What tells local datasets of one name apart. It is None for one on the Hub, and in a section from before 0.3."""
 
     @classmethod
     def of(cls, results: Results) -> Self:
@@ -47,7 +47,10 @@ class DatasetKey(NamedTuple):
         )
 
     def has_the_names_of(self, other: Self) -> bool:
-        """Return whether the id, config and split are the same. Up to 0.3, a section had no stand-ins for them."""
+        """Return whether the id, config and split are the same.
+
+        Configs and splits are compared by their public names, since a section from up to 0.3 has the real ones.
+        """
         return (
             self.id == other.id
             and public_name(str(self.config)) == public_name(str(other.config))
@@ -97,9 +100,10 @@ class CardSection:
         )
 
     def is_replaced_by(self, results: Results) -> bool:
-        """Return whether the run is of this section's kind, and on its dataset.
+        """Return whether the run's section should take this one's place.
 
-        An experiment's section thus stands beside the audit of the same dataset.
+        Both must be audits, or both the same experiment, so an experiment's section stands beside an audit's. Their
+        datasets must have the same names, and either the same fingerprint or the same sample.
         """
         section_dataset = self.dataset
         run_dataset = DatasetKey.of(results)
@@ -154,7 +158,7 @@ class Card:
 def _find_front_matter(lines: list[str]) -> tuple[int, int] | None:
     """Return the indices of the lines of dashes that open and close the front matter, or None if there is none.
 
-    As for the Hub's client, only white space may come before it.
+    Only white space may come before the front matter, which is the rule of the Hub's client too.
     """
     opening = next((index for index, line in enumerate(lines) if line.strip()), None)
     if opening is None or lines[opening].strip() != "---":
@@ -166,9 +170,12 @@ def _find_front_matter(lines: list[str]) -> tuple[int, int] | None:
 
 
 def _find_sections(lines: list[str], line_offsets: list[int], body_start: int) -> list[CardSection]:
-    """Return a section for each pair of markers, from the line with the index `body_start` on."""
+    """Return a section for each pair of markers, from the line with the index `body_start` on.
+
+    `line_offsets` says where each line starts in the card's text.
+    """
     sections = []
-    start_index = None
+    start_index = None  # It is the index of the start marker's line, while that marker awaits its end.
     recipe = ""
     for index in _marker_lines(lines, body_start):
         start_marker = _START_MARKER.fullmatch(lines[index])

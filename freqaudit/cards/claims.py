@@ -27,7 +27,7 @@ Verdict = Literal["holds", "differs", "not checked"]
 _NOTHING = "(nothing)"
 _UNTITLED = "Text"
 _PROBE_OPTIONS = ("--probe", "--plugin", "--set")
-_LEAST_SIMILARITY = 0.5
+_LEAST_SIMILARITY = 0.5  # Two statements are alike from this ratio of difflib's, which runs from 0 to 1.
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,15 @@ class Check:
 class Claims:
     """All that a section says, to be checked against a repeat of its audit.
 
-    A claim differs only if no honest card could hold it. Where one could, it is not checked.
+    A claim that the repeat does not confirm gets the verdict "differs" only if no honest card could have made it. If
+    another release or other hardware could explain it, its verdict is "not checked".
     """
 
     def __init__(self, body: str, recipe: Recipe, results: Results, *, expects_same_words: bool) -> None:
         """Take a section's Markdown and recipe, and the results of the repeat.
 
-        `expects_same_words` says that the repeat had the card's release, probes and pixels.
+        `expects_same_words` says that the repeat had the card's release, probes and pixels, so that the same numbers
+        should give the same sentences.
         """
         self._claims = list(statements(body))
         self._checksums = recipe.checksums
@@ -66,7 +68,10 @@ class Claims:
 
     @property
     def is_exact_repeat(self) -> bool:
-        """Whether the repeat gave the card's very table. If not, other hardware may have tipped a close finding."""
+        """Whether the same words are expected, and the repeat gave every row of the card's table to the digit.
+
+        If a row differs, other hardware may have tipped a close finding.
+        """
         return self._expects_same_words and self._has_same_table
 
     def check_text(self) -> Iterator[Check]:
@@ -78,7 +83,8 @@ class Claims:
                 nearest = self._pop_nearest(claim, unmatched)
                 yield self._check(claim, nearest, self._verdict_on_mismatch(claim, nearest))
                 continue
-            if position < previous_position:  # Such as a note that was moved into the folded block.
+            # A claim can be true but out of order, as when someone moves a note into the folded block.
+            if position < previous_position:
                 yield self._check(claim, "The same, in another place.", self._verdict_on_order())
             else:
                 yield self._check(claim, self._repeated[position], "holds")
@@ -104,7 +110,8 @@ class Claims:
     def _match_claims(self) -> tuple[list[int | None], list[str]]:
         """Pair each claim with the first repeated statement that confirms it, and that no other claim has taken.
 
-        Return that statement's position for each claim, or None, and the repeated statements that are left over.
+        Return two lists. The first has, for each claim, that statement's index in `_repeated`, or None if there is no
+        such statement. The second has the repeated statements that are left over.
         """
         unmatched = dict(enumerate(self._repeated))
         confirmed_by = []
@@ -121,6 +128,7 @@ class Claims:
         if kinds.is_command(repeated) and claim != repeated and not self._is_command_of_this_audit(claim):
             return False
         if kinds.are_same_line_about_the_first_run(claim, repeated):
+            # A repeat can't confirm such a line, so it holds if it was not edited.
             return checksum(claim) in self._checksums
         heading = self._repeated[0]
         if repeated == heading and kinds.is_heading_without_the_model(claim, heading):
@@ -132,18 +140,22 @@ class Claims:
     def _is_command_of_this_audit(self, command: str) -> bool:
         """Return whether this is the repeat's command, with nothing else for a shell to run.
 
-        It may name the probes otherwise than the repeat does, which is given every setting.
+        The options that choose probes and their settings are not compared, since the repeat is given every setting,
+        and the first run need not have been.
         """
         try:
             words = shlex.split(command)
         except ValueError:
             return False
-        if shlex.join(words) != command:
+        if shlex.join(words) != command:  # Quoting it again changes anything that a shell would act on, such as `;`.
             return False
         return _options_apart_from_probes(words) == _options_apart_from_probes(self._results.run.command)
 
     def _pop_nearest(self, claim: str, unmatched: list[str]) -> str:
-        """Remove from `unmatched` the statement that is most like the claim, and return it, if any is like it."""
+        """Remove from `unmatched` the statement that is most like the claim, and return it, or else `_NOTHING`.
+
+        A statement with the claim's title is taken however much the rest differs.
+        """
         title = self._title(claim)
         with_same_title = [repeated for repeated in unmatched if title is not None and self._title(repeated) == title]
         if with_same_title:
@@ -156,14 +168,16 @@ class Claims:
         return nearest[0]
 
     def _verdict_on_mismatch(self, claim: str, nearest: str) -> Verdict:
-        """Return the verdict on a claim that no repeated statement confirms."""
+        """Return the verdict on a claim that no repeated statement confirms. `nearest` is the one most like it."""
         if self._checksums and checksum(claim) not in self._checksums:
             return "differs"  # It was edited, whichever release wrote the card.
         if self._results.beside and not self._expects_same_words and _differ_only_in_the_last_cell(claim, nearest):
-            return "not checked"  # A difference's interval depends on the release, and on how many rows there are.
+            # The last cell is the difference from the reference. Its interval depends on the release, and on how many
+            # rows the table has.
+            return "not checked"
         has_same_words = differ_only_in_numbers(claim, nearest)
         if kinds.is_row(claim) and has_same_words:
-            return "differs"
+            return "differs"  # It is the same measure, with numbers beyond the tolerance.
         is_about_a_probe = self._probe_of(claim) is not None
         if is_about_a_probe and self._has_same_table and (self._expects_same_words or has_same_words):
             return "differs"  # With the same table, other hardware can't have tipped a finding.
@@ -174,13 +188,14 @@ class Claims:
         if not self._expects_same_words:
             return "not checked"
         is_edited = [checksum(claim) for claim in self._claims] != self._checksums
-        # A finding in other words may take another's room, outside the folded blocks.
+        # The front has a limit on its words, so a finding of another length can push other statements into the folded
+        # blocks. An unedited card must therefore have the repeat's order only if it has the repeat's findings.
         has_same_findings = all(claim in self._repeated for claim in self._claims if self._probe_of(claim) is not None)
         return "differs" if is_edited or has_same_findings else "not checked"
 
     def _check_missing(self, missing: list[str]) -> Iterator[Check]:
         """Yield checks for the repeated statements that the card lacks. Those that may be mere rewording share one."""
-        was_cut = len(self._claims) < len(self._checksums)
+        was_cut = len(self._claims) < len(self._checksums)  # The section has fewer statements than it was written with.
         reworded_count = 0
         for repeated in missing:
             was_in_the_card = self._expects_same_words or checksum(repeated) in self._checksums
@@ -210,6 +225,7 @@ class Claims:
     def _title(self, statement: str) -> str | None:
         """Return a row's label, or the probe's title that a finding opens with. Other statements have none."""
         if kinds.is_row(statement):
+            # After the label come the value and its interval, and then any reference's value and the difference.
             cells_after_the_label = 4 if self._results.beside else 2
             return statement.rsplit(CELLS, cells_after_the_label)[0]
         if self._probe_of(statement) is None:

@@ -35,7 +35,7 @@ class Edit:
     stale_files: list[str]
     """The files of ours that only the replaced section needed. Some may not exist."""
     remarks: list[str]
-    """Sentences on what the card loses, or keeps though it might be taken for the same."""
+    """Sentences on what the card loses, or on sections that stay though their datasets have the same name."""
 
     def diff(self, card_name: str) -> str:
         """Return the change to the card's text, as a unified diff."""
@@ -82,7 +82,10 @@ def edited_text(card: Card, results: Results) -> str:
 
 
 def _figures_folder(results: Results) -> str:
-    """Return the folder for the run's figures, such as freqaudit/colours-7d7aa0. Each section has its own."""
+    """Return the folder for the run's figures, such as freqaudit/colours-7d7aa0.
+
+    Its words are for a reader. The six hexadecimal digits after them give each section of a card a folder of its own.
+    """
     dataset = DatasetKey.of(results)
     experiment = subject_of(results).experiment_name
 
@@ -112,7 +115,7 @@ def _section_to_replace(card: Card, results: Results) -> CardSection | None:
 def _refuse_to_lose_edits(section: CardSection) -> None:
     """Raise `InputError` if the section holds a statement that we did not write."""
     stated_checksums = section.recipe_value("checksums")
-    if section.recipe and not stated_checksums:  # It is from before 0.3, so there is no telling.
+    if section.recipe and not stated_checksums:  # A recipe from before 0.3 has none, so edits can't be told.
         return
     our_checksums = str(stated_checksums or "").split()
     edits = [statement for statement in statements(section.body) if checksum(statement) not in our_checksums]
@@ -153,7 +156,10 @@ def _refuse_an_open_code_fence(text: str) -> None:
 
 
 def _stale_files(replaced: CardSection, new_text: str) -> list[str]:
-    """Return our figures that only the replaced section shows, and the results.json of a folder that none uses."""
+    """Return the paths of our figures that the replaced section shows and the new text does not.
+
+    If the new text no longer mentions a figure's folder, the results.json in that folder is among them too.
+    """
     stale = set()
     for link in figure_links(replaced.body):
         figure = _OUR_FIGURE.fullmatch(link)
@@ -216,7 +222,10 @@ def _remark_on_replacement(replaced: CardSection, results: Results) -> str:
 
 
 def _show_other_weights(old_hash: str, new_hash: str) -> bool:
-    """Return whether two hashes are of different weights. Those of two kinds, named before the colon, don't tell."""
+    """Return whether two hashes show that the weights differ.
+
+    A hash names its kind before a colon. Hashes of two kinds differ even for the same weights, so they show nothing.
+    """
     is_same_kind = old_hash.partition(":")[0] == new_hash.partition(":")[0]
     return is_same_kind and old_hash != new_hash
 

@@ -19,8 +19,10 @@ FindFile = Callable[[str], Path | None]
 """A function that takes a path from the card's folder, and returns the file, or None if it is not there."""
 
 _THUMBNAIL_SIZE = (120, 48)
-_CLEAR_CHANGE = 40  # Grey levels.
-# Shares of a thumbnail's pixels. In the gallery, up to three flipped predictions change 3%, another model 3% to 34%.
+_CLEAR_CHANGE = 40  # A pixel has clearly changed if a channel moves by more than this, out of 255.
+# Two thumbnails show the same picture if at most this share of their pixels has clearly changed. The first limit is for
+# an exact repeat, and the second allows for predictions that other hardware flips. In the gallery's figures, up to
+# three flipped predictions change 3% of the pixels, and another model changes 3% to 34%.
 _MOST_CHANGED = 0.01
 _MOST_CHANGED_BY_FLIPS = 0.04
 _MOST_PIXELS = 25_000_000
@@ -31,6 +33,7 @@ class _Thumbnail:
     """A figure at a scale so coarse that compressing it again does not show."""
 
     pixels: NDArray[np.int16]
+    """The values from 0 to 255, as (height, width, RGB). They are signed, so that they can be subtracted."""
     software: str | None
     """The program and version that drew the figure, if its file says."""
 
@@ -66,7 +69,7 @@ def check_figures(body: str, results: Results, find_file: FindFile, *, is_exact_
     redrawn = _draw_thumbnails(results)
     for link, file in files.items():
         name = PurePosixPath(link).name
-        if name in redrawn:  # If not, the check of the text has said so.
+        if name in redrawn:  # A figure that the repeat lacks is reported by the check of the section's text.
             description, verdict = _judge_figure(file, name, redrawn, is_exact_repeat=is_exact_repeat)
             yield Check("Figure", link, description, verdict)
 
@@ -89,10 +92,11 @@ def _draw_thumbnails(results: Results) -> dict[str, _Thumbnail]:
 def _judge_figure(
     file: Path, name: str, redrawn: dict[str, _Thumbnail], *, is_exact_repeat: bool
 ) -> tuple[str, Verdict]:
-    """Return what the file shows, and the verdict on it, where it should show the redrawn figure of this name."""
+    """Return a sentence on what the file shows, and the verdict. It should show the figure `redrawn[name]`."""
     try:
         shown = _Thumbnail.of(file)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):  # Such as a Git LFS pointer.
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        # The card may still be true: a clone without Git LFS has a pointer in place of the picture.
         return "The file can't be read as a PNG figure.", "not checked"
     expected = redrawn[name]
     allowed = _MOST_CHANGED if is_exact_repeat else _MOST_CHANGED_BY_FLIPS
@@ -101,6 +105,7 @@ def _judge_figure(
     for other_name, other in redrawn.items():
         if shown.share_changed(other) <= allowed:
             return f"The file shows {other_name}.", "differs"
+    # Other numbers, or another release of Matplotlib, could honestly give another picture.
     should_be_the_same = is_exact_repeat and shown.software == expected.software
     verdict: Verdict = "differs" if should_be_the_same else "not checked"
     return "Another picture.", verdict

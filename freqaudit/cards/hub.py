@@ -125,7 +125,7 @@ def open_pull_request(
 
     The address is None if the repository has all of it already. If the card changes meanwhile, it is edited again.
     """
-    for _ in range(_ATTEMPTS):
+    for _ in range(_ATTEMPTS):  # It tries again only if the Hub says that the branch has moved since the card was read.
         pull_request = plan_pull_request(repo, results, is_audited, overwrite=overwrite)
         try:
             return _submit(pull_request, results), pull_request

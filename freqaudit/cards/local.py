@@ -43,7 +43,8 @@ def plan_edit(target: Path, results: Results, *, overwrite: bool = False) -> Loc
     edit = edit_card(card, results, overwrite=overwrite)
 
     contents = {folder / path: png for path, png in edit.figures.items()}
-    # A link is written through, but one into the cache is replaced: other revisions share that file.
+    # If the card is a symbolic link, the file that it points to is written. But a link into the Hub's cache is itself
+    # replaced, since other revisions share the cached file.
     destination = card_file if _is_in_the_hubs_cache(card_file) else card_file.resolve()
     contents[destination] = edit.after.encode()
     return LocalEdit(
@@ -60,6 +61,7 @@ def has_weights_beside(card_file: Path) -> bool:
 
 
 def _is_weights_file(file: Path) -> bool:
+    # A Trainer's training_args.bin has the suffix of weights, but holds only its settings.
     if file.suffix not in _WEIGHT_SUFFIXES or file.name == "training_args.bin" or not file.is_file():
         return False
     return file.stat().st_size > _LARGEST_LFS_POINTER  # A clone without Git LFS has only pointers to the weights.

@@ -43,7 +43,11 @@ def metric_type(probe: str, metric: str) -> str:
 
 
 def with_entries(card: Card, results: Results, replaced_dataset: DatasetKey | None) -> str:
-    """Return the card's text with the run's headline metrics, in place of those of the section that it replaces."""
+    """Return the card's text with the run's headline metrics in `model-index`, in place of our earlier ones.
+
+    `replaced_dataset` is the dataset of the section that the run replaces, if there is one. The text is unchanged if
+    the run is no evaluation of the model, or if `model-index` can't take the metrics.
+    """
     front_matter, _ = _read_front_matter(card)
     new_result = _new_result(results)
     # A demonstration is no evaluation of the card's model, and nor is a run that did not measure its weights.
@@ -56,6 +60,7 @@ def with_entries(card: Card, results: Results, replaced_dataset: DatasetKey | No
     editor = Editor(front_matter, card.newline)
     try:
         edited = _put_result(editor, new_result, replaced_dataset or dataset, model_name)
+        # The edited text is parsed again, to make sure that it is valid and that our metrics can be found in it.
         if edited is not None and _our_metrics(compose(edited), dataset):
             return _with_front_matter(card, edited)
     except yaml.YAMLError:
@@ -80,7 +85,7 @@ def _read_front_matter(card: Card) -> tuple[str, Node | None]:
     """Return the text of the card's front matter and its root node. Raise `InputError` unless it is a mapping."""
     start, end = card.front_matter or (0, 0)
     text = card.text[start:end]
-    line_end = card.newline[-1]
+    line_end = card.newline[-1]  # Lines are counted by the last character of their break, so "\r\n" counts once.
     first_line = 1 + card.text.count(line_end, 0, start)
     try:
         root = compose(text)
@@ -95,7 +100,10 @@ def _read_front_matter(card: Card) -> tuple[str, Node | None]:
 
 
 def _lines_before_error(error: Exception, text: str, line_end: str) -> int:
-    """Return how many lines of the YAML precede an error. A parser's error has a mark, and a reader's a position."""
+    """Return how many lines of the YAML precede an error.
+
+    PyYAML gives an error of syntax a mark with its line, and a forbidden character only its position in the text.
+    """
     mark = getattr(error, "problem_mark", None)
     if mark:
         return mark.line
@@ -157,7 +165,8 @@ def _metric_entry(headline: HeadlineMetric) -> dict[str, Any]:
     interval = {name: _to_four_digits(limit) for name, limit in limits.items() if limit is not None}
     return {
         "type": metric_type(headline.probe, headline.name),
-        "name": _one_line(headline.label.removesuffix(" (points)")),  # Here, rates are fractions of 1.
+        # The value is a fraction of 1, so its name must not say that it is in points.
+        "name": _one_line(headline.label.removesuffix(" (points)")),
         "value": _to_four_digits(metric.value),
         "args": interval | {"n": metric.n},
     }
@@ -185,6 +194,7 @@ def _results_on(root: Node | None, dataset: DatasetKey) -> Iterator[Node]:
 
 
 def _describes_dataset(entry: Node | None, dataset: DatasetKey) -> bool:
+    """Return whether a result's `dataset` entry names this dataset, in the form that `_dataset_entry` writes."""
     revision = scalar(child(entry, "revision")) or ""
     fingerprint = revision.partition(_FINGERPRINT_PREFIX)[2] if _FINGERPRINT_PREFIX in revision else None
     config = _one_line(dataset.config) if dataset.config else dataset.config
@@ -231,7 +241,7 @@ def _put_result(editor: Editor, new_result: dict[str, Any], dataset: DatasetKey,
 def _without_merged_metrics(editor: Editor, dataset: DatasetKey) -> Editor:
     """Return an editor of the text without those of our metrics that lie in one of the owner's results.
 
-    `ModelCard.save` merges our result into the owner's for the same dataset.
+    They get there when the owner calls huggingface_hub's `ModelCard.save`, which merges the results on one dataset.
     """
     for result in _results_on(editor.root, dataset):
         metrics = child(result, "metrics")

@@ -20,13 +20,14 @@ _ABOUT = (
 )
 _IMAGE_ID_COLUMNS = {"id", "partner_id"}
 _CLASS_LISTS: tuple[_KeyPath, ...] = (("dataset", "label_map"), ("run", "options", "class_names"))
-_BYTES_FOR_LEFT_OUT = 2000
+_BYTES_FOR_LEFT_OUT = 2000  # This much room is kept for `left_out` and the other keys that are added last.
 
 
 def published_results(results: Results) -> bytes:
     """Return the results.json to upload.
 
-    Every metric stays. Its `left_out` names what does not: the tables of single images, and then the largest parts.
+    Every metric stays. The tables that name single images are dropped, and so are the largest other tables and lists
+    of classes while the file is too large. Its key `left_out` lists all that was dropped.
     """
     record = public_results(results).model_dump(mode="json")
     for path in subject_of(results).dataset_paths:

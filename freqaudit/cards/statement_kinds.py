@@ -45,5 +45,8 @@ def is_heading_without_the_model(statement: str, heading: str) -> bool:
 
 
 def are_same_line_about_the_first_run(statement: str, other: str) -> bool:
-    """Return whether both are the same one of the lines about a run's machine and copies, which no repeat shares."""
+    """Return whether both open with the same label, and it is that of a line about how the first run was made.
+
+    Such a line tells of that run's machine, its copy of the model or its command, so a repeat may word it otherwise.
+    """
     return any(statement.startswith(label) and other.startswith(label) for label in _ABOUT_THE_FIRST_RUN)

@@ -12,10 +12,13 @@ from typing import NamedTuple
 from freqaudit.stats import Metric
 
 TOLERANCE = {"fp32": 0.1, "bf16": 0.25, "fp16": 0.25}
-"""That share, by precision. Other hardware flips a few close predictions, and more of them in half precision."""
+"""The tolerance as a share of the width of a metric's interval, by precision. Functions here take it as `share`.
 
-_FLOAT_NOISE = 1e-4  # The least tolerance, as a share of the value.
-_ROUNDING_TO_FOUR_DIGITS = 5e-4  # At most, as a share of the value.
+Other hardware flips a few close predictions, and more of them in half precision.
+"""
+
+_FLOAT_NOISE = 1e-4  # The tolerance is at least this share of the metric's value.
+_ROUNDING_TO_FOUR_DIGITS = 5e-4  # Rounding to four significant digits moves a value by at most this share of it.
 _NUMBER = re.compile(r"[−-]?\d+(?:,\d{3})*(?:\.\d+)?(?:e[−+-]?\d{1,3})?")
 
 
@@ -47,7 +50,8 @@ def entry_holds(text: str, value: float, metric: Metric, share: float) -> bool:
 def _number_holds(stated_text: str, shown_text: str, metrics: list[Metric], share: float) -> bool:
     """Return whether the card's number holds against the one that the repeat shows.
 
-    A number that shows one of the metrics gets that metric's tolerance. Any other must be the same.
+    If the repeat's number is a rounded value or limit of one of the metrics, the card's gets that metric's tolerance.
+    Any other number, such as a count of images, must be the same in both.
     """
     if stated_text == shown_text:
         return True
@@ -64,7 +68,7 @@ def _number_holds(stated_text: str, shown_text: str, metrics: list[Metric], shar
 
 
 def _exact_numbers(metrics: list[Metric], share: float) -> Iterator[_ExactNumber]:
-    """Yield each value and limit of the metrics as it is, as a percentage, and as the rest of 100%."""
+    """Yield each value and limit of the metrics in three forms: as it is, as a percentage, and as 100% minus that."""
     for metric in metrics:
         tolerance = _tolerance(metric, share)
         for number in (metric.value, metric.low, metric.high):

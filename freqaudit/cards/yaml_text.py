@@ -17,7 +17,10 @@ _ANCHORS_TAGS_AND_COMMENTS = re.compile(r"(?:[&!]\S*|#.*|\s)*")
 
 
 class _Composer(yaml.BaseLoader):  # type: ignore[misc]
-    """Builds a tree in which an alias is a leaf in its own place. Its anchor's marks would point elsewhere."""
+    """Builds a tree in which an alias, such as `*name`, is a scalar that knows its own place in the text.
+
+    PyYAML would put the anchor's node there, whose marks point at the anchor, so an edit would land in the wrong place.
+    """
 
     def compose_node(self, parent: Node | None, index: Any) -> Node:
         if self.check_event(yaml.AliasEvent) and self.peek_event().anchor in self.anchors:
@@ -58,7 +61,10 @@ def is_null(node: Node | None) -> bool:
 
 
 class Editor:
-    """Makes one change to a YAML text that ends with a line break. The nodes that it is given must be from `root`."""
+    """Makes one change to a YAML text that ends with a line break.
+
+    Each method returns the changed text, and leaves the editor as it is. The nodes that it takes must be from `root`.
+    """
 
     def __init__(self, text: str, newline: str) -> None:
         self.text = text
@@ -77,8 +83,10 @@ class Editor:
             return self._extend(mapping, {key: [item]})
         if isinstance(node, SequenceNode):
             return self._extend(node, [item])
-        if node.value:  # A null that is written out, such as `~`.
+        # The key's value is null. If that is written out, as with `~`, the list takes its place.
+        if node.value:
             return self._splice(node.start_mark.index, node.end_mark.index, _in_flow_style([item]))
+        # Nothing follows the key's colon, so the list goes after it, in the mapping's style.
         if mapping.flow_style:
             return self._splice(node.start_mark.index, node.end_mark.index, f" {_in_flow_style([item])}")
         new_lines = self._in_block_style([item], indent=self._indent_of(mapping))

@@ -35,12 +35,12 @@ def main() -> None:
     redact_logs()
     tune_process()
     first_argument = sys.argv[1] if len(sys.argv) > 1 else ""
-    if first_argument not in _BUILT_IN:
+    if first_argument not in _BUILT_IN:  # A built-in command need not wait for the plugins' commands to be imported.
         only_shows_help = not first_argument or first_argument.startswith("-")
         _add_plugin_commands(ENTRY_POINT_FOR_HELP if only_shows_help else None)
     try:
         app(prog_name="freqaudit")
-    except AuditError as error:  # From a plugin's command.
+    except AuditError as error:  # Our commands report their own errors, but a plugin's command may raise one.
         print_error(error)
         sys.exit(exit_status_for(error))
 

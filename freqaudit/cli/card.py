@@ -66,7 +66,7 @@ def card(
 
 
 def _results_beside(run_dir: Path, reference_dir: Path, plugins: list[str]) -> "Results":
-    """Return a run's results with those of a reference model, and say why any probe has none of the reference's."""
+    """Return a run's results with those of a reference model. Print why any probe is left without a reference."""
     from freqaudit.comparison.reference import with_reference
     from freqaudit.registry.selection import probe_classes
     from freqaudit.report.report import Report
@@ -110,14 +110,18 @@ def _edit_local_card(
 
 
 def _has_a_model_beside(card_file: Path, results: "Results", plugins: list[str]) -> bool:
-    """Return whether a loader knows a model in the card's folder. If none does, but it may hold weights, say so."""
+    """Return whether a loader knows a model in the card's folder.
+
+    If none does, though the folder may hold weights, print that no weights were checked.
+    """
     from freqaudit.cards.local import has_weights_beside
 
     has_usual_weights = has_weights_beside(card_file)
-    audits_loader_package = (results.model.loader or _OUR_PACKAGE).partition(" ")[0]
-    may_hold_weights = has_usual_weights or audits_loader_package != _OUR_PACKAGE
+    # The run records its loader as "PACKAGE VERSION". A plugin's loader may read weights from files of any name.
+    loader_package = (results.model.loader or _OUR_PACKAGE).partition(" ")[0]
+    may_hold_weights = has_usual_weights or loader_package != _OUR_PACKAGE
     if not may_hold_weights and not plugins:
-        return False  # Without importing torch.
+        return False  # There is nothing to ask the loaders, which would import torch.
     packages = _packages_that_can_load(card_file.parent, plugins)
     if not has_usual_weights:  # Only a plugin's loader can know other files. Ours would accept a config alone.
         packages.discard(_OUR_PACKAGE)
@@ -169,7 +173,10 @@ def _push(repo: str | None, results: "Results", is_audited: "IsAudited", *, over
 def _print_preview(
     edit: "Edit", card_name: str, *, files: Mapping[str, bytes], file_line: str, deletions: Iterable[str]
 ) -> None:
-    """Print a dry run's diff, and to standard error all else that it would do. `file_line` is a template for a file."""
+    """Print a dry run's diff, and to standard error all else that it would do.
+
+    `file_line` is the template of the line that is printed for each of `files`, with the fields `path` and `size`.
+    """
     diff_lines = edit.diff(card_name).splitlines()
     typer.echo("\n".join(printable(line) for line in diff_lines))
     for remark in edit.remarks:

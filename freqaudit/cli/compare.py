@@ -40,7 +40,7 @@ def compare(
         from freqaudit.comparison.comparison import compare as compare_runs
         from freqaudit.comparison.gate import run_gate
 
-        # With `out=True`, it chooses the folder itself.
+        # Without --out, `out=True` has the files written into the default folder.
         comparison = compare_runs(run_dirs, out=out or True, overwrite=overwrite, plugins=options["plugins"] or ())
         print_comparison(comparison)
         if not fail_if_worse:

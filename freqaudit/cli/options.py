@@ -50,7 +50,7 @@ def _parameter_for(name: str) -> Parameter:
     """Return the parameter for a field of `Options`. Its value stays text, for `Options` to convert and to refuse."""
     field = Options.model_fields[name]
     offer = mark(name, Option)
-    is_repeatable = bool(offer.flag)
+    is_repeatable = bool(offer.flag)  # Only a repeatable option names its own flag, which is singular.
     value_type: Any
     if field.annotation is bool:
         value_type = bool
@@ -96,7 +96,10 @@ def _parse_settings(assignments: list[str]) -> dict[str, dict[str, Any]]:
 
 
 def _parse_value(text: str) -> Any:
-    """Return None for `none`, and a JSON list or object as such. Other text stays, for the probe's field to convert."""
+    """Return the value that a --set gives: None for `none` or `null`, and a list or dict for such JSON.
+
+    Any other text is returned as it is, for the probe's field to convert.
+    """
     if text.lower() in ("none", "null"):
         return None
     if text.startswith(("[", "{")):

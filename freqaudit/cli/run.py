@@ -26,13 +26,13 @@ def run(
     with reporting_errors(debug=debug):
         set_log_level(debug=debug)
         keywords: dict[str, Any] = {"out": True} | as_keywords(options)
-        checked = Options.of(keywords)  # A slip is refused before the slow imports.
-        keywords["since"] = time.time()  # So that --time counts the slow imports.
+        checked = Options.of(keywords)  # This refuses a mistaken option before the slow imports.
+        keywords["since"] = time.time()  # The clock for --time starts here, so that it counts the slow imports.
         from freqaudit.api import audit
         from freqaudit.engine.ranks.group import is_main
 
         outcome: Any = audit(models if len(models) > 1 else models[0], **keywords)
-        if not is_main():
+        if not is_main():  # Of several ranks, only the main one prints.
             return
         if checked.dry_run:
             _show_plans(outcome, models, checked)

@@ -33,7 +33,7 @@ def verify(
     """Repeat the audit behind a card's section, and say whether its numbers hold. Exits with 1 if not."""
     with reporting_errors(debug=debug):
         set_log_level(debug=debug)
-        keywords = as_keywords(options)  # A slip is refused before the slow imports.
+        keywords = as_keywords(options)  # This refuses a malformed --set before the slow imports.
         from freqaudit.audits.request import Request
         from freqaudit.audits.verify import open_card, read_recipe, verify_section
 
@@ -46,7 +46,8 @@ def verify(
             for_section = given.changed(out=out / f"section-{number}" if out else None)
             try:
                 recipe = read_recipe(card_section)
-                if has_several and recipe.dataset.on_hub:  # Then --dataset is for the sections that need a copy.
+                # With several sections, --dataset is meant for those whose dataset can't be had from the Hub.
+                if has_several and recipe.dataset.on_hub:
                     for_section = for_section.changed(dataset=None)
                 verification = verify_section(opened, card_section, recipe, given=for_section, reference_copy=beside)
             except InputError as error:
@@ -82,7 +83,10 @@ def _exit_status(verdicts: set["Verdict"]) -> int:
 
 
 def _print_verification(number: int, recipe: "Recipe", verification: "Verification") -> None:
-    """Print a table of the measures that hold and of all that does not, then the remarks, and then the counts."""
+    """Print a table of checks, then the remarks, and then how many checks got each verdict.
+
+    The table lists the measures that hold, followed by every check that differs or was not checked.
+    """
     from freqaudit.cards.tolerance import TOLERANCE
 
     console = plain_console()
@@ -114,7 +118,7 @@ def _print_verification(number: int, recipe: "Recipe", verification: "Verificati
 
 
 def _cells_as_text(statement: str) -> str:
-    """Return the cells of a row as "value (interval); other cells", and any other statement as it is."""
+    """Return a row that has lost its label as "value (interval); other cells", and any other statement as it is."""
     from freqaudit.report.statements import CELLS
 
     if CELLS not in statement:

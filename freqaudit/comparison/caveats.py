@@ -19,7 +19,7 @@ _DEMONSTRATION = "This is a demonstration on a few unlabelled photographs, with 
 
 
 def caveats(runs: Mapping[str, Results], notes_of_runs: list[str]) -> Iterator[str]:
-    """Yield the notes for a comparison of these runs, with `notes_of_runs` in their place among them."""
+    """Yield the notes for a comparison of these runs: first how the runs differ, and then `notes_of_runs`."""
     first = next(iter(runs.values()))
     yield from _resizing_differences(runs)
     yield from _task_differences(runs)
@@ -46,6 +46,7 @@ def _resizing_differences(runs: Mapping[str, Results]) -> Iterator[str]:
 
 def _resizing_text(model: ModelRecord) -> str:
     """Return those of the model's preprocessing settings that bear on resizing."""
+    # A timm model that Transformers loads has its settings under "data_config".
     settings = model.preprocessing.get("data_config") or model.preprocessing
     return settings_text({name: value for name, value in settings.items() if _RESIZING_SETTING.search(name)})
 
@@ -76,9 +77,10 @@ def _training_differences(runs: Mapping[str, Results]) -> Iterator[str]:
 def merged_notes(runs: Mapping[str, Results]) -> list[str]:
     """Return the runs' notes, each once. One that only some of the runs have begins with their names.
 
-    Notes that differ only in their share become one, with the range of the shares.
+    A note's share is a percentage that it states, such as the clean accuracy. Notes that differ only in their share
+    become one, with the range of the shares.
     """
-    groups: dict[str, dict[str, Note | str]] = {}  # Of notes that are alike, by run.
+    groups: dict[str, dict[str, Note | str]] = {}  # It holds the notes by their text without its share, then by run.
     for run, results in runs.items():
         for note in _notes_with_their_shares(results):
             key = note if isinstance(note, str) else _text_with_share(note, "")

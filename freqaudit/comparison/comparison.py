@@ -48,7 +48,7 @@ class Comparison:
     left_out: dict[str, str]
     """For each other probe, a sentence that says why it is left out."""
     notes: list[str]
-    """Those sentences, and then the caveats."""
+    """The sentences of `left_out`, and then the caveats."""
     installed_probes: Mapping[str, type[Probe]]
     """The class of every probe that is installed, by name."""
     _metrics: dict[tuple[str, str], ProbeMetrics]
@@ -177,7 +177,10 @@ class Comparison:
                 yield row | {"model": later, "minus": earlier, "paired": difference.paired} | dict(difference.metric)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Self:
-        """Write the folder that `out` would have, with each run that has none yet. Return the comparison with it."""
+        """Write the comparison's folder, as `compare(out=folder)` would have, and return a copy with `folder` set.
+
+        Each run that has no folder of its own yet is saved within it.
+        """
         path = Path(folder).expanduser()
         check_folder(path, overwrite=overwrite)
         reports = dict(self.reports)
@@ -207,7 +210,8 @@ def compare(
         else:
             single_runs += _run_folders_in(Path(run))
 
-    # What can be refused is refused before the runs are read. Until then, they may be checkpoints.
+    # What can be refused is refused before the runs are read. It is not yet known whether they are checkpoints, so
+    # they get the higher limit here, and `Comparison.of` checks their number again.
     check_count(len(single_runs), are_checkpoints=True)
     named_folder = None
     if out is not None and out is not True:
@@ -216,7 +220,8 @@ def compare(
 
     reports = [run if isinstance(run, Report) else Report.load(run) for run in single_runs]
     comparison = Comparison.of(reports, probe_classes(plugins))
-    comparison = replace(comparison, is_in_named_order=len(single_runs) == len(runs))
+    is_each_run_named = len(single_runs) == len(runs)  # A folder of several runs makes the first list the longer.
+    comparison = replace(comparison, is_in_named_order=is_each_run_named)
     if out is None:
         return comparison
     folder = named_folder or default_folder(comparison)
@@ -225,12 +230,16 @@ def compare(
 
 
 def _run_folders_in(folder: Path) -> list[Path]:
-    """Return the runs within a folder, with step-20 before step-100. A run, or a folder with none, gives itself."""
+    """Return the folders of the runs within a folder, sorted by name, but with step-20 before step-100.
+
+    A run's own folder is returned alone. So is a folder that holds no run, for `Report.load` to refuse.
+    """
     if (folder / RESULTS).exists():
         return [folder]
     inner_runs = [file.parent for file in folder.glob(f"*/{RESULTS}")]
     if not inner_runs:
         return [folder]
+    # Padding each number with zeros makes the names sort by their numbers' values.
     return sorted(inner_runs, key=lambda run: re.sub(r"\d+", lambda number: number[0].zfill(20), run.name))
 
 
@@ -253,7 +262,10 @@ def _short_names(reports: Sequence[Report]) -> list[str]:
 
 
 def _pairs_to_subtract(runs: list[str]) -> list[tuple[str, str]]:
-    """Return every two runs, with the earlier first. Of too many, each goes with the first and the one before it."""
+    """Return the pairs of runs whose differences the CSV lists, each as (earlier, later).
+
+    That is every pair, up to `MOST_MODELS` runs. Beyond that, each run is paired with the first and the one before it.
+    """
     if len(runs) <= MOST_MODELS:
         return list(combinations(runs, 2))
     first, *others = runs

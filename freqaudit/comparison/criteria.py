@@ -112,7 +112,7 @@ def _metric_criteria(comparison: ComparisonLike, probe: str) -> list[MetricCrite
 
 
 def _can_warn(comparison: ComparisonLike, probe: str) -> bool:
-    """Return whether the probe looks for something to warn of, so that its silence says something."""
+    """Return whether the probe looks for something to warn of, so that having no warning counts as passing a check."""
     probe_class = comparison.installed_probes.get(probe, Probe)
     judges_its_warnings = probe_class.new_warnings is not Probe.new_warnings
     has_warned = any(report.results.probes[probe].warnings for report in comparison.reports.values())
@@ -137,5 +137,6 @@ def may_match_a_metric_of(pattern: str, probe: str) -> bool:
     """Return whether the pattern could match a metric of a probe whose metrics are unknown, as when it failed."""
     if names_the_probe(pattern, probe) or pattern.startswith(f"{probe}."):
         return True
+    # A wildcard may reach from within the probe's name into a metric's, so only the text before it has to match.
     wildcard = _WILDCARD.search(pattern)
     return wildcard is not None and probe.startswith(pattern[: wildcard.start()])

@@ -46,6 +46,7 @@ def folder_names(models: Sequence[Any]) -> list[str]:
     paths = [Path(os.path.abspath(model) if isinstance(model, str | os.PathLike) else "model") for model in models]
     for part_count in (1, 2):
         names = [_as_folder_name("-".join(path.parts[-part_count:])) for path in paths]
+        # A name can't be empty, or be that of the comparison's own folder of figures.
         usable_names = {name.casefold() for name in names} - {"", FIGURES}
         if len(usable_names) == len(models):
             return names
@@ -77,7 +78,10 @@ def write_comparison(comparison: ComparisonLike, folder: Path, *, overwrite: boo
 
 
 def comparison_files(comparison: ComparisonLike, *, only_markdown: bool = False) -> dict[str, bytes]:
-    """Return the content of each of the comparison's files, by its path. `only_markdown` still gives the figures."""
+    """Return the content of each of the comparison's files, by its path.
+
+    With `only_markdown`, they are just comparison.md and its figures, without the CSV and the page.
+    """
     models = comparison.shown(_CHECKPOINTS_SHOWN)
     overlays = _overlays(comparison, models)
     files = {}
@@ -98,7 +102,11 @@ def comparison_files(comparison: ComparisonLike, *, only_markdown: bool = False)
 
 
 def _overlays(comparison: ComparisonLike, models: list[str]) -> dict[str, Overlay]:
-    """Return each probe's figures with these models in them. Checkpoints first get a figure of all of them by step."""
+    """Return each probe's figures with these models in them, by the probe's name.
+
+    If the runs are checkpoints, each probe's figures start with one that plots every checkpoint over training, and the
+    clean accuracy gets such a figure too.
+    """
     runs = {name: report.results for name, report in comparison.reports.items()}
     overlays = {probe: overlay({model: runs[model].probes[probe] for model in models}) for probe in comparison.probes}
     if comparison.trajectory is None:
@@ -128,7 +136,7 @@ def _template_values(comparison: ComparisonLike, models: list[str], overlays: di
 
 
 def _most_columns(figure: Figure) -> int:
-    """Return how many panels may stand in a row: three maps, unless four make a square, or else two."""
+    """Return how many panels may stand in a row: three maps, or two charts. Exactly four maps stand two by two."""
     if isinstance(figure.panels[0], SpectrumMap) and len(figure.panels) != 4:
         return 3
     return 2

@@ -19,12 +19,14 @@ from freqaudit.contract.probe import Probe
 from freqaudit.report.differences import can_be_ranked, clearly_better_or_worse
 from freqaudit.report.report import Report
 
-_FALSE_ALARMS = 0.04  # Of 0.05. The rest is left for the probes' warnings.
+# The gate may fail a model that is no worse 5% of the time. This much of that chance goes to the metrics, and the rest
+# is left for the probes' warnings.
+_FALSE_ALARMS = 0.04
 
 
 @dataclass(frozen=True)
 class GateResult:
-    """What the gate found. It has regressions, or else everything that was asked for was checked."""
+    """What the gate found. The new model passes if there are no regressions."""
 
     regressions: list[str]
     """A sentence for each way in which the new model is clearly worse."""
@@ -49,14 +51,16 @@ def run_gate(comparison: ComparisonLike, patterns: Sequence[str], margin: float)
         asked = [criterion for criterion in available if criterion.is_default]
         gaps = list(comparison.left_out.values())
 
-    # A gap stops a build, and a remark does not.
+    # Gaps and remarks are both sentences on what was not checked. A gap keeps the new model from passing, and a remark
+    # is only reported.
     checked = []
     remarks = []
     for criterion in asked:
         if not criterion.unmeasured_runs:
             checked.append(criterion.name)
         elif len(criterion.unmeasured_runs) == len(comparison.reports) and not patterns:
-            # Many samples are too small to test for shortcuts. That stops a build only if they are named.
+            # Neither run measured it, as is common where a sample is too small to test for shortcuts. That is a gap
+            # only if --measure asks for it.
             remarks.append(criterion.why_unmeasured)
         else:
             gaps.append(criterion.why_unmeasured)
@@ -106,7 +110,8 @@ def _tell_the_same_classes_apart(old: Report, new: Report, probes: list[str]) ->
             new_labels = new.rows[probe][["id", "label"]].drop_duplicates()
             both_labels = old_labels.merge(new_labels, on="id", suffixes=("_old", "_new"))
             pairs = both_labels[["label_old", "label_new"]].drop_duplicates()
-            if not (pairs["label_old"].is_unique and pairs["label_new"].is_unique):
+            labels_match_one_to_one = pairs["label_old"].is_unique and pairs["label_new"].is_unique
+            if not labels_match_one_to_one:
                 return False
     return True
 
@@ -163,6 +168,7 @@ def _new_warnings(comparison: ComparisonLike, asked: list[Criterion]) -> Iterato
     old, new = comparison.reports.values()
     for name in [criterion.probe for criterion in asked if isinstance(criterion, WarningCriterion)]:
         earlier, later = old.results.probes[name], new.results.probes[name]
+        # If that probe is not installed, the base class's rule applies: a warning is new if its subject is.
         probe = probe_that_made(name, later, comparison.installed_probes) or Probe()
         for subject in probe.new_warnings(earlier, later):
             yield f"{name}: {later.warnings[subject]}"
@@ -174,11 +180,13 @@ def _worse_metrics(comparison: ComparisonLike, asked: list[Criterion], margin: f
     criteria = [
         criterion for criterion in asked if isinstance(criterion, MetricCriterion) and not criterion.unmeasured_runs
     ]
-    # Only one side of each interval can fail, and their chances add up to no more than the allowance (Bonferroni).
+    # Each criterion gets an equal part of `_FALSE_ALARMS` (Bonferroni). An interval misses with a chance of
+    # (1 - level) / 2 on each side, and only a miss on the worse side is a false alarm, which gives the factor of 2.
     level = 1 - 2 * _FALSE_ALARMS / max(1, len(criteria))
     for criterion in criteria:
         change = comparison.difference(new, old, criterion.probe, criterion.metric, level).metric
-        # A metric with no headline states no unit, and is taken for a rate.
+        # The margin is in percentage points, so it applies only to rates, which are stored as fractions of 1. A metric
+        # with no headline has no label and states no unit, and is taken for a rate.
         takes_the_margin = criterion.unit in ("percent", "points") or not criterion.label
         allowed_loss = margin / 100 if takes_the_margin else 0
         if clearly_better_or_worse(change, criterion.better, allowed_loss) == "worse":

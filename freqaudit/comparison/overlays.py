@@ -47,7 +47,7 @@ def overlay(sections: Mapping[str, Section]) -> Overlay:
             caption = f"{titles}, on one scale for all the models. The lowest frequencies are at the centre."
             figures.append(Figure(name=f"{figure.name}-by-model", caption=caption, panels=maps, guide=figure.guide))
         if charts:
-            guide = "" if maps else figure.guide  # It is shown once.
+            guide = "" if maps else figure.guide  # If there are maps, their figure has the guide already.
             figures.append(Figure(name=figure.name, caption=_CHARTS_CAPTION, panels=charts, guide=guide))
     return Overlay(figures, tables)
 
@@ -99,7 +99,8 @@ def _overlaid_charts(
 def _horizontal_axes(charts: dict[str, Chart], frames: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     """Return the columns `x` and `ticks` for each model's rows.
 
-    If the models give one place several labels, as when each sorts the classes its own way, each label gets a place.
+    The models may put different labels at one x, as when each sorts the classes its own way. Then x is numbered anew,
+    so that each label has one place for all the models.
     """
     axes = {
         model: pd.DataFrame({"x": frames[model][chart.x], "ticks": frames[model][chart.ticks or chart.x]})
@@ -123,6 +124,7 @@ def _curve_for_each_model(
     rows: Table = []
     for number, (model, frame) in enumerate(frames.items()):
         column_names = {"y": f"y{number}"}
+        # The column of y starts empty, and stays so if the model lacks the series.
         points = axes[model].assign(**{f"y{number}": None})
         for role, source_column in {"y": series.y, "low": series.low, "high": series.high}.items():
             if source_column in frame.columns:
@@ -130,7 +132,9 @@ def _curve_for_each_model(
                 points[column_names[role]] = frame[source_column]
         curves.append(Series(**column_names, label=model))
         rows += points.to_dict("records")
-    return curves, pd.DataFrame(rows).groupby("x", as_index=False).first().to_dict("records")
+    # `first` takes each column's first value that is not missing, which merges the models' rows for one x.
+    merged_rows = pd.DataFrame(rows).groupby("x", as_index=False).first()
+    return curves, merged_rows.to_dict("records")
 
 
 def _shared_marks(marks_of_each_model: list[dict[str, float]]) -> dict[str, float]:

@@ -57,7 +57,7 @@ class ProbeMetrics:
 
     @classmethod
     def of_clean_images(cls, report: Report) -> Self:
-        """Return the clean accuracy. It has draws only if some probe's rows say it for every image."""
+        """Return the clean accuracy. It has draws only if some probe's rows have `clean_correct` for every image."""
         accuracy = report.results.baseline.accuracy
         for rows in report.rows.values():
             if {"id", "clean_correct"} <= set(rows.columns) and rows["id"].nunique() == accuracy.n:
@@ -91,7 +91,7 @@ def _as_estimate(metric: Metric) -> stats.Estimate:
 def summarized_again(report: Report, probes: list[str], installed: Mapping[str, type[Probe]]) -> Report:
     """Return the report after these probes have summarised their rows again, which brings back their draws.
 
-    Draws are not stored. This also puts an older run in today's words.
+    A run's folder does not store the draws, and pairing needs them. An older run also gets this release's wording.
     """
     records = dict(report.results.probes)
     for name in probes:
@@ -105,7 +105,11 @@ def summarized_again(report: Report, probes: list[str], installed: Mapping[str, 
 
 
 def _with_fresh_summary(name: str, stored: ProbeRecord, probe: Probe, report: Report) -> ProbeRecord:
-    """Return the record with what the probe makes of its rows now, as far as that repeats the stored values."""
+    """Return the record with what the probe makes of its rows now, as far as that repeats the stored values.
+
+    If every stored metric has the same value again, the whole fresh section is taken. If not, only the metrics that do
+    are replaced, so that they have draws.
+    """
     try:
         fresh = section_of(probe, report.rows[name].copy())
     except Exception as error:

@@ -36,7 +36,7 @@ def with_reference(report: Report, other: Report, installed: Mapping[str, type[P
 
 
 def _renamed(report: Report, name: str) -> Report:
-    """Return the report of a model with this name, which is no checkpoint of a training."""
+    """Return the report with this name as its model's id, and without the model's place in any training."""
     model = report.results.model.model_copy(update={"id": name, "checkpoint": None})
     return replace(report, results=report.results.model_copy(update={"model": model}))
 
@@ -49,7 +49,10 @@ def _trimmed(results: Results, probes: list[str]) -> Results:
 
 
 def _differences(comparison: Comparison, ours: Results) -> dict[str, dict[str, Metric]]:
-    """Return each comparable headline minus the reference's, by probe and metric. The intervals hold together."""
+    """Return each comparable headline minus the reference's, by probe and then by metric.
+
+    The intervals are widened, so that all of them hold together with 95% confidence.
+    """
     headlines = [headline for headline in headline_metrics(ours) if headline.probe in (BASELINE, *comparison.probes)]
     differences: dict[str, dict[str, Metric]] = {}
     for headline in headlines:

@@ -25,7 +25,7 @@ class Cell:
 
     value: str
     interval: str
-    """If there is no interval, it says why."""
+    """The interval's text or, if there is no interval, the reason why."""
     has_value: bool
     is_clear: bool = False
     """Whether it is a difference whose interval leaves out zero."""

@@ -33,8 +33,8 @@ class Trajectory:
     def of(cls, runs: Mapping[str, Results]) -> Self | None:
         """Return the trajectory of these runs, or None if they are to be compared as separate models.
 
-        All must be checkpoints, and some of the same training. Each needs a step of its own in its training, or else
-        all must be different revisions of one model.
+        Every run must be a checkpoint, and at least two must be of the same training. Each needs a step that no other
+        run of its training has, or else all must be different revisions of one model.
         """
         checkpoints = {}
         for run, results in runs.items():
@@ -43,7 +43,7 @@ class Trajectory:
                 return None
             checkpoints[run] = checkpoint
         trainings = {checkpoint.key for checkpoint in checkpoints.values()}
-        if len(trainings) == len(runs):
+        if len(trainings) == len(runs):  # No two runs share a training.
             return None
         steps = {
             (checkpoint.key, checkpoint.step) for checkpoint in checkpoints.values() if checkpoint.step is not None
@@ -76,7 +76,8 @@ class Trajectory:
     def evenly_spread(self, most: int) -> set[str]:
         """Return about `most` runs: the first and last of each training, and others at even gaps between them."""
         trainings = self.trainings
-        gaps = max(1, most // len(trainings) - 1)
+        runs_per_training = most // len(trainings)
+        gaps = max(1, runs_per_training - 1)
         chosen = set()
         for runs in trainings.values():
             last_index = len(runs) - 1
@@ -119,9 +120,10 @@ class Trajectory:
         )
 
     def _table(self, metric_by_run: dict[str, Metric | None]) -> Table:
-        """Return a row for each run, whose metric is in its training's columns: y0, y0_low and y0_high for the first.
+        """Return the table that one metric's chart draws, with a row for each run.
 
-        One training comes after another, so that no curve is broken by another's steps.
+        Each training has its own columns: y0, y0_low and y0_high for the first, and so on. A run fills only those of
+        its training. The rows of one training stay together, since an empty cell among them would break its curve.
         """
         trainings = list(self.trainings.values())
         empty_cells = {f"y{number}{end}": None for number in range(len(trainings)) for end in ("", "_low", "_high")}

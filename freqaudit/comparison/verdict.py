@@ -68,7 +68,8 @@ def _judged_models(comparison: ComparisonLike) -> tuple[list[str], str | None]:
 def _rulings(comparison: ComparisonLike, models: list[str]) -> list[Ruling]:
     """Return a ruling for each set of models that leads on some headline, with the smallest sets first.
 
-    The level allows for a difference between every two models on every headline, so that the rulings hold together.
+    The intervals are widened for the number of differences, which is one for every two models on every headline. That
+    makes all the rulings hold together with 95% confidence.
     """
     headlines = [
         headline
@@ -96,7 +97,10 @@ def _all_have_an_interval(comparison: ComparisonLike, models: list[str], headlin
 def _leaders_and_beaten(
     comparison: ComparisonLike, models: list[str], headline: HeadlineMetric, level: float
 ) -> tuple[list[str], list[str]]:
-    """Return the best model with those that it does not clearly beat, and the rest. Each list has its best first."""
+    """Return the leaders on this headline and the beaten models, as two lists that each have their best first.
+
+    The leaders are the model with the best value, and those that it does not clearly beat at this confidence level.
+    """
     better = headline.metric.better
     values = {model: comparison.metrics(model, headline.probe)[headline.name].value or 0 for model in models}
     best, *others = sorted(models, key=values.__getitem__, reverse=better == "higher")

@@ -11,7 +11,10 @@ from freqaudit.stats import Better, Metric, Unit
 
 
 def can_be_ranked(results: Results) -> bool:
-    """Return whether the run had labels. Without them, an untrained model can agree with itself best."""
+    """Return whether the run had labels, which it takes to call one model better than another.
+
+    Without them a model is only set against its own answers on unchanged images, and an untrained one can score best.
+    """
     return results.dataset.labelled
 
 
@@ -23,8 +26,8 @@ def ranks_models(headline: HeadlineMetric) -> bool:
 def clearly_better_or_worse(difference: Metric, better: Better, margin: float = 0) -> Literal["better", "worse"] | None:
     """Return how one model stands against another, or None if the sample can't tell.
 
-    `difference` is that model's metric minus the other's, and `better` is the way that a model should want the metric.
-    The whole interval of the difference must lie further than `margin` from zero.
+    `difference` is that model's metric minus the other's, and `better` says whether a higher or a lower value is the
+    better one. The whole interval of the difference must lie further than `margin` from zero.
     """
     if better is None:
         return None
@@ -36,7 +39,7 @@ def clearly_better_or_worse(difference: Metric, better: Better, margin: float = 
 
 
 def difference_texts(difference: Metric, metric_unit: Unit) -> tuple[str, str]:
-    """Return the difference's value, with its sign, and its interval. Percentages differ by points."""
+    """Return the texts of the difference's signed value and of its interval, in points if it is of two percentages."""
     unit: Unit = "points" if metric_unit == "percent" else metric_unit
     is_positive = difference.value is not None and difference.value > 0
     sign = "+" if is_positive else ""

@@ -47,7 +47,8 @@ def flipped_images(rows: pd.DataFrame) -> pd.DataFrame:
 def flipped_classes(rows: pd.DataFrame, leave_out: Collection[str] = ()) -> pd.DataFrame:
     """Return the few classes that flip most, by name, with `images`, `share` and `taken_for`.
 
-    They are ranked by the lower limit of the share's Wilson interval, so that luck does not lead.
+    `share` is the mean, over a class's images, of the share of their trials that flip. Classes are ranked by the lower
+    limit of its Wilson interval, so that a class with few images does not come first by chance.
     """
     classes = _flips_by_image(rows).groupby("class_name")["share"].agg(images="size", share="mean")
     lower_limits, _ = stats.wilson(classes["share"].to_numpy(float), classes["images"].to_numpy(float))

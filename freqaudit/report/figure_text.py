@@ -16,11 +16,16 @@ from matplotlib.ft2font import FT2Font
 from freqaudit.contract.section import Chart, Figure, Grid, Panel, Table
 
 _FONT_FILES = ("DejaVuSans.ttf", "DejaVuSans-Bold.ttf")
-_RIGHT_TO_LEFT = ("R", "AL")  # The font has these letters, but Matplotlib before 3.11 draws them in reverse.
+# These are Unicode's bidirectional classes for scripts such as Hebrew and Arabic. The font has those letters, but
+# Matplotlib before 3.11 draws them in reverse.
+_RIGHT_TO_LEFT = ("R", "AL")
 
 
 def drawable(figure: Figure, tables: dict[str, Table]) -> tuple[Figure, dict[str, Table]]:
-    """Return the figure and the tables with only text that can be drawn. The caption gains any key."""
+    """Return the figure and the tables with a number in place of any words that can't be drawn.
+
+    If there are such words, the caption ends with a key that says what each number stands for.
+    """
     key = _Key()
     panels = []
     drawn_tables = dict(tables)
@@ -38,7 +43,8 @@ def drawable(figure: Figure, tables: dict[str, Table]) -> tuple[Figure, dict[str
 
 def caption_with_key(figure: Figure, tables: dict[str, Table]) -> str:
     """Return the caption to show beneath the figure's picture."""
-    return drawable(figure, tables)[0].caption
+    drawable_figure, _ = drawable(figure, tables)
+    return drawable_figure.caption
 
 
 class _Key:

@@ -46,8 +46,8 @@ _STYLE = {
 def render_png(figure: Figure, tables: dict[str, Table], columns: int | None = None, *, key: bool = False) -> bytes:
     """Return a PNG of the figure's panels, in one row or else in rows of at most `columns`.
 
-    With `key`, each legend goes below its panel. Several panels are the same pictures that the page shows one by one,
-    so each is drawn once.
+    With `key`, each legend goes below its panel. A single panel is as wide as a card. Each of several has the width
+    that `render_panel` uses, so report.html, which shows them one by one, can take them from the cache.
     """
     figure, tables = drawable(figure, tables)
     width = _CARD_WIDTH if len(figure.panels) == 1 else _PANEL_WIDTH
@@ -61,7 +61,7 @@ def render_panel(panel: Panel, tables: dict[str, Table], *, key: bool = False) -
 
 
 class _Drawing:
-    """All that the picture of a panel depends on. Two are equal if their pictures are, so it is a key for a cache."""
+    """All that the picture of a panel depends on. It compares and hashes by content, as the key of `_draw`'s cache."""
 
     def __init__(self, panel: Panel, tables: dict[str, Table], *, width: float, legend_below: bool) -> None:
         self.panel = panel
@@ -100,7 +100,7 @@ def _draw(drawing: _Drawing) -> Image.Image:
         if legend is not None and drawing.legend_below:
             _move_legend_below(canvas, legend, drawing)
         renderer: Any = FigureCanvasAgg(canvas)
-        renderer.draw()  # `savefig` would lay it out twice.
+        renderer.draw()  # This lays the canvas out once, where `savefig` would do so twice.
         return Image.fromarray(np.asarray(renderer.buffer_rgba())).convert("RGB")
 
 

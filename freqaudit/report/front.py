@@ -63,7 +63,10 @@ class Parts:
 
 
 def choose_front(results: Results, count_words: Callable[[Parts], int]) -> Parts:
-    """Return the parts to leave unfolded. They are tried with the most needed first, and taken if they still fit."""
+    """Return the parts to leave unfolded. They are tried with the most needed first, and taken if they still fit.
+
+    `count_words` returns how many words a reader would see if the front held the parts that it is given.
+    """
     whole = Parts.of(results)
     probes = sorted(results.probes, key=lambda name: _priority(results.probes[name]))
     failed_probes = [name for name in probes if results.probes[name].error]
@@ -79,7 +82,7 @@ def choose_front(results: Results, count_words: Callable[[Parts], int]) -> Parts
     ]
     front = _add_what_fits(Parts(), candidates, count_words)
 
-    # A warning says more than its probe's finding would.
+    # Findings fill the room that is left. A probe whose warnings are all shown gets none, since those say more.
     findings = [Parts(findings=[name]) for name in probes if not _shows_the_warnings_of(front, results.probes[name])]
     return _add_what_fits(front, findings, count_words).in_order_of(whole)
 
@@ -97,7 +100,8 @@ def _priority(probe: ProbeRecord) -> tuple[bool, bool, bool]:
 def _leading_headlines(results: Results) -> list[HeadlineMetric]:
     """Return the clean accuracy, and the headlines that their probes mark with `lead`.
 
-    A plugin that marks none gives its first. So does a built-in probe, but only if no probe marks any.
+    If a plugin's probe marks none, its first headline is taken. The same goes for a built-in probe, but only if no
+    probe at all marks one.
     """
     leads = {
         name: [headline.metric for headline in probe.headlines if headline.lead]

@@ -20,7 +20,10 @@ class WrittenFiles:
     """The files that we wrote into a folder, as a manifest in that folder lists them."""
 
     def __init__(self, folder: Path, manifest: str) -> None:
-        """`manifest` names the file that lists the digests of the others. It may come from someone else."""
+        """`manifest` names the file in the folder that lists the digests of the others.
+
+        The folder may come from someone else, so the manifest may be damaged, or list paths outside the folder.
+        """
         self._folder = folder
         self._manifest = folder / manifest
         self._digests = _read_manifest(self._manifest)
@@ -28,7 +31,7 @@ class WrittenFiles:
     def obstacle(self, names: Iterable[str], figures: Iterable[str]) -> str | None:
         """Return words that list those of these files that exist and are not ours, or None if there are none.
 
-        `figures` are patterns of names within figures/.
+        `names` are paths within the folder, and `figures` are glob patterns for names within its figures/.
         """
         wanted = list(names)
         for pattern in figures:
@@ -39,12 +42,16 @@ class WrittenFiles:
         return f"{listing(foreign)}, which freqaudit did not write or which changed since"
 
     def replace(self, contents: Mapping[str, bytes], drafts_in: Path) -> None:
-        """Put these files in place of all that we wrote before."""
+        """Write these files, by their paths within the folder, and delete our earlier ones that are not among them.
+
+        An earlier file that was changed since we wrote it is no longer ours, and is not deleted.
+        """
         new_digests = {name: [hashlib.sha256(content).hexdigest()] for name, content in contents.items()}
         stale = [name for name in self._digests if name not in contents and self._is_ours(name)]
         self._keep_out_of_git([name for name in contents if name in WITH_IMAGES], drafts_in)
 
-        # A process that is killed among the renames leaves some old files and some new, so both are listed until then.
+        # A process that is killed among the renames leaves some old files and some new. So the manifest lists the
+        # digests of both until every file is in place, and only then just the new ones.
         files = {self._manifest: _manifest_file(_merged(self._digests, new_digests))}
         files |= {self._folder / name: content for name, content in contents.items()}
         replace_files(files, drafts_in)

@@ -43,14 +43,15 @@ def render_page(results: Results, rows: Mapping[str, pd.DataFrame], examples: li
 
 
 def render_html(template: str, **values: Any) -> str:
-    """Return templates/TEMPLATE.html.jinja, filled in with these values. They are escaped, and have no secrets."""
+    """Return templates/TEMPLATE.html.jinja, filled in with these values, escaped and with any secrets redacted."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("freqaudit.report"),
         undefined=jinja2.StrictUndefined,
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
-        # Value by value, since a picture's base64 might look like a token.
+        # Secrets are redacted in each value, and not in the whole page, since a picture's base64 might look like a
+        # token. The test of the exact type leaves out a `_DataUrl`.
         finalize=lambda value: redact(value) if type(value) is str else value,
     )
     environment.filters |= {"data_url": data_url, "settings": summary.settings_text, "shell": shlex.join}
@@ -64,7 +65,7 @@ def render_html(template: str, **values: Any) -> str:
 
 
 def galleries(results: Results, rows: Mapping[str, pd.DataFrame], examples: list[Example]) -> dict[str, Gallery]:
-    """Return each probe's gallery by its name. A probe that only reads an earlier one's rows gets none."""
+    """Return each probe's gallery by the probe's name. A probe whose rows equal an earlier probe's gets none."""
     warned_about = {subject for probe in results.probes.values() for subject in probe.warnings}
     by_probe: dict[str, Gallery] = {}
     for name, probe_rows in rows.items():
@@ -76,7 +77,10 @@ def galleries(results: Results, rows: Mapping[str, pd.DataFrame], examples: list
 
 
 def _gallery(rows: pd.DataFrame, examples: list[Example], warned_about: set[str]) -> Gallery:
-    """Return the gallery of the probe that has these rows and examples."""
+    """Return the gallery of the probe that has these rows and examples.
+
+    `warned_about` holds what the warnings of any probe are about, such as the name of a class with a shortcut.
+    """
     thumbnails = {example.id: example.webp for example in examples if example.kind == "thumbnail"}
     images = flipped_images(rows).reset_index(names="id").to_dict("records")
     return Gallery(

@@ -55,18 +55,19 @@ class Identity(Record):
         return cls.of(results.model, results.dataset, results.run.seed, results.run.precision, probes)
 
     def other_subject(self, earlier: Self) -> str | None:
-        """Return words for the earlier audit if it is of another model or dataset, and otherwise None."""
+        """Return a phrase for a refusal if the earlier audit is of another model or dataset, and otherwise None."""
         has_other_outputs = self.outputs is not None and self.outputs.contradicts(earlier.outputs)
         if earlier.model != self.model or has_other_outputs:
             return "an audit of another model"
-        # The same way of sampling gives the same images, unless the data changed under its name.
+        # Other images mean another dataset, unless they were drawn from the same one in another way. If they were
+        # drawn in the same way and still differ, the data has changed under its name.
         is_resampled = earlier.dataset == self.dataset and earlier.sampling != self.sampling
         if earlier.content_hash != self.content_hash and not is_resampled:
             return "an audit of another dataset"
         return None
 
     def would_not_repeat(self, earlier: Self) -> str | None:
-        """Return words for the earlier results that this audit would not give again, or None if it gives them all."""
+        """Return a phrase for the earlier results that this audit would not give again, or None if there are none."""
         if (earlier.content_hash, earlier.sampling, earlier.view) != (self.content_hash, self.sampling, self.view):
             return "results for another sample or other options"
         not_repeated = [name for name, probe in earlier.probes.items() if self.probes.get(name) != probe]
@@ -85,4 +86,8 @@ def default_folder_name(model: ModelRecord, dataset: DatasetRecord) -> str:
 
 
 def _as_text(*values: Any) -> str:
-    return redact(json.dumps(values, sort_keys=True))  # Redacted as in results.json, so that the two compare equal.
+    """Return the values as JSON, with any secrets redacted.
+
+    results.json is redacted too, so an audit that is about to run gives the same text as its stored results.
+    """
+    return redact(json.dumps(values, sort_keys=True))

@@ -19,7 +19,8 @@ from freqaudit.report.public import public_results
 from freqaudit.report.recipe import END_MARKER, Recipe
 from freqaudit.report.subject import subject_of
 
-# An underscore within a word is plain text already, and ids are full of them.
+# This matches each character that Markdown could take for markup. It leaves out an underscore between two letters or
+# digits, which is plain text already, and which ids are full of.
 _MARKUP = re.compile(r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])")
 _COMMAND_WIDTH = 76
 _WORDS_IN_TITLES_OF_FOLDED_BLOCKS = 13
@@ -103,7 +104,8 @@ def _environment() -> jinja2.Environment:
 def escape(text: str) -> str:
     """Return the text on one line, with nothing in it that Markdown would take for markup."""
     one_line = re.sub(r"\s+", " ", text)
-    # Character references, because the Hub reads backslash-bracket as the start of a formula.
+    # It escapes with character references such as &#91;, since the Hub reads a backslash before a bracket as the start
+    # of a formula.
     return _MARKUP.sub(lambda match: f"&#{ord(match.group())};", one_line)
 
 
@@ -120,6 +122,6 @@ def _wrapped_command(words: list[str]) -> str:
     lines = [""]
     for word, next_word in zip_longest(words, words[1:], fillvalue=""):
         if word.startswith("--") and len(lines[-1]) + len(word) + len(next_word) > _COMMAND_WIDTH:
-            lines.append(" ")
+            lines.append(" ")  # The space indents the continued line.
         lines[-1] += f" {shlex.quote(word)}"
     return " \\\n".join(lines).strip()

@@ -57,13 +57,15 @@ def _draw_series(axes: Axes, chart: Chart, index: int, table: pd.DataFrame) -> A
 
     if chart.style == "line":
         if limits:
-            axes.fill_between(x, *limits, color=colour, alpha=0.36 / max(2, len(chart.series)), linewidth=0)
+            band_opacity = 0.36 / max(2, len(chart.series))  # Bands overlap, so the more there are, the fainter.
+            axes.fill_between(x, *limits, color=colour, alpha=band_opacity, linewidth=0)
         return axes.plot(x, y, **curve_style)[0]
     if chart.style == "bars":
         x, width = _side_by_side(x, index, count=len(chart.series), share_of_gap=0.75)
         if limits:
             axes.vlines(x, *limits, color="black", linewidth=1.2)
         return axes.bar(x, y, width, color=colour, alpha=0.75)
+    # The remaining style is "points": a curve with an error bar at each point.
     x, _ = _side_by_side(x, index, count=len(chart.series), share_of_gap=0.55)
     if limits:
         axes.vlines(x, *limits, color=colour, linewidth=0.7)
@@ -77,7 +79,8 @@ def _side_by_side(x: pd.Series, index: int, *, count: int, share_of_gap: float) 
     """
     smallest_gap = np.diff(np.sort(x)).min() if len(x) > 1 else 1
     width = share_of_gap * smallest_gap / count
-    return x + width * (index - (count - 1) / 2), width
+    middle_index = (count - 1) / 2
+    return x + width * (index - middle_index), width
 
 
 def _set_y_scale(axes: Axes, chart: Chart, table: pd.DataFrame) -> None:
@@ -86,7 +89,8 @@ def _set_y_scale(axes: Axes, chart: Chart, table: pd.DataFrame) -> None:
     positive = values[values > 0]
     if chart.log_y and positive.size:
         axes.set_yscale("log", nonpositive="clip")
-        # An interval that reaches zero would stretch the axis without end.
+        # An interval that reaches zero would stretch the axis without end. So the axis spans only the positive values,
+        # with a factor of 2 to spare at each end, and stops five powers of ten below the largest.
         largest = positive.max()
         axes.set_ylim(max(positive.min() / 2, largest * 1e-5), largest * 2)
     else:
@@ -112,6 +116,7 @@ def _add_legend(axes: Axes, chart: Chart, entries: list[tuple[Any, str]]) -> Non
     columns = 2
     rows = ceil(len(entries) / columns)
     bottom, top = axes.get_ylim()
+    # The ticks are fixed first, so that the room for the legend gets none. Each row adds 15% to the axis's range.
     axes.set_yticks([tick for tick in axes.get_yticks() if bottom <= tick <= top])
     axes.set_ylim(bottom, top + 0.15 * rows * (top - bottom))
     axes.legend(artists, labels, loc="upper left", ncols=columns, borderpad=0, columnspacing=1)
@@ -120,12 +125,15 @@ def _add_legend(axes: Axes, chart: Chart, entries: list[tuple[Any, str]]) -> Non
 def _draw_map(axes: Axes, spectrum: SpectrumMap, table: pd.DataFrame, marks: Table) -> None:
     """Draw a heat map of the directions (u, v), with the lowest frequencies at the centre.
 
-    A direction and its opposite (-u, -v) are one wave, so each value is drawn at both.
+    `u` counts vertical cycles per image, and `v` horizontal ones. A direction and its opposite (-u, -v) are one wave,
+    so each value is drawn at both.
     """
     u, v = table["u"].to_numpy(), table["v"].to_numpy()
-    step = max(1, int(np.gcd.reduce(np.concatenate([u, v]))))  # A very large image's map has every few directions.
+    # The map of a very large image has only the directions at multiples of some step. Each cell is then that wide.
+    step = max(1, int(np.gcd.reduce(np.concatenate([u, v]))))
     values = table[spectrum.value].astype(float)
-    # As in an FFT's output, the negative frequencies lie at the far end of each axis.
+    # `plane` has the axes (u, v). As in an FFT's output, the negative frequencies lie at the far end of each axis, so
+    # negative indices find them.
     plane = np.full([ceil(side / step) for side in spectrum.shape], np.nan)
     plane[u // step, v // step] = values
     plane[-u // step, -v // step] = values
@@ -179,7 +187,7 @@ def _draw_grid(axes: Axes, grid: Grid, table: pd.DataFrame) -> None:
 
 
 def _text_colour(shade: float, darkest: float) -> str:
-    """Return a colour that can be read on a cell of this shade. It is grey on a cell with no shade."""
+    """Return a colour for text that can be read on a cell of this shade: white, black, or grey if it is unshaded."""
     if shade > 0.6 * darkest:
         return "white"
     if shade > 0:

@@ -43,10 +43,12 @@ _PROBE_FIELDS = (*Section.model_fields, "precision", "version", "needs_classes",
 _OPTIONS_WITH_NAMES = ("labels", "label_column", "group_column", "image_column")
 _FLAGS_WITHIN_A_DATASET = ("--config", "--split", "--train-split")
 PRIVATE_PATH = "PATH"
+# A text is plainly a path if it starts as one does (/, ~/, ./, ../ or a drive), or ends in a common file suffix.
 _PLAINLY_A_PATH = re.compile(
     r"(~|\.\.?|[a-z]:)?[/\\].+|.+\.(csv|tsv|txt|jsonl?|ya?ml|np[yz]|pth?|pkl|parquet|safetensors|png|jpe?g|py|zip)",
     re.IGNORECASE,
 )
+# A plugin of one file is recorded as that file's name and digest, where a package has its name and version.
 _PLUGIN_FILE = re.compile(r".*\.py (?P<digest>[0-9a-f]+)")
 _FAILURE = "the cause is in the run's own results.json"
 # Up to 0.3, these notes named files and columns.
@@ -73,7 +75,10 @@ def public_results(results: Results) -> Results:
 
 
 def public_dataset(dataset: DatasetRecord) -> DatasetRecord:
-    """Return the record without its files' names. On the Hub, a config and a split are part of the dataset's name."""
+    """Return the record with stand-ins for its files' names, and with numbers for those of unreadable files.
+
+    A config and a split get stand-ins too, unless the dataset is on the Hub, where they are part of its public name.
+    """
     is_on_hub = dataset.origin == "hub"
     return _copy(
         dataset,
@@ -86,7 +91,7 @@ def public_dataset(dataset: DatasetRecord) -> DatasetRecord:
 
 
 def public_package(package: str | None) -> str | None:
-    """Return a package's name and version as they are, and a plugin of one file without that file's name."""
+    """Return a package's name and version as they are. A plugin of one file gets a stand-in for that file's name."""
     plugin_file = _PLUGIN_FILE.fullmatch(package or "")
     return f"PLUGIN_FILE {plugin_file['digest']}" if plugin_file else package
 
@@ -171,7 +176,7 @@ def _holds_a_path(setting_text: str) -> bool:
 def _without_paths(value: Any) -> Any:
     """Return the value with a stand-in for each string within it that is plainly a path.
 
-    A run from before 0.4 does not say which of its settings are paths.
+    Paths must be told by their looks, since a run from before 0.4 does not say which of its settings are paths.
     """
     if isinstance(value, dict):
         return {key: _without_paths(item) for key, item in value.items()}

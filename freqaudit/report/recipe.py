@@ -15,6 +15,7 @@ from freqaudit.report.subject import subject_of
 END_MARKER = "<!-- freqaudit:end -->"
 HUB_ID = r"(?:\w[\w.-]*/)?\w[\w.-]*"
 _HUB_ID_WITH_COMMIT = re.compile(rf"{HUB_ID}@[0-9a-f]{{40}}", re.ASCII)
+# This matches what is not safe within an HTML comment: angle brackets, ampersands, and a hyphen after another.
 _ENDS_A_COMMENT = re.compile(r"[<>&]|(?<=-)-")
 
 
@@ -87,7 +88,7 @@ class Recipe(Record):
     beside: "Recipe | None" = None
     """The recipe of the reference model's run, if the section has a column for one."""
     checksums: Annotated[list[str], BeforeValidator(_split_at_spaces), PlainSerializer(" ".join)] = []
-    """The checksum of each statement in the section, as it was written."""
+    """The checksum of each statement in the section, as it was written. In JSON they are one text, with spaces."""
 
     @model_validator(mode="after")
     def _check_processor_and_reference(self) -> Self:
@@ -113,6 +114,7 @@ class Recipe(Record):
             options=results.run.options,
             probes={name: _Probe.model_validate(probe, from_attributes=True) for name, probe in probes.items()},
             experiment=subject_of(results).experiment_name,
+            # The reference has no section of its own, so its recipe has no body to take checksums of.
             beside=cls.of(results.beside.results, "") if results.beside else None,
             checksums=list(map(checksum, statements(body))),
         )

@@ -52,11 +52,11 @@ def introduction(results: Results, reference: Reference) -> str:
 
 
 def _name(results: Results, reference: Reference) -> str:
-    """Return the reference's id. Another version of the audited model gets its commit too, or else its weights."""
+    """Return the reference's id. If the audited model has the same id, the start of its commit or hash is added."""
     model = reference.results.model
     if model.id != results.model.id:
         return model.id
-    version = model.revision or model.weights_hash.partition(":")[2]
+    version = model.revision or model.weights_hash.partition(":")[2]  # The hash's kind stands before the colon.
     return f"{model.id}@{version[:7]}"
 
 

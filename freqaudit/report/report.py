@@ -51,7 +51,7 @@ class Report:
         return for_notebook(render_body(self.results), figures)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Self:
-        """Write the folder that `out` would have, and return the report with it."""
+        """Write the run's folder, as `audit(out=folder)` would have. Return a copy of the report with `folder` set."""
         files = summary_files(self)
         for name, rows in self.rows.items():
             files |= probe_files(name, self.results.probes[name], rows)
@@ -66,13 +66,16 @@ class Report:
         with refusing(f"The rows in {path} can't be read"):
             failures = {name: AuditError(probe.error) for name, probe in results.probes.items() if probe.error}
             rows = {name: pd.read_parquet(path / rows_path(name)) for name in results.probes if name not in failures}
-            # It holds dataset images, so people leave it out of what they share.
+            # The file of examples may be missing: it holds dataset images, so people leave it out of what they share.
             examples = read_examples(path / EXAMPLES) if (path / EXAMPLES).exists() else []
         return cls(results=results, rows=rows, folder=path, failures=failures, examples=examples)
 
 
 def results_of_a_run(folder: Path) -> Results:
-    """Return the results in a run's folder. The summary that `card --push` uploads is refused as what it is."""
+    """Return the results in a run's folder, or raise `InputError`.
+
+    If the folder holds only the summary that `card --push` uploads, the error says so.
+    """
     try:
         return load_results(folder)
     except InputError as error:
@@ -85,7 +88,10 @@ def results_of_a_run(folder: Path) -> Results:
 
 
 def _is_a_published_summary(file: Path) -> bool:
-    """Return whether it has the key `left_out`. Its format does not tell, since up to 0.3 that was a run's."""
+    """Return whether the file is a published summary, which shows in its having the key `left_out`.
+
+    The key `format` does not tell, since up to 0.3 a summary had the same value there as a run.
+    """
     try:
         record = json.loads(file.read_bytes())
     except (OSError, ValueError):

@@ -11,6 +11,7 @@ from freqaudit.base.digests import digest
 CELLS = " | "
 """Stands between the cells of a statement that is a table's row."""
 _MOST_CHARACTERS = 20_000
+# These tokens have no content, but change what a reader sees: line breaks, and the two ends of struck-out text.
 _TEXT_OF_EMPTY_TOKENS = {"softbreak": " ", "hardbreak": " ", "s_open": "~~", "s_close": "~~"}
 
 
@@ -19,7 +20,7 @@ def statements(markdown: str) -> Iterator[str]:
 
     HTML stays in the text, since it can hide what a reader would otherwise see.
     """
-    cells: list[str] | None = None  # A list while within a table's row.
+    cells: list[str] | None = None  # It collects the cells of a table's row, and is None outside a row.
     for token in _parse(markdown):
         if token.type == "tr_open":
             cells = []
@@ -39,7 +40,8 @@ def statements(markdown: str) -> Iterator[str]:
 def checksum(statement: str) -> str:
     """Return six hexadecimal digits for a statement.
 
-    A recipe lists those of its section, which shows what was edited since. It is no defence against forgery.
+    A recipe lists the checksums of its section's statements, so one that was edited since can be told. That is no
+    defence against forgery.
     """
     return f"{digest(statement) % 16**6:06x}"
 
