@@ -82,7 +82,10 @@ def from_half_spectrum(spectrum: Tensor, shape: Shape) -> Tensor:
 
 
 def halved(grid: NDArray[Any]) -> Floats:
-    """Return weights on the whole grid as weights on its half: each is the mean of itself and its mirror image."""
+    """Return (..., H, W) weights as (..., H, W // 2 + 1) ones, which can multiply a half spectrum.
+
+    The weight at (u, v) becomes the mean of those at (u, v) and (-u, -v).
+    """
     mirrored = np.roll(np.flip(grid, (-2, -1)), 1, (-2, -1))
     return ((grid.astype(np.float32) + mirrored) / 2)[..., : grid.shape[-1] // 2 + 1]
 
@@ -114,7 +117,9 @@ def filtered(images: Tensor, masks: Iterable[NDArray[Any]]) -> Iterator[Tensor]:
 
 
 def wave_factors(uv: Ints, shape: Shape, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Return matrices, H×2 and 2×W for each row (u, v), whose product is `waves`. Adding it is then one operation.
+    """Return two tensors, (..., H, 2) and (..., 2, W), whose matrix product is `waves`. `uv` is (..., 2).
+
+    With these, one operation can both make a wave and add it to an image.
 
     With the phases a = 2πuy/H down the image and b = 2πvx/W along it, cos(a + b) = cos a cos b - sin a sin b.
     """
@@ -149,4 +154,5 @@ def spacing_text(pixels: float) -> str:
     >>> spacing_text(224 / 9), spacing_text(224 / 60), spacing_text(2)
     ('25', '3.7', '2')
     """
+    # Whatever rounds to 10 or more is a whole number, and anything less keeps two digits.
     return f"{pixels:.0f}" if pixels >= 9.95 else f"{pixels:.2g}"

@@ -26,7 +26,7 @@ class Batch:
     images: Tensor
     """The pixels: float32, NCHW, RGB, in [0, 1]."""
     _labels: Tensor | None
-    """None for a backbone without labels."""
+    """What `labels` returns. It is None for a backbone without labels."""
     partner: "Batch | None"
     """In a sweep over pairs, the second image of each."""
     _seed: int
@@ -85,7 +85,8 @@ class Batch:
         """Return what a change did, as columns: `correct` and `taken_for` or, without classes, `shift`."""
         if self.has_classes:
             return {"correct": self.correct(outputs), "taken_for": outputs.argmax(dim=-1)}
-        # Half of this is one minus the cosine, in a form that does not lose a small value to rounding.
+        # Embeddings have length 1, so half their squared distance is one minus their cosine. Computed this way, a
+        # small value is not lost to rounding.
         squared_distance = (outputs - self.clean_outputs).square().sum(dim=-1)
         return {"shift": squared_distance / (2 * self._usual_distance)}
 

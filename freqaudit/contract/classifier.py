@@ -11,7 +11,10 @@ from torch import Tensor, nn
 from freqaudit.options import Precision
 
 Variant: TypeAlias = Tensor | tuple[Callable[..., Tensor], *tuple[Tensor, ...]]
-"""Images; or a function and the tensors from which it makes them, each with one row for each image or one for all."""
+"""Some images to run the model on: a tensor, or a tuple of a function and the tensors from which it makes them.
+
+Each of those tensors has a row for each image, or a single row that serves them all.
+"""
 Layers: TypeAlias = list[str] | tuple[str, ...]
 """The names of submodules."""
 Reduce: TypeAlias = Callable[[str, Tensor], Tensor]
@@ -43,7 +46,10 @@ class Classifier(ABC):
     @property
     @abstractmethod
     def module(self) -> nn.Module:
-        """Return the model as it was loaded, with frozen weights. A probe that asks for it gets no faster copy."""
+        """Return the model as it was loaded, with frozen weights.
+
+        Passes usually go through a faster copy. Once a probe asks for this module, it runs in place of that copy.
+        """
 
     @abstractmethod
     def __call__(self, images: Tensor) -> Tensor:
@@ -60,7 +66,7 @@ class Classifier(ABC):
     def can_score(self, classes: Sequence[str]) -> bool:
         """Return whether it has one output for each of these classes.
 
-        They are ImageNet ids or names or, for a zero-shot model, a probe's `prompts`.
+        `classes` are ImageNet ids or names or, for a zero-shot model, a probe's `prompts`.
         """
 
     @overload

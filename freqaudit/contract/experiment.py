@@ -106,7 +106,10 @@ class Experiment(Measurement):
         return self
 
     def trainings(self, seed: int) -> Sequence[Training]:
-        """Return independent pieces of work, each a value that can be pickled. Equal ones must give equal rows."""
+        """Return the trainings to run, which must not depend on each other.
+
+        Each must be a value that can be pickled, and two that are equal must give equal rows.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define trainings")
 
     def passes(self, data: TrainingData) -> int:

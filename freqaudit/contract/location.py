@@ -52,7 +52,8 @@ def _hub_file(repo: str, name: str, commit: str) -> Path | None:
     try:
         return Path(hf_hub_download(repo, name, revision=commit))
     except LocalEntryNotFoundError as error:
-        # This is also how the client reports no network, a 429 or a 503, and the bare 404 of a mirror.
+        # The client raises this for no network, a 429 or a 503, and also for the bare 404 of a mirror. Only the 404
+        # says that there is no such file.
         if status_of(error) != 404:
             raise
         return None
@@ -75,7 +76,7 @@ def _locate_folder(name: str, kind: str, files: tuple[str, ...]) -> Location:
     folder = Path(name).expanduser()
     if any((folder / file).is_file() for file in files):
         return Location(os.path.abspath(folder))
-    # A longer name has a larger step number.
+    # Sorting by length first puts checkpoint-1000 after checkpoint-999, which the names alone would not.
     latest_first = sorted(folder.glob("checkpoint-*"), key=lambda path: (len(path.name), path.name), reverse=True)
     if latest_first:
         raise InputError(f"{name} holds checkpoints. Name one of them: {listing(latest_first, most=3)}.")
@@ -91,7 +92,7 @@ def _locate_on_hub(name: str, kind: str, files: tuple[str, ...]) -> Location:
         return Location(repo, commit=snapshot.name)
 
     with refusing(f"The {kind} {name} can't be loaded"):
-        # One file's absence is no reason to ask the network, which may be down, when another is cached.
+        # The cache is searched for all of the files before the network is asked for any, since it may be down.
         for file in files:
             if isinstance(try_to_load_from_cache(repo, file, revision=revision), str):
                 return location_with(file)

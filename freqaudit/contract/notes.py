@@ -27,6 +27,7 @@ def _caution(statement: str) -> _Wording:
 
 
 def _sign_of_blindness(statement: str) -> _Wording:
+    """Return a caution that the model does no better than chance, so that it has no accuracy to lose."""
     return _Wording(statement, is_caution=True, consequence="So small drops are no sign of a robust model.")
 
 

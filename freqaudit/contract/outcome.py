@@ -71,7 +71,10 @@ class Outcome(ABC):
 
     @abstractmethod
     def extremes(self, rare_rows: Iterable[Floats]) -> list[Floats]:
-        """Return a bootstrap's `extremes`: `rare_rows` if harm is an event that a sample may lack, or else none."""
+        """Return what to give a bootstrap as its `extremes`.
+
+        That is `rare_rows` if harm is an event that a sample may lack, such as an error, and otherwise an empty list.
+        """
 
     @abstractmethod
     def verdicts(self, rows: pd.DataFrame) -> list[str]:

@@ -32,7 +32,10 @@ class PerturbationProbe(Probe):
     """What a level is, such as "radius", for the axis and the finding."""
 
     def perturb(self, batch: Batch) -> Iterable[tuple[Level, Tensor]]:
-        """Yield each level with the batch's images at it. A dict of columns needs a `summarize` of your own."""
+        """Yield each level, with the batch's images as changed at that level.
+
+        A level is a number or a name. It may also be a dict of columns, if you write a `summarize` of your own.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define perturb")
 
     def passes(self, run: Run) -> int:
@@ -48,6 +51,7 @@ class PerturbationProbe(Probe):
         has_default_summary = subclass.summarize_embeddings is PerturbationProbe.summarize_embeddings
         if has_default_summary and not has_default_rows:
             return True
+        # For a backbone without labels, reading a batch's labels or logits raises, so one blank image shows it.
         try:
             for _ in self.perturb(run.blank_batch()):
                 pass

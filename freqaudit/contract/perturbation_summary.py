@@ -38,8 +38,10 @@ def summarize_drops(rows: pd.DataFrame, naming: Naming) -> Section:
     lowest = f"Lowest {outcome.name} with {naming.change}"
     largest_drop = f"Largest {outcome.name} drop from {naming.change} (points)"
 
-    left = _outcome_chart(by_image, x_label=upper_first(naming.level))
-    lost = left.showing("drop", f"{outcome.name.capitalize()} lost", "Drop (points)", y_unit="points", y_marks={})
+    chart_of_what_is_left = _outcome_chart(by_image, x_label=upper_first(naming.level))
+    chart_of_what_is_lost = chart_of_what_is_left.showing(
+        "drop", f"{outcome.name.capitalize()} lost", "Drop (points)", y_unit="points", y_marks={}
+    )
     caption = f"The {outcome.name} left and lost at each {naming.level}, with 95% intervals."
     return Section(
         finding=_finding_on_drops(by_image, naming.level, labels),
@@ -50,13 +52,14 @@ def summarize_drops(rows: pd.DataFrame, naming: Naming) -> Section:
             Headline(metric="min_accuracy", label=lowest, unit="percent", lead=True),
             Headline(metric="max_drop", label=largest_drop, unit="points", judged=False),
         ],
-        figures=[Figure(name="drops", caption=caption, panels=[left, lost])],
+        figures=[Figure(name="drops", caption=caption, panels=[chart_of_what_is_left, chart_of_what_is_lost])],
         tables={"levels": table.assign(**outcome.columns(by_image))},
     )
 
 
 def summarize_shifts(rows: pd.DataFrame, naming: Naming) -> Section:
     """Return a section on the embedding's shift at each level. Any number of columns may name a level."""
+    # The engine adds `id` and `apart`, and the shift is the result. Every other column came from `perturb`.
     level_columns = [column for column in rows if column not in ("id", "apart", SHIFT.column)]
     by_image = RowsByImage(rows, *level_columns)
     table = by_image.levels[level_columns]

@@ -57,7 +57,8 @@ def timm_transform(config: dict[str, Any]) -> Transform:
 def timm_geometry(config: dict[str, Any]) -> Geometry | None:
     """Return `timm_transform` without its last two steps, which make a tensor and normalise it.
 
-    It returns None unless those steps would be given an RGB image.
+    It returns None if what is left would not be the resize and crop of an RGB image: for a model that does not take
+    three channels, or for the crop mode "border", which pads after making the tensor.
     """
     channels = config["input_size"][0]
     pads_tensors = config.get("crop_mode") == "border"

@@ -70,7 +70,10 @@ class Probe(Measurement):
         return len(run)
 
     def rival_levels(self, run: "Run") -> int:
-        """Return over how many levels a headline takes the worst, for `--within`: 1 for plain rates, 0 for no rate."""
+        """Return how many levels the probe's headline rate is the worst of, so that `--within` can size the sample.
+
+        The worst of several rates has a wider interval. Return 1 if each headline is a plain rate, or 0 if none is one.
+        """
         return 0
 
     def settings_for(self, images: int, effort: float) -> dict[str, Any]:
@@ -89,7 +92,7 @@ class Probe(Measurement):
         raise NotImplementedError(f"{type(self).__name__} must define measure or collect")
 
     def summarize_embeddings(self, rows: DataFrame) -> Section:
-        """Do what `summarize` does, for a backbone without labels. A probe that lacks it is not run on one."""
+        """Return the section for a backbone without labels. A probe that does not define this is not run on one."""
         raise NeedsClassesError
 
     def needs_classes(self, run: "Run") -> bool:
@@ -101,7 +104,10 @@ class Probe(Measurement):
         return self.model_dump(mode="json")
 
     def checkpoint_settings(self, rows: DataFrame) -> dict[str, Any]:
-        """Return settings beyond the shared ones for a training's earlier checkpoints, from its last one's rows."""
+        """Return the settings, beyond the shared ones, with which a training's earlier checkpoints are audited.
+
+        `rows` are those of its last checkpoint.
+        """
         return {}
 
     def illustrate(self, batch: "Batch", rows: DataFrame) -> Iterator[tuple[str, "Tensor"]]:
@@ -182,7 +188,10 @@ class Run(ABC):
     def total(
         self, measure: Callable[..., "Tensor"], pairs: Sequence[tuple[int, int]], **arguments: Any
     ) -> NDArray[np.float64]:
-        """Return the sum of `measure(batch, model, **arguments)` over batches of pairs, if rows would be too large."""
+        """Return the sum of `measure(batch, model, **arguments)` over batches of pairs.
+
+        Use it in place of `sweep` where a row for each pair would be too large to store.
+        """
 
     @abstractmethod
     def rows(self, probe: Probe) -> DataFrame:

@@ -17,6 +17,7 @@ Origin = Literal["hub", "local", "memory", "built-in"]
 LabelMatching = Literal["name", "index", "map"]
 Correction = Literal["logits", "input size", "prompts", "one logit"]
 Assumption = Literal["base preprocessing", "stock class", "bounded logits"]
+# Results get published, so these words stand in for the paths of a local processor and a local table of labels.
 LOCAL_PROCESSOR, LOCAL_LABELS = "PROCESSOR_FOLDER", "LABELS_FILE"
 
 
@@ -26,13 +27,16 @@ class Checkpoint(Record):
     training: str
     """The name of the Trainer's output folder, or of the Hub repository."""
     key: str
-    """Tells trainings of the same name apart."""
+    """A short digest of the training's whole path or id, which tells trainings of the same name apart."""
     name: str
     step: int | None
 
     @classmethod
     def of(cls, training: str, name: str, step: int | None) -> Self:
-        """`training` is a name, an id or a path. Only its last part is kept, since results get published."""
+        """Return the checkpoint `name` of `training`, which is a name, an id or a path.
+
+        Only the last part of `training` is kept, since results get published.
+        """
         return cls(training=PurePath(training).name, key=f"{digest(training) % 16**8:08x}", name=name, step=step)
 
 
@@ -40,16 +44,18 @@ class FewShotRecord(Record):
     """The head that was put on a backbone."""
 
     shots: int
+    """The most images of one class that it was made from."""
     images: int
+    """How many images it was made from in all. The two hashes are of these, as in `DatasetRecord`."""
     content_hash: str
     stored_hash: str | None = None
 
 
 class BackboneRecord(Record):
     width: int
-    """Of the embedding."""
+    """How many numbers an embedding has."""
     head: FewShotRecord | None
-    """Without one, the probes measured the embedding's shift."""
+    """The few-shot head. If there is none, the probes measured the embedding's shift."""
 
 
 class OutputFingerprint(Record):
@@ -92,7 +98,10 @@ class ModelRecord(Record):
     classes: int
     preprocessing: dict[str, Any]
     resizing_hash: str
-    """Of the first few images after its resize and crop. Libraries describe the same steps in different words."""
+    """A hash of the first few images after the model's resize and crop.
+
+    It shows whether two models resize alike. `preprocessing` can't, since libraries word the same steps differently.
+    """
     base: str | None = None
     """The model beneath an adapter."""
     template: str | None = None
@@ -132,16 +141,21 @@ class DatasetRecord(Record):
     config: str | None
     split: str | None
     content_hash: str
-    """Of the sampled images' ids, pixels and labels."""
+    """A hash of the sampled images' ids, pixels and labels."""
     stored_hash: str | None = None
-    """The same with their files' bytes for pixels, so that it does not depend on the library that decodes them."""
+    """The same hash with the files' bytes in place of the pixels, so that it does not depend on the decoder."""
     rows: int
+    """How many rows the split has."""
     partial: bool
     """Whether `rows` are only a part of the split, such as the start of a stream."""
     available: int
+    """How many of `rows` could be sampled: those with a label, or all of them in an audit without labels."""
     images: int
+    """How many images were measured."""
     skipped: int
+    """How many were left out: rows without a usable label, skipped files, unreadable images and copies."""
     unreadable: dict[str, str]
+    """The cause for each sampled image that could not be read, by its id."""
     labelled: bool
     label_matching: LabelMatching | None
     label_map: dict[str, list[str]] | None
@@ -157,11 +171,15 @@ class DatasetRecord(Record):
 
     @property
     def fingerprint_for_cards(self) -> str | None:
-        """A run from before 0.3 has none, and its sample stands in."""
+        """Return the fingerprint of a folder or of a dataset in memory, or None for any other dataset.
+
+        A run from before 0.3 stored no fingerprint, so the end of its sample's hash stands in.
+        """
         return (self.fingerprint or self.content_hash[-12:]) if self.origin in ("local", "memory") else None
 
     @property
     def sampled(self) -> int:
+        """Return how many images were drawn, including those that were then skipped."""
         return self.images + len(self.unreadable) + self.copies
 
 
@@ -175,7 +193,7 @@ class RunRecord(Record):
     versions: dict[str, str]
     options: RecordedOptions
     command: list[str]
-    """Repeats the audit. Capitals stand for inputs that are not on the Hub."""
+    """The command that repeats the audit. Words in capitals stand for inputs that are not on the Hub."""
 
 
 class Baseline(Record):
@@ -199,7 +217,7 @@ class ProbeRecord(Section):
 
 
 class ExperimentRecord(Record):
-    """Of a run that trained networks of its own. The run's model is their architecture, and has no weights."""
+    """What is added for a run that trained networks of its own. Its model is their architecture, without weights."""
 
     name: str
     training: DatasetRecord
@@ -209,7 +227,7 @@ class Reference(Record):
     """Another model's audit of the same sample, which a card shows in a column of its own."""
 
     results: "Results"
-    """With only the probes that gave both the same test, and without their tables."""
+    """The other model's results, with only the probes that gave both models the same test, and without tables."""
     differences: dict[str, dict[str, Metric]]
     """This model minus that one, by probe and metric. All of their intervals hold together."""
     notes: list[str]
@@ -224,14 +242,15 @@ class Results(Record):
     notes: list[str]
     """Assumptions and caveats that a reader of the numbers should see."""
     cautions: list[str] | None = None
-    """Those notes without which the numbers would mislead. A run from before 0.3 does not say, so all of them."""
+    """Those notes without which the numbers would mislead. It is None for a run from before 0.3."""
     note_records: list[Note] | None = None
     """What `notes` were worded from, in the same order. An experiment, or a run from before 0.4, has none."""
     probes: dict[Annotated[str, Field(pattern=NAME_PATTERN)], ProbeRecord]
     experiment: ExperimentRecord | None = None
     beside: Reference | None = Field(None, exclude_if=lambda beside: beside is None)
-    """Only in what `card --beside` publishes."""
+    """The audit that this one is set beside. Only the results that `card --beside` publishes have one."""
 
     @property
     def essential_notes(self) -> list[str]:
+        """Return the cautions, or every note if the run is too old to say which are cautions."""
         return self.notes if self.cautions is None else self.cautions

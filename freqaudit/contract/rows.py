@@ -62,8 +62,9 @@ def with_sampling_noise(shifts: Floats, apart: ArrayLike) -> Floats:
 
         value = shift - 2 × (apart - 1) × mean shift
 
-    That divisor, the usual distance between images, comes from the same sample. It is a mean over pairs, so an image
-    counts twice in it. `apart` is the engine's column: each image's distance from the others, over the usual one.
+    Every shift was divided by the usual distance between images, which comes from the same sample and so has noise of
+    its own. That distance is a mean over pairs, so an image counts twice in it, which gives the 2. `apart` is the
+    engine's column: each image's distance from the others, over the usual one.
     """
     effect_on_divisor = 2 * (np.asarray(apart) - 1)
     return shifts - np.multiply.outer(effect_on_divisor, shifts.mean(axis=0))
@@ -127,7 +128,7 @@ class RowsByImage:
 
     @cached_property
     def shifts(self) -> Floats:
-        """Return the column `shift` with the noise of its divisor, for a bootstrap of your own."""
+        """Return the column `shift` as images × levels, after `with_sampling_noise`, for a bootstrap of your own."""
         return with_sampling_noise(self[SHIFT.column].astype(float), self.images["apart"])
 
     @cached_property

@@ -108,7 +108,10 @@ class SpectrumMap(Record):
 
 
 class Grid(Record):
-    """A number in each cell of labelled rows and columns. All of these but the labels name columns of its table."""
+    """A number in each cell of labelled rows and columns.
+
+    `row`, `column`, `value` and `shade` name columns of its table, which has a row for each cell.
+    """
 
     kind: Literal["grid"] = "grid"
     table: str
@@ -149,7 +152,10 @@ class Section(Record):
     warnings: dict[str, str] = {}
     """What a reader must not miss, by what it is about. Each says what to do."""
     is_incomplete: bool = False
-    """Whether part of what it looks for could not be tested, so that a lack of warnings passes no build."""
+    """Whether part of what the probe looks for could not be tested.
+
+    If so, `compare --fail-if-worse` does not count its lack of warnings as a check that passed.
+    """
     method: str = ""
     metrics: dict[str, Metric] = {}
     level_metrics: dict[str, Metric] = {}

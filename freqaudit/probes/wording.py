@@ -16,5 +16,5 @@ def listed(items: Sequence[str]) -> str:
 
 
 def short_name(class_name: str, most_letters: int) -> str:
-    """Return the start of a class's name. ImageNet's list synonyms after a comma, and only the first is kept."""
+    """Return the start of a class's name. ImageNet's names add synonyms after a comma, which are dropped."""
     return class_name.partition(",")[0][:most_letters]

@@ -30,7 +30,10 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
 
 
 def _difference_of_draws(first: Estimate, second: Estimate) -> Callable[[], Floats] | None:
-    """Return a function that gives the draws' differences, with a case for each combination of their cases."""
+    """Return a function that gives the draws' differences, or None if either estimate has no draws.
+
+    Each case of the first is set against each case of the second, and each such pair is one case of the result.
+    """
     first_draws, second_draws = first.draws, second.draws
     if first_draws is None or second_draws is None:
         return None
@@ -69,20 +72,23 @@ def _are_alike(first: Rivals, second: Rivals) -> bool:
 def _limits_between_extremes(a: Rivals, b: Rivals, *, n: int, level: float) -> tuple[Floats, Floats]:
     """Return the limits of max a - max b, or of min a - min b.
 
-    max a - max b is at least a - b where b is largest, and at most a - b where a is. Minima are the reverse.
+    Call each of the rivals a band. max a - max b is at least a - b in the band where b is truly largest, and at most
+    a - b in the band where a is. For minima, a and b change places. Those bands are not known, so each limit allows for
+    every band that could be the one.
     """
-    sets_low, sets_high = (b, a) if a.is_maximum else (a, b)
+    decides_low, decides_high = (b, a) if a.is_maximum else (a, b)
     lows, highs = _paired_limits(a.values - b.values, a.draws, b.draws, n=n, level=level)
-    # Where one model is worst in a band that the other hardly minds, setting that band against all is tighter.
-    other_lows, _ = _limits_with_one_fixed(a, b, varying=sets_low, n=n, level=level)
-    _, other_highs = _limits_with_one_fixed(a, b, varying=sets_high, n=n, level=level)
-    low = max(lows[sets_low.could_be_chosen].min(), other_lows[sets_low.could_be_chosen].min())
-    high = min(highs[sets_high.could_be_chosen].max(), other_highs[sets_high.could_be_chosen].max())
+    # A second pair of limits sets one model's extreme band against each band of the other. That is tighter where one
+    # model is worst in a band that the other hardly minds. On each side, the tighter limit is kept.
+    other_lows, _ = _limits_with_one_fixed(a, b, varying=decides_low, n=n, level=level)
+    _, other_highs = _limits_with_one_fixed(a, b, varying=decides_high, n=n, level=level)
+    low = max(lows[decides_low.could_be_chosen].min(), other_lows[decides_low.could_be_chosen].min())
+    high = min(highs[decides_high.could_be_chosen].max(), other_highs[decides_high.could_be_chosen].max())
     return low, high
 
 
 def _limits_with_one_fixed(a: Rivals, b: Rivals, *, varying: Rivals, n: int, level: float) -> tuple[Floats, Floats]:
-    """Return the limits of a - b at each estimate of `varying`, which is one of them, with the other at its extreme.
+    """Return the limits of a - b at each estimate of `varying`, which is `a` or `b`. The other stays at its extreme.
 
     The sample chose that extreme, so the level is raised for all that could have been chosen (Bonferroni).
     """

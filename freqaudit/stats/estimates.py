@@ -45,7 +45,7 @@ class _Draws:
 
 
 class Metric(Record):
-    """An estimate from `n` images or pairs, with its 95% interval. `reason` says why a value is None."""
+    """An estimate from `n` images or pairs, with its 95% interval. `reason` says why it lacks either."""
 
     value: Number
     low: Number = None
@@ -161,7 +161,11 @@ class Estimate:
         return self._extreme(is_maximum=False, better=better)
 
     def _extreme(self, *, is_maximum: bool, better: Better) -> Metric:
-        """Return the extreme value, between the same extreme of the simultaneous lower limits and of the upper."""
+        """Return the largest or the smallest estimate as a metric.
+
+        A maximum's interval runs from the largest of the simultaneous lower limits to the largest of the upper ones.
+        A minimum's runs between the smallest of each.
+        """
         pick = np.max if is_maximum else np.min
         joint = self.joint()
         value, low, high = pick(joint.value), pick(joint.low), pick(joint.high)
@@ -174,11 +178,16 @@ class Estimate:
                 could_be_chosen=could_be_chosen,
                 is_maximum=is_maximum,
             )
-            metric._draws = _Draws(joint[could_be_chosen].spanning(float(value))._draws.values, rivals)
+            # The extreme's own draws have every estimate that could be it as a case.
+            any_contender = joint[could_be_chosen].spanning(float(value))
+            metric._draws = _Draws(any_contender._draws.values, rivals)
         return metric
 
     def spanning(self, value: float, low: float | None = None) -> Metric:
-        """Return `value`, with an interval that covers whichever of these estimates is the right one."""
+        """Return `value` as a metric whose interval covers whichever of these estimates is the right one.
+
+        It runs from their lowest limit, or from `low` if that is given, to their highest.
+        """
         each_estimate_as_a_case = self._rearranged_draws(lambda draws: np.concatenate(np.moveaxis(draws, 2, 0)))
         span = Estimate(
             value=np.asarray(value),

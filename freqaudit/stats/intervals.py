@@ -72,6 +72,7 @@ def _tango_upper_limit(lost: Floats, gained: Floats, n: int, z: float) -> Floats
     The test rejects δ if (nδ - lost + gained)² > z² n (2g + δ(1 - δ)). Here g is the likeliest rate of gains given δ:
     the larger root of 2n g² + linear × g - gained × δ(1 - δ) = 0.
     """
+    # The limit lies between `inside`, a fall that the test accepts, and `outside`, which starts at the largest fall.
     inside = (lost - gained) / n
     outside = np.ones(np.shape(lost))
     for _ in range(_BISECTIONS):
@@ -123,9 +124,10 @@ def bootstrap(
 
 
 def _reweighted_means(data: NDArray[Any], seed: int, extremes: Sequence[ArrayLike]) -> Floats:
-    """Return the columns' means under random weights, by case and draw. Each of `extremes` makes one case.
+    """Return the means of the rows of `data` under random weights, as (cases, draws, ...).
 
-    The weights depend only on the seed and on the number of rows.
+    Each of `extremes` makes one case, and without any there is a single case. The weights depend only on the seed and
+    on the number of rows, so that two models' draws on the same images can be paired.
     """
     rng = generator(seed, "bootstrap")
     totals, weights = _weighted_totals(data, rng)
@@ -162,7 +164,8 @@ def _spanning_the_cases(
     value: Floats | float, lows: Floats, highs: Floats, n: int, level: float
 ) -> tuple[Floats, Floats]:
     """Return the widest of the cases' limits, around `value`."""
-    # Bootstrap quantiles are too narrow in small samples; this brings a mean's up to Student's.
+    # Bootstrap limits are too narrow in small samples, so they are stretched until a mean's match Student's interval.
+    # The root is there since this bootstrap's variance of a mean is (n - 1) / (n + 1) times the unbiased one.
     student_t = stdtrit(n - 1, (1 + level) / 2)
     stretch = student_t / z_score(level) * np.sqrt((n + 1) / (n - 1))
     reach_below = np.maximum(value - lows.min(axis=0), 0)

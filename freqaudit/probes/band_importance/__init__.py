@@ -101,7 +101,7 @@ class BandImportance(Probe):
         masks, error_weights = _filters(bands, batch.shape, self.radius, self.keep, batch.images.device)
         spectrum = fourier.half_spectrum(batch.images)
         clean_margin = batch.margin(batch.clean_logits) if batch.has_classes else None
-        # By Parseval's identity, the mean squared error is the power that is removed.
+        # By Parseval's identity, the mean squared error is the power that is removed. This gives bands × images.
         errors = error_weights @ fourier.power(spectrum).mean(dim=1).flatten(1).T
 
         def filtered(real_and_imaginary: Tensor, mask: Tensor) -> Tensor:
@@ -123,7 +123,10 @@ class BandImportance(Probe):
         return summarize_shifts(Bands(rows), self._method(), keep=self.keep)
 
     def shared_settings(self, rows: pd.DataFrame) -> dict[str, Any]:
-        """Return the settings with the edges fixed, since each model's resizing would move those of equal shares."""
+        """Return the settings with these rows' edges fixed, so that another model gets the same bands.
+
+        Edges that are chosen for equal shares depend on the pixels, and so on each model's resizing.
+        """
         edges = sorted(rows["r_max"].unique().tolist())
         return self.model_dump(mode="json") | {"edges": edges, "bands": None, "equal": "energy"}
 
@@ -201,10 +204,10 @@ def _frequencies_left(rings: fourier.Ints, r_min: int, r_max: int, *, keep: bool
 def _filters(
     bands: tuple[Band, ...], shape: fourier.Shape, radius: fourier.Norm, keep: bool, device: torch.device
 ) -> tuple[Tensor, Tensor]:
-    """Return two tensors with a row for each band.
+    """Return each band's mask, and the weights that give the mean squared error which that mask causes.
 
-    The first multiplies the real and imaginary parts of a half spectrum. The second weighs its flattened power, to sum
-    what that filter removes.
+    The masks are bands × H × (W // 2 + 1) × 2, to multiply the real and imaginary parts of a half spectrum. The weights
+    are bands × the cells of a half spectrum, and their product with its flattened power sums what each mask removes.
     """
     rings = fourier.rings(shape, radius)
     masks = fourier.halved(np.stack([_frequencies_left(rings, band.r_min, band.r_max, keep=keep) for band in bands]))

@@ -5,7 +5,7 @@ import pandas as pd
 
 from freqaudit import Chart, Metric, RowsByImage, fourier
 
-_CORNER_RADIUS = 0.7  # As a share of the shorter side.
+_CORNER_RADIUS = 0.7  # A radius over this share of the shorter side lies towards the corner of the spectrum.
 
 BARS = Chart(
     table="bands",
@@ -41,14 +41,14 @@ class Bands(RowsByImage):
         """How much of each band lies in the upper half. Of an odd number, the middle band is shared."""
 
     def pixels(self, first: int, last: int) -> str:
-        """Return the size in pixels of the detail in the bands `first` to `last`, such as "2.7–3.2"."""
+        """Return the size in pixels of the detail in the bands `first` to `last`, such as "2.7–3.2" or "under 3"."""
         return pixels_text(*self._radii(first, last), self.info.shape)
 
     def detail(self, first: int, last: int) -> str:
         """Return a name for the bands `first` to `last`, such as "detail of 4–8 pixels (4–8 cycles per image)"."""
         low, high = self._radii(first, last)
         pixels, radii = self.pixels(first, last), radii_text(low, high)
-        if _reaches_the_corner(high, self.info.shape):
+        if _reaches_the_corner(high, self.info.shape):  # `pixels` then starts with "under", which takes no "of".
             return f"detail {pixels} pixels ({radii} cycles per image)"
         return f"detail of {pixels} pixels ({radii} cycles per image)"
 
@@ -79,5 +79,5 @@ def radii_text(low: int, high: int) -> str:
 
 
 def _reaches_the_corner(radius: int, shape: fourier.Shape) -> bool:
-    """Return whether only diagonal stripes have this radius. For those, side / radius is too small a distance."""
+    """Return whether only diagonal stripes have this radius. Side / radius can understate how far apart those are."""
     return radius > _CORNER_RADIUS * min(shape)

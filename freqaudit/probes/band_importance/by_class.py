@@ -22,8 +22,10 @@ def class_table(bands: Bands) -> pd.DataFrame:
 
     clean, correct = bands.clean, bands["correct"]
     parts = []
-    for size, classes in classes_by_size.items():  # Those of one size at once, since there may be thousands.
-        members = np.array(classes).T  # Images × classes.
+    # There may be thousands of classes, so all those with the same number of images are computed at once.
+    for size, classes in classes_by_size.items():
+        # `members` is images × classes, so `correct[members]` is images × classes × bands.
+        members = np.array(classes).T
         by_class = bands.images.loc[members[0], ["label", "class_name"]].rename(columns={"class_name": "class"})
         by_class = by_class.assign(images=size, recall=clean[members].mean(axis=(0, 2)))
         by_class_and_band = by_class.merge(bands.table[["band"]], how="cross")
@@ -33,7 +35,10 @@ def class_table(bands: Bands) -> pd.DataFrame:
 
 
 def class_grid(bands: Bands, classes: pd.DataFrame) -> pd.DataFrame:
-    """Return the figure's cells: of the classes with enough images, those with the clearest drops."""
+    """Return the figure's cells: a row for each band of the classes with enough images and the clearest drops.
+
+    The table is empty if under two classes have enough images.
+    """
     classes = classes[classes["images"] >= _FEWEST_IN_A_CLASS]
     clearest = classes.groupby("label")["drop_low"].max().nlargest(_MOST_CLASSES).index
     if len(clearest) < 2:  # One class alone would repeat the chart.

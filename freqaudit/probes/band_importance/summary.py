@@ -107,17 +107,20 @@ def _removal_metrics(bands: Bands, margin_drops: stats.Estimate) -> dict[str, Me
 def _mean_weighted_by_drop(positions: Floats, drops: Floats, info: SampleInfo, extremes: list[Floats]) -> Metric:
     """Return Σ dₖ × positionₖ / Σ dₖ, where dₖ is the mean of band k's `drops`, or 0 if that is negative.
 
-    Flooring turns noise into weight, in the estimate and again in each draw. Draws that are only moved to centre on the
-    floored drops have no such bias, so the interval spans both.
+    `drops` is images × bands. Raising negative drops to 0 turns noise into weight, in the estimate and again in each
+    bootstrap draw. So each draw is also weighed a second way, without that second bias: it is not floored, but moved up
+    by as much as flooring raised the sample's own means. The interval spans the intervals of both ways.
     """
     negative_part = np.minimum(drops.mean(axis=0), 0)
 
     def floored_and_moved(mean_drops: Floats) -> Floats:
+        # `mean_drops` is draws × bands, and `weights` is draws × the two ways × bands.
         weights = np.stack([np.maximum(mean_drops, 0), mean_drops - negative_part], axis=1)
         return weights @ positions / np.maximum(weights.sum(axis=2), 1e-12)
 
     estimate = info.bootstrap(drops, floored_and_moved, extremes=extremes, bounds=(0, 1))
-    return estimate.spanning(estimate.value[0])
+    value_with_floored_drops = estimate.value[0]
+    return estimate.spanning(value_with_floored_drops)
 
 
 def _any_is_clear(falls: stats.Estimate) -> bool:
@@ -134,7 +137,8 @@ def _finding_on_drops(bands: Bands) -> str:
         f"{bands.outcome.name} fell to {bands.accuracy.value.min():.0%}"
     )
     if last_harmful < finest:
-        return f"{costliest}; no band {bands.pixels(last_harmful + 1, finest)} pixels clearly mattered."
+        finer_than_any_harm = bands.pixels(last_harmful + 1, finest)  # This is a text such as "under 3".
+        return f"{costliest}; no band {finer_than_any_harm} pixels clearly mattered."
     if worst < finest:
         return f"{costliest}; even the finest band matters."
     return f"{costliest}."

@@ -46,10 +46,13 @@ class FourierSensitivity(Probe):
         return len(run) * self._directions_an_image(run)
 
     def rival_levels(self, run: Run) -> int:
-        return 1
+        return 1  # Each headline is a plain rate, and not the worst of several.
 
     def settings_for(self, images: int, effort: float) -> dict[str, Any]:
-        """Return two directions of each range, times the effort: few on many images tell more than many on a few."""
+        """Return settings that try each image with two directions from each of the three ranges, times the effort.
+
+        A few directions on many images tell more than many directions on a few images.
+        """
         return {"directions": min(3 * round(2 * effort), _MOST_DIRECTIONS)}
 
     def collect(self, run: Run) -> pd.DataFrame:
@@ -64,14 +67,16 @@ class FourierSensitivity(Probe):
 
     def measure(self, batch: Batch, model: Classifier, schedule: Schedule, trials: range) -> Iterator[Columns]:
         """Add each trial's wave, with a random sign for each channel, and yield a row for each trial and image."""
+        # Each array here starts with the axes trial × image. After those, `directions` has (u, v), `signs` and
+        # `amplitudes` have the channel, `down` is H × 2 and `along` is 2 × W. A wave is `down @ along`.
         directions = schedule.directions(batch.positions, trials)
         signs = _random_signs(batch, trials)
         amplitudes = batch.on_device((self._norm(batch.shape) * signs).astype(np.float32))
         down, along = fourier.wave_factors(directions, batch.shape, model.device)
         # Rows of interleaved channels are the model's own layout, which saves rearranging every variant.
         pixel_rows = batch.images.permute(0, 2, 3, 1).flatten(2).contiguous()
-        along = (along[..., None] * amplitudes[:, :, None, None]).flatten(3)
-        variants = ((_with_wave, pixel_rows, *factors) for factors in zip(down, along, strict=True))
+        along_in_colour = (along[..., None] * amplitudes[:, :, None, None]).flatten(3)  # Trial × image × 2 × 3W.
+        variants = ((_with_wave, pixel_rows, *factors) for factors in zip(down, along_in_colour, strict=True))
         by_trial = [batch.outcome(outputs) | _lead(outputs, batch) for outputs in model.each(variants)]
 
         u, v = directions.reshape(-1, 2).T.astype(np.int16)
@@ -102,7 +107,11 @@ class FourierSensitivity(Probe):
         return available if self.directions == "all" else min(self.directions, available)
 
     def _norm(self, shape: fourier.Shape) -> float:
-        """Return the wave's L2 length. By default it has the amplitude published for 32 pixels, or that for 224."""
+        """Return the wave's L2 length in each channel.
+
+        The published lengths are 4 at 32 pixels and 15.7 at 224. The default scales the first to images of up to 64
+        pixels and the second to larger ones, so that the wave keeps its amplitude.
+        """
         if self.norm is not None:
             return self.norm
         norm_over_side = 4.0 / 32 if min(shape) <= 64 else 15.7 / 224
@@ -116,7 +125,10 @@ def _random_signs(batch: Batch, trials: range) -> fourier.Ints:
 
 
 def _colours(signs: fourier.Ints) -> fourier.Ints:
-    """Return the colour, from 0 to 3, of the stripes that each set of three signs makes. Opposite signs look alike."""
+    """Return the colour, from 0 to 3, of the stripes that each set of three signs makes, as a flat array.
+
+    Its two bits say whether green's sign and blue's differ from red's. Negating all three only moves the stripes.
+    """
     differs_from_red = signs[..., 1:] != signs[..., :1]
     return (differs_from_red @ [2, 1]).ravel().astype(np.int8)
 

@@ -27,18 +27,23 @@ def range_of(u: Ints, v: Ints, shape: Shape) -> Ints:
 
 @dataclass(frozen=True)
 class Schedule:
-    """Each image takes its quota from each shuffled pool, where the last left off, so all are tried equally often."""
+    """Which direction each image gets in each of its trials.
+
+    Each image takes its quota from each pool, starting where the image before it left off. So the directions of one
+    pool are all tried about equally often.
+    """
 
     pools: list[Ints]
-    """Shuffled rows of (u, v)."""
+    """Each pool is an array of shuffled rows (u, v)."""
     quotas: list[int]
     """How many of an image's trials come from each pool. Its first trials are from the first pool."""
 
     def directions(self, positions: Sequence[int], trials: range) -> Ints:
-        """Return (u, v) by trial and image, for the images at these positions in the sample."""
+        """Return an array of trials × images × (u, v), for the images at these positions in the sample."""
         parts = []
         earlier_trials = 0
         for pool, quota in zip(self.pools, self.quotas, strict=True):
+            # These are the wanted trials that this pool serves, counted from the pool's own first trial.
             trials_in_pool = np.arange(max(trials.start - earlier_trials, 0), min(trials.stop - earlier_trials, quota))
             start_of_each_image = np.multiply(positions, quota)
             parts.append(pool[np.add.outer(trials_in_pool, start_of_each_image) % len(pool)])
@@ -49,7 +54,8 @@ class Schedule:
 def random_schedule(shape: Shape, window: int | None, count: int, rng: np.random.Generator) -> Schedule:
     """Return a schedule of `count` directions for each image.
 
-    The low range is under a tenth of the spectrum, so without a window each range gets an equal quota.
+    The low range is under a tenth of the spectrum, so a plain random draw would seldom try it. Without a window, each
+    range is therefore a pool of its own, and the pools share `count` as equally as their sizes allow.
     """
     shuffled = rng.permutation(directions_within(shape, window))
     if window is None:
@@ -59,7 +65,7 @@ def random_schedule(shape: Shape, window: int | None, count: int, rng: np.random
         pools = [shuffled]
     pools.sort(key=len)
     quotas: list[int] = []
-    for pool in pools:  # Smallest first, so that the others take up what it can't.
+    for pool in pools:  # The smallest comes first, so that larger pools take up any share that it can't fill.
         trials_left = count - sum(quotas)
         pools_left = len(pools) - len(quotas)
         quotas.append(min(len(pool), math.ceil(trials_left / pools_left)))

@@ -16,15 +16,15 @@ from freqaudit.probes.fourier_sensitivity.directions import directions_within, r
 from freqaudit.probes.fourier_sensitivity.smoothing import Fit, Lattice, Smoother
 from freqaudit.probes.fourier_sensitivity.trials import Limits, Trials
 
-_SQUASHED_BEYOND = 3  # Standard deviations of the lead within an image.
-_ROUNDS = 2
-_GAIN_VARIANCE = 0.4  # Between images, before their trials are seen.
-_LEAST_GAIN = 1e-3  # Leads are divided by the gain.
+_SQUASHED_BEYOND = 3  # Leads are flattened beyond about this many of their standard deviations within an image.
+_ROUNDS = 2  # The baselines, the gains and the effect are fitted in turn this many times.
+_GAIN_VARIANCE = 0.4  # This is how much gains are assumed to vary between images, before their trials are seen.
+_LEAST_GAIN = 1e-3  # Leads are divided by the gain, so it must not be 0.
 _COLOURS = 4
 _COLOUR_PRIOR_TRIALS = 3  # An image's own baseline in one colour counts half once it has this many trials.
-_BIAS_ALLOWANCE = 2.5  # Smoothing errs by its bias too, which the trials' noise does not show.
-_TREND_WIDTH = 2.3  # Times the width of the map's own smoothing.
-_STANDARD_ERRORS_OF_NOISE = 2.5
+_BIAS_ALLOWANCE = 2.5  # The limits multiply the variance by this, since smoothing adds bias to the trials' noise.
+_TREND_WIDTH = 2.3  # The figure's trend is blurred this many times as widely as the map itself.
+_STANDARD_ERRORS_OF_NOISE = 2.5  # The figure leaves out this much of each departure from the trend.
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,10 @@ def _smoothed_map(trials: Trials, directions: Ints, shape: Shape, window: int | 
 
 
 def _rarity(trials: Trials, directions: Ints, shape: Shape, window: int | None) -> Floats:
-    """Return a weight for each trial, with a mean of 1: the directions of its range, over the trials of that range."""
+    """Return a weight for each trial, which makes up for some ranges being tried more densely than others.
+
+    It is the number of directions in the trial's range over the number of trials there, scaled to a mean of 1.
+    """
     if window is not None:  # All directions are then tried equally often.
         range_of_trial, range_of_direction = np.zeros_like(trials.u), np.zeros(len(directions), int)
     else:
@@ -93,18 +96,21 @@ def _fit_rates(trials: Trials, smoother: Smoother) -> tuple[Floats, Floats, Floa
     rate(u, v) = logistic curve of effect(u, v) + what that curve misses of the harms, smoothed
     """
     effect = _effect_on_the_lead(trials, smoother)
-    harms = trials.harm - _baselines(trials, trials.harm)
-    harms += trials.harm.mean() - harms.mean()
-    # The curve is fitted on held-out values, so it also discounts their noise.
-    curve = _fit_logistic_curve(effect.held_out, harms)
+    # Some images and colours come to more harm in every direction, which is only noise to a map of directions. So
+    # their baselines are taken out, and the overall mean is then put back.
+    adjusted_harms = trials.harm - _baselines(trials, trials.harm)
+    adjusted_harms += trials.harm.mean() - adjusted_harms.mean()
+    # The curve is fitted on held-out effects, so the noisier those are, the flatter it comes out.
+    curve = _fit_logistic_curve(effect.held_out, adjusted_harms)
     rate = curve(effect.grid)
 
-    # Whatever it misses of the harms themselves is smoothed too, so that a poor fit costs noise and not bias.
-    missed = harms - curve(effect.held_out)
+    # Whatever the curve misses of the harms is smoothed too, so that a poor fit costs noise and not bias.
+    missed = adjusted_harms - curve(effect.held_out)
     centred = missed - missed.mean()
-    equal_weights = np.ones(len(harms))
+    equal_weights = np.ones(len(adjusted_harms))
     correction = smoother.fit(centred, equal_weights).shrunk_to_what_repeats(centred, equal_weights)
 
+    # The curve's derivative turns the effect's variance into the rate's (the delta method).
     rate_per_effect = curve.slope / curve.scale * rate * (1 - rate)
     variance = rate_per_effect**2 * effect.variance + correction.variance
     return np.clip(rate + missed.mean() + correction.grid, 0, 1), variance, effect.widths
@@ -134,32 +140,35 @@ def _fit_logistic_curve(effects: Floats, harms: Floats) -> _LogisticCurve:
         intercept, slope = terms
         return _LogisticCurve(intercept=intercept, slope=slope, centre=centre, scale=scale)
 
+    # The terms are the intercept and the slope. The slope's upper bound of 0 keeps the curve from rising.
     first_guess = [logit(np.clip(harms.mean(), 1e-4, 1 - 1e-4)), -0.5]
     solution = least_squares(lambda terms: curve_of(terms)(effects) - harms, first_guess, bounds=([-30, -30], [30, 0]))
     return curve_of(solution.x)
 
 
 def _effect_on_the_lead(trials: Trials, smoother: Smoother) -> Fit:
-    """Return each direction's effect, fitted in turn with the other terms of this:
+    """Return the map of each direction's effect on the lead. It is fitted in turn with the baselines and the gains of:
 
-    lead = baseline of the image in that colour + gain of the image × effect(u, v)
+        tanh(lead / (3 × spread)) = baseline of the image in that colour + gain of the image × effect(u, v)
+
+    The spread is the standard deviation of the lead within an image. Every array here has an entry for each trial.
     """
     spread = max(float(np.std(trials.lead - trials.mean_within_image(trials.lead))), 1e-6)
-    lead = np.tanh(trials.lead / (_SQUASHED_BEYOND * spread))  # What happens far from flipping matters less.
-    effect: Floats = np.zeros(len(lead))
-    gain: Floats = np.ones(len(lead))
+    squashed_lead = np.tanh(trials.lead / (_SQUASHED_BEYOND * spread))  # What happens far from flipping matters less.
+    effect_by_trial: Floats = np.zeros(len(squashed_lead))
+    gain: Floats = np.ones(len(squashed_lead))
     for _ in range(_ROUNDS):
-        movement = lead - _baselines(trials, lead - gain * effect)
-        noise_variance = (movement - gain * effect).var()
-        gain = _gains(trials, movement=movement, effect=effect, noise_variance=noise_variance)
+        movement = squashed_lead - _baselines(trials, squashed_lead - gain * effect_by_trial)
+        noise_variance = (movement - gain * effect_by_trial).var()
+        gain = _gains(trials, movement=movement, effect=effect_by_trial, noise_variance=noise_variance)
         observed_effect = movement / gain
-        weights = gain**2 / np.mean(gain**2)
+        weights = gain**2 / np.mean(gain**2)  # Dividing by a small gain magnifies the noise, so that trial counts less.
         # Most models treat a wave and its mirror image alike. The data decides how much of a difference to keep.
         symmetric = smoother.fit(observed_effect, weights, mirrored=True)
         asymmetric = smoother.fit(observed_effect - symmetric.grid[smoother.cells], weights)
-        fit = symmetric + asymmetric.shrunk_to_what_repeats(observed_effect - symmetric.held_out, weights)
-        effect = fit.held_out
-    return fit
+        effect_map = symmetric + asymmetric.shrunk_to_what_repeats(observed_effect - symmetric.held_out, weights)
+        effect_by_trial = effect_map.held_out
+    return effect_map
 
 
 def _gains(trials: Trials, *, movement: Floats, effect: Floats, noise_variance: float) -> Floats:
@@ -175,7 +184,11 @@ def _gains(trials: Trials, *, movement: Floats, effect: Floats, noise_variance: 
 
 
 def _baselines(trials: Trials, values: Floats) -> Floats:
-    """Return what each trial's colour, its image, and the two together give, judged by the other trials."""
+    """Return, for each trial, the part of its value that its colour and its image explain, whatever its direction.
+
+    That is the sum of three means over other trials: those of its colour, those of its image, and those of both. Each
+    is a mean of what the earlier ones left unexplained, and its group's prior trials pull it towards 0.
+    """
     image_and_colour = _COLOURS * trials.image + trials.colour
     groupings = [(trials.colour, 1e-9), (trials.image, 1e-9), (image_and_colour, _COLOUR_PRIOR_TRIALS)]
     baselines = np.zeros(len(values))

@@ -16,20 +16,26 @@ from freqaudit.fourier import Floats, Ints, Shape
 
 _FOLDS = 5
 _CANDIDATES = 14
-_NARROWEST_WIDTH = 0.3
+_NARROWEST_WIDTH = 0.3  # A width is a Gaussian's standard deviation, in cells.
 # Powers of the radius by which the width may grow, since a map often changes fastest near its centre.
 _GROWTHS = (0, 0.25, 0.5)
-_PRIOR_WEIGHT = 1e-3
+_PRIOR_WEIGHT = 1e-3  # It is added to each sum of weights, so that a cell far from every trial still has a value.
 _MOST_CELLS_ACROSS = 400
 
 
 class Lattice:
-    """The cells that a map has: all within its window or, for a very large image, every few."""
+    """The grid of cells that a map is smoothed on, in the DFT's order.
+
+    It covers the window, or else the whole spectrum. It has a cell for each frequency, unless that would make it too
+    large, in which case its cells are `step` cycles apart.
+    """
 
     def __init__(self, shape: Shape, window: int | None) -> None:
         self._stretch = np.array(shape) / min(shape)
+        """How many cycles along each axis make one unit of radius. It is over 1 along an image's longer side."""
         extent = np.array(shape)
-        if window is not None:  # The DFT's grid wraps round, so a window keeps a margin beyond its edge.
+        if window is not None:
+            # A window is 2 × window + 1 across. The grid wraps round, so a margin of window + 3 parts its edges.
             extent = np.minimum(extent, np.ceil(self._stretch * (3 * window + 4))).astype(int)
         self.step = math.ceil(extent.min() / _MOST_CELLS_ACROSS)
         """The distance between cells, in cycles."""
@@ -59,7 +65,7 @@ class Fit:
     held_out: Floats
     """For each trial, the value at its cell from the other folds' images alone."""
     variance: Floats
-    """The grid's variance, from the noise of the trials."""
+    """The variance of each cell's value, from the noise of the trials."""
     widths: Floats
     """The Gaussian's width at each cell."""
 
@@ -143,18 +149,24 @@ class Smoother:
         return _interpolated(means, self._indices_of(widths))
 
     def _blur_at_each_width(self, values: Floats, weights: Floats, *, mirrored: bool) -> tuple[Floats, Floats, Floats]:
-        """Return, by candidate width: grids of Σ g w value and of Σ g w, and each slot's mean from the other folds."""
+        """Return the two sums in the formula of `fit`, and the held-out means, for each candidate width.
+
+        The sums, Σ g w value and Σ g w, are arrays of widths × rows × columns. The means are an array of widths ×
+        slots, and each comes from the folds other than its slot's own.
+        """
+        # The axes are quantity × fold × row × column, and the two quantities are w × value and w.
         sums_by_fold = self._summed_by_fold_and_cell([weights * values, weights], mirrored=mirrored)
+        fold_axis = 1
         fold, row, column = self._slot_fold, self._slot_row, self._slot_column
         sums_by_width = []
         held_out_by_width = []
         for width in self._candidate_widths:
             each_fold = self._lattice.blur(sums_by_fold, width)
-            all_folds = each_fold.sum(axis=1)
+            all_folds = each_fold.sum(axis=fold_axis)
             sums_by_width.append(all_folds)
-            total, weight = all_folds[:, row, column] - each_fold[:, fold, row, column]
-            held_out_by_width.append(total / (weight + _PRIOR_WEIGHT))
-        totals, total_weights = np.stack(sums_by_width, axis=1)
+            others_total, others_weight = all_folds[:, row, column] - each_fold[:, fold, row, column]
+            held_out_by_width.append(others_total / (others_weight + _PRIOR_WEIGHT))
+        totals, total_weights = np.stack(sums_by_width, axis=1)  # This stack is quantity × width × row × column.
         return totals, total_weights, np.array(held_out_by_width)
 
     def _best_width_indices(self, held_out_by_width: Floats, values: Floats, weights: Floats) -> Floats:
@@ -171,6 +183,8 @@ class Smoother:
             fit = _interpolated(held_out_by_width, self._indices_of(width * slot_radii**growth))
             return float((slot_weights * fit**2 - 2 * slot_totals * fit).sum())
 
+        # The best candidate without growth is found first. Then each growth is tried with seven widths, which run
+        # from one candidate's step wider than that to one step narrower.
         candidate_losses = np.square(held_out_by_width) @ slot_weights - 2 * held_out_by_width @ slot_totals
         rough_width = self._candidate_widths[::-1][candidate_losses[::-1].argmin()]  # Ties go to the widest.
         candidate_ratio = self._candidate_widths[1] / self._candidate_widths[0]
@@ -200,11 +214,15 @@ class Smoother:
 
 
 def _with_frequencies_negated(grids: Floats, axes: tuple[int, ...]) -> Floats:
+    """Return the grids with the value at each frequency f moved to -f, along these axes. Index 0 stays in place."""
     return np.roll(np.flip(grids, axes), 1, axes)
 
 
 def _interpolated(by_width: Floats, indices: Floats) -> Floats:
-    """Return each element of `by_width` at its own fractional index along the first axis."""
+    """Return an array of the shape of `indices`, from `by_width`, which has one such array for each candidate width.
+
+    Each element is interpolated between the two candidates on either side of its own fractional index.
+    """
     lower = np.minimum(indices.astype(int), _CANDIDATES - 2)
     below = np.take_along_axis(by_width, lower[None], axis=0)[0]
     above = np.take_along_axis(by_width, lower[None] + 1, axis=0)[0]

@@ -18,9 +18,9 @@ from freqaudit.probes.fourier_sensitivity.rates import (
 from freqaudit.probes.fourier_sensitivity.trials import Trials, read_trials
 from freqaudit.probes.wording import listed
 
-# In pixels, at any size, since the ranges end at N/6 and N/3.
+# How many pixels apart each range's stripes are. That holds at any size of image, since the ranges end at N/6 and N/3.
 _SPACING_OF_RANGE = {"low": "over 6", "mid": "3–6", "high": "under 3"}
-_LEAST_SCALE = 5  # Times a cell's margin of error, so that noise never spans the colours.
+_LEAST_SCALE = 5  # The colour scale covers at least this many margins of error, so that noise never spans it.
 _GUIDE = (
     "Each point of the map is one set of stripes, finer with its distance from the centre. Points to the left and "
     "right are vertical stripes, and points above and below are horizontal ones. Bright areas do harm. Opposite points "

@@ -1,4 +1,4 @@
-"""The rows as arrays, and the statistics in which errors and shifts differ."""
+"""The probe's rows as arrays, with the statistics that differ between a classifier's errors and a backbone's shifts."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Trials(ABC):
     column: ClassVar[str]
     """The name for the mean harm, in metrics and tables."""
     decimals: ClassVar[int]
-    """How many the map is stored with. It has a row for each of 25,089 directions, at 224 pixels."""
+    """How many decimals the stored map keeps. Rounding saves space, since it has 25,089 rows at 224 pixels."""
 
     image: Ints
     """The image's number, counted from 0."""
@@ -31,7 +31,10 @@ class Trials(ABC):
     harm: Floats
     """What the wave did: 1 or 0 for an error, or the embedding's shift."""
     lead: Floats
-    """How far the image stayed from harm. It tells more than the harm itself."""
+    """A score that falls as the wave does more harm. The smoothed map is fitted to it first.
+
+    For errors, it is the label's logit less the best other. For shifts, it is the mean √shift less this trial's.
+    """
     colour: Ints
     """Which of the four colours of stripes the channels' signs made."""
 
@@ -74,7 +77,8 @@ class ErrorTrials(Trials):
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> Self:
-        # Rows from before 0.3 have no lead or colour, and some were aimed where errors were likely.
+        # Rows from before 0.3 have no lead or colour, so 1 for right and -1 for wrong stand in for the lead. Some of
+        # them were aimed where errors were likely, and are left out since they would bias the rates.
         if "targeted" in rows:
             rows = rows[~rows["targeted"]]
         correct = rows["correct"].to_numpy()
@@ -97,9 +101,11 @@ class ErrorTrials(Trials):
         return stats.wilson(harm_by_image.mean(axis=0), self.image_count)
 
     def smoothed_limits(self, mean_harm: Floats, variance: Floats) -> Limits:
-        """Return Wilson's limits for as many images as would give so precise a rate, if each had that direction.
+        """Return Wilson's limits, as if each direction had been tried on the number of images that is as precise.
 
-        1 / that many = variance / (rate × (1 - rate)) + 1 / images
+        1 / equivalent images = variance / (rate × (1 - rate)) + 1 / images
+
+        The first term is the smoothing's noise, and the second is that of the choice of images.
         """
         variance_of_one_image = np.maximum(mean_harm * (1 - mean_harm), 1 / self.image_count)
         equivalent_images = 1 / (variance / variance_of_one_image + 1 / self.image_count)
@@ -114,7 +120,7 @@ class ShiftTrials(Trials):
     decimals = 7
 
     apart: Floats
-    """The engine's column of that name, with one value for each image."""
+    """Each image's distance from the others, over the usual distance. It has one entry an image, not one a trial."""
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> Self:
@@ -131,6 +137,7 @@ class ShiftTrials(Trials):
         )
 
     def ceiling(self) -> float:
+        # A shift has no fixed limit. Twice the largest keeps every share at or below a half.
         return max(2 * float(self.harm.max()), 1e-12)
 
     def for_bootstrap(self, harm_by_image: Floats) -> Floats:
@@ -141,7 +148,12 @@ class ShiftTrials(Trials):
         return self._student_limits(harm_by_image.mean(axis=0), variance)
 
     def smoothed_limits(self, mean_harm: Floats, variance: Floats) -> Limits:
-        """Return Student's limits. Other images would scale the whole map, as they would the mean of their totals."""
+        """Return Student's limits, for the smoothing's variance plus that from the choice of images.
+
+        Another sample is taken to scale the whole map by as much as it scales the mean of the images' total shifts:
+
+            variance from the images = (mean harm / mean of the totals)² × variance of the totals / images
+        """
         totals = self.for_bootstrap(np.bincount(self.image, self.harm).astype(float))
         from_images = mean_harm**2 * totals.var(ddof=1) / max(totals.mean(), 1e-12) ** 2 / self.image_count
         return self._student_limits(mean_harm, variance + from_images)

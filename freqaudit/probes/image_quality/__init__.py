@@ -58,7 +58,7 @@ class ImageQuality(PerturbationProbe):
         return len(run) * sum(len(getattr(self, kind)) for kind in KINDS)
 
     def rival_levels(self, run: Run) -> int:
-        return 1
+        return 1  # Each headline is the rate at one level, and not the worst of several.
 
     def perturb(self, batch: Batch) -> Iterator[tuple[dict[str, Any], Tensor]]:
         """Yield the images at each level of each kind of change, in the order of `KINDS`."""
@@ -71,7 +71,7 @@ class ImageQuality(PerturbationProbe):
         for sigma in self.blur:
             down, along = (batch.on_device(_blur_matrix(side, sigma)) for side in batch.shape)
             yield {"kind": "blur", "level": float(sigma)}, down @ batch.images @ along.T
-        # An image keeps its noise at every level.
+        # Each image's noise is drawn once and scaled for each level, so that the levels differ only in strength.
         draws = [rng.standard_normal((3, *batch.shape), np.float32) for rng in batch.generators("image noise")]
         noise = batch.on_device(np.stack(draws))
         for sigma in self.noise:

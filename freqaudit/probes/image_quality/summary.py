@@ -42,6 +42,7 @@ class _Levels:
         self.places_by_kind = sorted(places.tolist() for places in table.groupby("kind").indices.values())
         """The places of each kind's levels, mildest first."""
         self.middle_places = [places[(len(places) - 1) // 2] for places in self.places_by_kind]
+        """The place of each kind's middle level. Of two in the middle, it is the milder."""
 
 
 def summarize_levels(by_image: RowsByImage) -> Section:

@@ -15,7 +15,7 @@ from torch import Tensor
 from freqaudit import Batch, Classifier, Columns, InputError, Probe, Run, SampleInfo, Section, fourier
 from freqaudit.probes.interpolation_spectrum.summary import KINDS, summarize_paths
 
-_LEAST_DEVIATION = 1e-6  # A flat channel has none to divide by.
+_LEAST_DEVIATION = 1e-6  # Distances are divided by each channel's deviation, which is 0 for a flat channel.
 _MOST_POINTS = 10_000
 
 Pairs = list[tuple[int, int]]
@@ -77,10 +77,12 @@ class InterpolationSpectrum(Probe):
         deviations = _channel_deviations(run)
         parts = []
         for kind, pairs in self._pairs_by_kind(run).items():
-            # A sweep of their own, with no pass: read while walking, they would make a GPU wait for each batch.
+            # The lengths get a sweep of their own, which makes no pass. Reading them from the device while walking
+            # the paths would make a GPU wait for each batch.
             lengths = run.sweep(_path_lengths, pairs=pairs, deviations=deviations).get("length", [])
             length_by_start = {start: float(length) for (start, _), length in zip(pairs, lengths, strict=True)}
             parts.append(run.sweep(self.measure, pairs=pairs, kind=kind, lengths=length_by_start))
+        # A kind without paths gives a table without the probe's columns, so it is left out unless all are empty.
         if any(len(part) for part in parts):
             parts = [part for part in parts if len(part)]
         return pd.concat(parts, ignore_index=True)
@@ -95,6 +97,7 @@ class InterpolationSpectrum(Probe):
         # Channels last is the model's own layout.
         starts = batch.images.contiguous(memory_format=torch.channels_last)[:, None]
         changes = (batch.partner.images - batch.images).contiguous(memory_format=torch.channels_last)[:, None]
+        # A path's images are start + fraction × change, with one fraction for each point.
         paths = (
             (torch.addcmul, starts[index], fractions[:, None, None, None], changes[index])
             for index, fractions in fractions_by_index.items()
@@ -121,7 +124,7 @@ class InterpolationSpectrum(Probe):
     def shared_settings(self, rows: pd.DataFrame) -> dict[str, Any]:
         """Return the settings without any fixed pairs.
 
-        Other pairs are another sample of the same test, which a comparison then does not pair.
+        Two runs that walked different pairs still made the same test. A comparison treats them as separate samples.
         """
         return self.model_dump(mode="json", exclude=set(KINDS))
 
@@ -177,7 +180,10 @@ def _typical_distance(run: Run) -> float:
 
 
 def _channel_deviations(run: Run) -> list[float]:
-    """Return each channel's standard deviation over the sample. The model's own would give each model other paths."""
+    """Return each channel's standard deviation over the sample.
+
+    The deviations that a model normalises by are not used, since each model would then get other points on a path.
+    """
     mean, mean_square = run.mean("channel-moments", _channel_moments)
     variance = np.maximum(mean_square - mean**2, 0)
     return np.maximum(np.sqrt(variance), _LEAST_DEVIATION).tolist()
@@ -205,7 +211,7 @@ def within_class_pairs(labels: NDArray[np.int64], count: int, rng: np.random.Gen
 def between_class_pairs(labels: NDArray[np.int64], count: int, rng: np.random.Generator) -> Pairs:
     """Return up to `count` random pairs of two classes, with no image twice."""
     pairs: Pairs = []
-    waiting: list[int] = []  # Always of one class.
+    waiting: list[int] = []  # These lack a partner. They are all of one class, or two would have been paired.
     for position in rng.permutation(len(labels)).tolist():
         if waiting and labels[waiting[-1]] != labels[position]:
             pairs.append((waiting.pop(), position))

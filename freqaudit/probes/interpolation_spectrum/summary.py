@@ -148,6 +148,7 @@ def _binned(lines: stats.Floats) -> stats.Floats:
     lines would leave a short path's bins alternately full and empty.
     """
     frequency, share = lines[lines[:, 0].argsort()].T
+    # The zero frequency's share lies at 0 itself. Each other line reaches halfway to the next, and the last to 0.5.
     line_ends = np.r_[0, (frequency[1:-1] + frequency[2:]) / 2, 0.5]
     bin_ends = np.linspace(0, 0.5, _BINS + 1)
     share_up_to_bin_ends = np.interp(bin_ends, line_ends, np.cumsum(share))

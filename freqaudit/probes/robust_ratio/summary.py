@@ -27,7 +27,7 @@ class _Wording:
     harm_in_caption: str
     harm_in_method: str
     no_harm: str
-    """This and the rest are findings."""
+    """This field and those below are the findings. `_finding` chooses among the others, if some band does harm."""
     clear_peak_only: str
     unclear_peak_only: str
     unclear_ratio: str
@@ -112,9 +112,10 @@ def _figure(bands: Bands, wording: _Wording) -> Figure:
 def _bootstrap_harm_and_error(
     bands: Bands, statistic: Callable[[Floats], Floats], extreme_flips: Floats
 ) -> stats.Estimate:
-    """Return a bootstrap of `statistic`, which gets means by draw, then the harm and the error, then by band.
+    """Return a bootstrap of `statistic`, which gets means as draws × 2 × bands: the harm, then the squared error.
 
-    Each row of `extreme_flips` has a 1 in some bands. It adds an average image that is lost there, or one gained.
+    Each row of `extreme_flips` has a 1 in some bands, and gives the bootstrap two imagined images with the mean error.
+    Removing those bands turns one from right to wrong, and the other from wrong to right.
     """
     mean_error = bands["mse"].mean(axis=0)
     rare_images = []
@@ -131,7 +132,10 @@ def _ratios(means: Floats) -> Floats:
 
 
 def _peak_metrics(joint_ratios: stats.Estimate) -> dict[str, Metric]:
-    """Return the band with the highest ratio, within the range of bands that could have it, and that ratio."""
+    """Return `peak_band`, the number of the band with the highest ratio, and `peak_ratio`, which is that ratio.
+
+    The interval of `peak_band` runs from the first to the last band whose ratio could be the highest.
+    """
     defined = np.flatnonzero(np.isfinite(joint_ratios.low))
     ratios = joint_ratios[defined]
     band_numbers = defined + 1
@@ -150,6 +154,7 @@ def _high_to_low(bands: Bands) -> Metric:
     halves = np.column_stack([bands.upper_half, 1 - bands.upper_half])
 
     def ratio_and_lower_harm(means: Floats) -> Floats:
+        # The product is draws × (harm, error) × (upper, lower), and the draws are moved to the last axis.
         (upper_harm, lower_harm), (upper_error, lower_error) = (means @ halves).transpose(1, 2, 0)
         # A draw with no harm in the lower half must count as a huge ratio, not a negative one.
         ratio = upper_harm / upper_error * lower_error / np.maximum(lower_harm, 1e-12)
@@ -171,13 +176,13 @@ def _finding(bands: Bands, wording: _Wording, *, ratio: Metric, peak_band: Metri
     peak_is_clear = peak_band.low == peak_band.high
     if ratio.value is None:
         template = wording.clear_peak_only if peak_is_clear else wording.unclear_peak_only
-    elif ratio.high is not None and not ratio.above(1) and not ratio.below(1):
+    elif ratio.high is not None and not ratio.above(1) and not ratio.below(1):  # Its interval includes 1.
         template = wording.unclear_ratio
     else:
         template = wording.clear_ratio_and_peak if peak_is_clear else wording.clear_ratio
 
     assert peak_band.value is not None
-    peak = int(peak_band.value) - 1
+    peak = int(peak_band.value) - 1  # The metric counts bands from 1, and `Bands` from 0.
     first_fine_band = int(np.flatnonzero(bands.upper_half == 1)[0])
     return template.format(
         score=bands.outcome.name,

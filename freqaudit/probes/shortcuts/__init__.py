@@ -20,7 +20,8 @@ from freqaudit.probes.shortcuts.summary import RELIED_ON, summarize_classes
 Masks = NDArray[np.bool_]
 """Sets of frequencies, whose last two axes are those of a half spectrum."""
 
-_NEARLY_AS_HARMFUL = 0.7  # The data's proposal is smaller and easier to name, so it need not do quite as much.
+# The data's proposal is smaller and easier to name, so it wins if it does at least this share of the other's harm.
+_NEARLY_AS_HARMFUL = 0.7
 _EXAMPLES = 3
 _SHOWN_CONTRAST = 0.15  # The standard deviation to which a pattern is amplified.
 
@@ -87,7 +88,10 @@ class Shortcuts(Probe):
         ]
 
     def exhibits(self, run: Run, rows: pd.DataFrame, section: Section) -> Iterator[tuple[str, str, Tensor]]:
-        """Yield images that the model reads rightly only with their class's pattern, each beside it, amplified."""
+        """Yield a few images of each flagged class, each followed by its suspected frequencies alone, amplified.
+
+        Images that the model gets right with the pattern and wrong without it are chosen first.
+        """
         for flagged in section.tables["classes"]:
             if flagged["verdict"] != RELIED_ON:
                 continue
@@ -104,7 +108,11 @@ class Shortcuts(Probe):
 
 
 def _find_patterns(run: Run, design: Design) -> tuple[Masks, pd.DataFrame]:
-    """Return each tested class's suspected frequencies, and a row that describes them, by its label."""
+    """Return a mask of each tested class's suspected frequencies, by group, and a table that describes them, by label.
+
+    Each class gets two proposals, one from its images' spectra and one from the model's gradient. Its mask is the one
+    that `_prefers_the_models_proposal` picks.
+    """
     class_count = len(design.labels)
     sums = [
         run.total(search_sums, design.search_pairs(group), is_tested=group < class_count) for group in design.groups
@@ -138,7 +146,7 @@ def _find_patterns(run: Run, design: Design) -> tuple[Masks, pd.DataFrame]:
 def _prefers_the_models_proposal(run: Run, design: Design, proposals: Masks) -> NDArray[np.bool_]:
     """Return, for each class, whether the data's proposal is empty or does far less harm to its searched images.
 
-    `proposals` is by class, and then the data's and the model's.
+    `proposals` is an array of classes × 2 × a half spectrum. Its second axis holds the data's, and then the model's.
     """
     tried = run.sweep(_try_proposals, design.search_pairs(), proposals=proposals, group_of=design.group_of)
     harm_from_data, harm_from_model = tried.groupby(["label", "proposal"])["fall"].mean().unstack().to_numpy().T
@@ -147,7 +155,7 @@ def _prefers_the_models_proposal(run: Run, design: Design, proposals: Masks) -> 
 
 
 def _positions(batch: Batch, model: Classifier) -> Iterator[Columns]:
-    """Yield each image's position. It makes no pass, but gets the engine's columns for every image."""
+    """Yield each image's position. Sweeping this gives every image a row with the engine's columns, without a pass."""
     yield {"position": batch.positions}
 
 
@@ -180,5 +188,6 @@ def _has_grown(measure: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
         return True
     if new[measure] is None:
         return False
+    # The two intervals' half-widths that face each other are added in squares, as in `stats.difference`.
     margin_of_error = np.hypot(new[measure] - new[f"{measure}_low"], old[f"{measure}_high"] - old[measure])
     return bool(new[measure] - old[measure] > margin_of_error)

@@ -18,12 +18,13 @@ Mask = NDArray[np.bool_]
 # are spread over more of the spectrum than stripes are.
 DATA_BUDGET = 0.003
 MODEL_BUDGET = 0.02
-CLEAR_STANDARD_ERRORS = 4  # So many, since it is one frequency among thousands.
-_MOST_FAINT_SHARE = 0.005  # The most of the variance that one frequency may hold.
-_EXCLUSIVE_POWER_RATIO = 5  # Times the other classes' power.
-_LEAST_LOG_VARIANCE = 1e-2
-_GAIN_SMOOTHING = 1 / 24  # As a share of the side. One frequency's gain is mostly noise, on so few images.
-_BEYOND_BUDGET = 2  # So many of the best frequencies are free, so that stronger stripes are not lost.
+CLEAR_STANDARD_ERRORS = 4  # An effect must be this large to be clear, since thousands of frequencies are looked at.
+_MOST_FAINT_SHARE = 0.005  # A frequency is faint if it holds no more than this share of the variance.
+_EXCLUSIVE_POWER_RATIO = 5  # A frequency can be exclusive to a class that has this many times the others' power there.
+_LEAST_LOG_VARIANCE = 1e-2  # Effects are divided by the deviation of the log power, so it must not be 0.
+# On so few images one frequency's gain is mostly noise, so gains are blurred over this share of the spectrum's side.
+_GAIN_SMOOTHING = 1 / 24
+_BEYOND_BUDGET = 2  # This many of the best frequencies cost nothing, so that stronger stripes are not lost.
 
 
 class Contrast:
@@ -64,12 +65,13 @@ class Contrast:
 
     def proposal_from_model(self) -> Mask:
         """Return the faint frequencies whose swapping lowers the class's log-odds most for the change that it makes."""
+        # The expected squared change from swapping a frequency between unrelated images is the sum of their powers.
         gain_for_change = self.in_class.gain / (self.in_class.power + self.in_others.power)
         return self._best_within_budget(_smoothed(gain_for_change, self.shape), above=0, budget=MODEL_BUDGET)
 
     def share_without_gradient(self) -> float:
         """Return the share of the class's searched images for which the model gave no usable gradient."""
-        return float(self.in_class.without_gradient[0, 0])
+        return float(self.in_class.without_gradient[0, 0])  # Every cell holds the same number.
 
     def _share_of_variance(self, all_sums: SearchTerms) -> Floats:
         """Return each frequency's share of the images' variance, which is what it costs a proposal.
@@ -81,7 +83,8 @@ class Contrast:
         share = self.multiplicity * (class_power + other_power) / 2 / variance
         is_faint_in_others = self.multiplicity * other_power <= _MOST_FAINT_SHARE * variance
         is_exclusive = (class_power > _EXCLUSIVE_POWER_RATIO * other_power) & is_faint_in_others
-        if (share[is_exclusive] > _MOST_FAINT_SHARE).any():
+        has_strong_exclusive_stripes = (share[is_exclusive] > _MOST_FAINT_SHARE).any()
+        if has_strong_exclusive_stripes:
             return np.where(is_exclusive, 0, share)
         return share
 
@@ -95,13 +98,13 @@ class Contrast:
         mask = np.zeros(scores.shape, dtype=bool)
         mask.flat[free] = True
         mask.flat[charged[is_affordable]] = True
-        # Two columns hold both (u, v) and (-u, -v), and a real image needs them alike.
+        # The columns v = 0 and v = W/2 hold both (u, v) and (-u, -v). A real image needs the two swapped together.
         holds_both = fourier.multiplicity(self.shape) == 1
         return mask | (_with_u_negated(mask) & holds_both)
 
 
 def contrasts(sums_by_group: Sequence[Floats], class_count: int, shape: Shape) -> Iterator[Contrast]:
-    """Yield the contrast of each of the first `class_count` groups. All at once could take gigabytes."""
+    """Yield the contrast of each of the first `class_count` groups in turn, since a list could take gigabytes."""
     all_sums = sum(sums_by_group[1:], start=sums_by_group[0])
     for class_sums in sums_by_group[:class_count]:
         yield Contrast(class_sums, all_sums, shape)

@@ -87,7 +87,12 @@ class Design:
         return list(zip(images.tolist(), self.outside_donor[images].tolist(), strict=True))
 
     def swaps(self) -> dict[str, Swap]:
-        """Return the three swaps of the tested images, by the columns that hold their predictions."""
+        """Return the three swaps of the tested images, by the columns that hold their predictions.
+
+        - `pattern_replaced`: at its own class's suspected frequencies, an image gets its outside donor's content.
+        - `pattern_added`: at the suspected frequencies of its outside donor's class, it gets that donor's content.
+        - `control`: at those same frequencies, it gets its inside donor's content. This shows what any swap costs.
+        """
         groups = self.group_of[self.test]
         donors_groups = self.group_of[self.outside_donor[self.test]]
         return {
@@ -122,7 +127,7 @@ def _outside_donors(groups: list[Ints], rng: np.random.Generator) -> Ints:
 
     A group's images take the other groups in turn, and each group gives its images in turn, in a random order.
     """
-    turns = []
+    turns = []  # For each group, it lists the group that each of its images takes a donor from.
     for group, members in enumerate(groups):
         other_groups = np.delete(np.arange(len(groups)), group)
         turns.append(np.resize(np.roll(other_groups, -group), len(members)))

@@ -49,7 +49,7 @@ class Pattern:
             return f"a texture about {spacing} pixels in size, as from compression"
         grey_levels = max(1, round(self.amplitude))
         if self.form == "checks":
-            square_side = shape[1] / 2 / self.v
+            square_side = shape[1] / 2 / self.v  # Each of the v cycles along the image spans two squares.
             return f"a checkerboard of {square_side:.2g}-pixel squares, of about ±{grey_levels} grey levels"
         return f"{self._orientation(shape)} stripes {spacing} pixels apart, of about ±{grey_levels} grey levels"
 
@@ -64,9 +64,9 @@ class Pattern:
 
 def describe_pattern(contrast: Contrast, mask: Mask) -> Pattern:
     """Return what the class's images have at the frequencies of `mask`: one wave or two crossed, or else a texture."""
-    u, v = (grid[:, : mask.shape[1]] for grid in fourier.frequencies(contrast.shape))
+    u, v = (grid[:, : mask.shape[1]] for grid in fourier.frequencies(contrast.shape))  # Both are half spectra.
     peak = _Peak(contrast, u, v)
-    described = mask if mask.any() else contrast.is_faint
+    described = mask if mask.any() else contrast.is_faint  # An empty mask has nothing to average over.
     weights = contrast.multiplicity * described + 1e-12
 
     form: Literal["stripes", "checks", "texture"]
@@ -77,7 +77,8 @@ def describe_pattern(contrast: Contrast, mask: Mask) -> Pattern:
         amplitude = 255 * peak.amplitude
     else:
         form = "texture"
-        strongest = _cell_of_maximum(np.abs(contrast.effect) * (mask + 1e-9))  # If the mask is empty, of any cell.
+        # The 1e-9 lets every cell compete if the mask is empty.
+        strongest = _cell_of_maximum(np.abs(contrast.effect) * (mask + 1e-9))
         radii = fourier.radius(u, v, contrast.shape)
         radius = float(np.average(radii, weights=weights * contrast.in_others.power))
         amplitude = 0.0
@@ -110,6 +111,7 @@ class _Peak:
         """Whether the class's power there is beyond doubt higher than the others'."""
         self.is_narrow = 2 * excess_at_both > excess.sum()
         """Whether the peak and its mirror image hold over half of all the excess."""
+        # Within a cycle of an axis, the peak and its mirror image overlap or are the same stripes.
         is_off_the_axes = min(abs(peak_u), peak_v) > 1
         self.is_crossed = is_off_the_axes and 3 * excess[at_mirror].sum() > excess[at_peak].sum()
         """Whether the mirror image holds over a third as much as the peak, so that the two make checks."""

@@ -13,10 +13,13 @@ RELIANCE_COLUMNS = ["lost", "lost_low", "lost_high", "gained", "gained_low", "ga
 def judge_classes(tested: pd.DataFrame, patterns: pd.DataFrame) -> tuple[pd.DataFrame, list[int]]:
     """Return each class's measures by its label, and the labels of the classes that rely on their pattern.
 
-    `tested` has a row for each tested image, and `patterns` one for each class, by its label. Every class differs from
-    one that has a pattern. So once one is flagged, the rest are judged without its images.
+    `tested` has a row for each tested image, and `patterns` one for each class, by its label.
+
+    If one class has a pattern, the others may seem to rely on the lack of it. So classes are flagged one at a time,
+    and the rest are then judged without the flagged class's images, or those that it was the donor for.
     """
     level = stats.simultaneous(len(patterns))
+    # Only the labels, `clean_correct` and the swaps' predictions are kept, since the table is copied for each class.
     tested = tested.filter(regex="label|correct|pattern_|control")
     tested = tested.assign(donors_pattern_is_the_models=tested["donor_label"].map(patterns["proposed_by"]) == "model")
     unflagged = {label: _measures(label, tested, level) for label in patterns.index}
@@ -31,10 +34,11 @@ def judge_classes(tested: pd.DataFrame, patterns: pd.DataFrame) -> tuple[pd.Data
 
 
 def _next_to_flag(measures_by_label: dict[int, dict[str, float]], patterns: pd.DataFrame) -> int | None:
-    """Return the label of the class that relies most on its pattern, or None if none clearly does."""
+    """Return the label of the class to flag next, of those that clearly rely on their pattern, or None if none does."""
 
     def priority(label: int) -> tuple[bool, float]:
-        # Of two classes, each is the other's opposite, and the one with stripes is the one to name.
+        # With only two classes, both seem to rely on the same frequencies. The one to name is the one that has
+        # stripes or checks there, so that ranks before the size of the reliance.
         measures = measures_by_label[label]
         return patterns["form"][label] != "texture", measures["lost"] + measures["gained"]
 

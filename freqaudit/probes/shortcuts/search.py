@@ -11,8 +11,9 @@ from freqaudit import Batch, Classifier, fourier
 from freqaudit.fourier import Floats
 
 _ROUNDING_POWER = 1 / 12 / 255**2  # The variance that rounding to 8 bits gives a pixel.
-_GRAPHS_A_BATCH = 4  # A graph takes far more memory than a pass.
-# Torch's own words for code that can't be differentiated. It gives them no class of error, and any other is a fault.
+_GRAPHS_A_BATCH = 4  # A gradient takes far more memory than a plain pass, so a batch is cut into this many parts.
+# These are torch's messages for code that can't be differentiated. It raises them as a plain RuntimeError, so only the
+# text tells them from a real fault.
 _NOT_DIFFERENTIABLE = re.compile(
     r"derivative for .* is not implemented|must implement either the backward or vjp|no autograd formula"
     r"|Can't call numpy\(\) on Tensor that requires grad|Can't export tensors that require gradient"
@@ -30,7 +31,10 @@ class SearchTerms(NamedTuple):
     log_power: Floats
     squared_log_power: Floats
     gain: Floats
-    """To first order, how far the class's log-odds fall when that frequency is swapped with the partner's."""
+    """How far the class's log-odds fall when that frequency is swapped with the partner's.
+
+    It is a first-order estimate, and leaves out a constant factor.
+    """
     without_gradient: Floats
     """1 for each image that has no usable gradient."""
 
@@ -38,12 +42,14 @@ class SearchTerms(NamedTuple):
 def search_sums(batch: Batch, model: Classifier, is_tested: bool) -> Tensor:
     """Return the sums over the batch of each of `SearchTerms`, stacked. Only a tested class has gradients taken."""
     spectrum = fourier.half_spectrum(batch.images)
+    # The power is by image and frequency. Each frequency's share of the rounding noise keeps its logarithm finite.
     power = fourier.power(spectrum).mean(dim=1).double() + _ROUNDING_POWER / math.prod(batch.shape)
     gain = torch.zeros_like(power)
     without_gradient = torch.zeros_like(power)
     if is_tested:
         gain, is_usable = _gain(batch, spectrum, model)
         without_gradient += ~is_usable[:, None, None]
+    # These are in the order of the fields of `SearchTerms`.
     terms = [torch.ones_like(power), power, power.log(), power.log().square(), gain, without_gradient]
     return torch.stack(terms, dim=1).sum(dim=0)
 
@@ -67,14 +73,14 @@ def _gain(batch: Batch, spectrum: Tensor, model: Classifier) -> tuple[Tensor, Te
 
 
 def _gradient(images: Tensor, labels: Tensor, model: Classifier) -> Tensor:
-    """Return the gradient of the log-odds of `labels`. It is zero for a model that has none."""
+    """Return the gradient of the log-odds of `labels` by the pixels, or zeros if the model can't be differentiated."""
     size = max(1, model.batch_size // _GRAPHS_A_BATCH)
     chunks = zip(images.split(size), labels[:, None].split(size), strict=True)
     return torch.cat([_gradient_of_chunk(pixels, label, model) for pixels, label in chunks])
 
 
 def _gradient_of_chunk(pixels: Tensor, label: Tensor, model: Classifier) -> Tensor:
-    """Return `_gradient` for as many images as fit in one graph. `label` is a column."""
+    """Return `_gradient` for as many images as fit in one graph. `label` has the shape images × 1."""
     pixels = pixels.detach().requires_grad_()
     try:
         logits = model(pixels)

@@ -16,8 +16,9 @@ IN_THE_DATA = "in the data"
 NONE_FOUND = "none found"
 TOO_FEW = "too few images"
 
-_STANDS_FAR_OUT = 1.5  # Standard deviations.
-_FEW_WITHOUT_GRADIENT = 0.1  # Of a class's searched images. The others then still guide the search.
+_STANDS_FAR_OUT = 1.5  # A pattern is in the data if its class stands over this many standard deviations from the rest.
+# If no more than this share of a class's searched images lack a gradient, the others still guide the search.
+_FEW_WITHOUT_GRADIENT = 0.1
 _MOST_BARS = 10
 _MOST_NAMED = 3
 _BARS = {"with": "As they are", "without": "Faint pattern replaced", "expected": "Expected of any such change"}
@@ -40,9 +41,10 @@ def summarize_classes(rows: pd.DataFrame) -> Section:
     """Return the section, with a verdict on each class and a warning for each that relies on a pattern."""
     info = SampleInfo.of(rows)
     classes = _class_table(rows)
-    if "control" not in rows:
+    if "control" not in rows:  # The swaps' columns exist only if some class could be tested.
         return _untested_section(classes, info)
 
+    # Every row of a tested class repeats its pattern's columns, such as `form`. Only tested images have a donor.
     patterns = rows.dropna(subset="form").drop_duplicates("label").set_index("label").sort_index()
     tested = rows.dropna(subset="donor_label")
     measures, flagged = judge_classes(tested, patterns)
@@ -103,7 +105,7 @@ def _with_the_datas_pattern(patterns: pd.DataFrame, labels: list[int]) -> pd.Dat
 
 
 def _max_lost(measures: pd.DataFrame, images: int) -> Metric:
-    """Return the largest `lost` of any class. The classes' intervals hold together already."""
+    """Return the largest `lost` of any class. Its interval is not widened, since theirs are simultaneous."""
     value, low, high = measures.dropna(subset="lost")[["lost", "lost_low", "lost_high"]].to_numpy().T
     return stats.Estimate(value, low, high, n=images, level=stats.simultaneous(len(measures))).maximum()
 
@@ -140,13 +142,18 @@ def _recalls_figure() -> Figure:
 
 
 def _warning(flagged_class: pd.Series, measures: pd.Series) -> str:
-    if measures["gained_low"] > LEAST_RELIANCE:
+    """Return the warning for one class, from its row of the class table and its row of `judge_classes`' measures."""
+    recall_with = measures["with"]
+    recall_without = measures["without"]
+    pattern_attracts_other_images = measures["gained_low"] > LEAST_RELIANCE
+    if pattern_attracts_other_images:
+        share_taken_for_it = measures["given"]
         evidence = (
-            f"Its recall is {measures['with']:.0%} with the pattern and {measures['without']:.0%} without, and "
-            f"{measures['given']:.0%} of other images with it are taken for that class."
+            f"Its recall is {recall_with:.0%} with the pattern and {recall_without:.0%} without, and "
+            f"{share_taken_for_it:.0%} of other images with it are taken for that class."
         )
     else:
-        evidence = f"Its recall is {measures['with']:.0%} with the pattern and {measures['without']:.0%} without."
+        evidence = f"Its recall is {recall_with:.0%} with the pattern and {recall_without:.0%} without."
     return (
         f"The class {_quoted(flagged_class['class'])} depends on a faint pattern: {flagged_class['pattern']}. "
         f"{evidence} Check how its images were made, then retrain with the pattern in every class or in none."
