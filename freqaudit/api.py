@@ -47,6 +47,7 @@ def audit(model: Model | Models, dataset: Any = None, **options: Any) -> Report 
     request = Request.of({"since": time.time()} | options | {"dataset": dataset})
     if request.step is not None:
         checkpoint = Checkpoint.of(os.fspath(request.training), f"step-{request.step}", request.step)
+        # A checkpoint that may be at chance can't show whether the labels are matched rightly.
         request = request.changed(checkpoint=checkpoint, half_trained=request.allow_chance)
     is_a_list = isinstance(model, list | tuple)
     models = model if isinstance(model, list | tuple) else [model]

@@ -76,8 +76,9 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
         self._options = _DEFAULT_OPTIONS | options
         self._final_options = self._options | final
         self._last_audited: tuple[int, str] | None = None
-        """The step and the hash of the weights."""
+        """The step and the weights' hash at the latest evaluation's audit, which is not made twice."""
         self._final_weights: str | None = None
+        """The hash of the weights that `report` is about."""
         self.folder: Path | None = None
         """Holds `steps/`, with a run for each evaluation, and `final/`."""
         self.report: Report | None = None
@@ -90,7 +91,8 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
             write_card(*args, **kwargs)
             self._add_section()
 
-        # It writes README.md anew, also within push_to_hub, and no event comes between that and the upload.
+        # create_model_card writes README.md anew, also within push_to_hub, and no event comes between that and the
+        # upload. So only a wrapper around it can put the section back in time.
         trainer.create_model_card = write_card_with_section
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -110,9 +112,10 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
         with self._logging_any_failure(f"The audit at step {step}"), self._joined() as ranks:
             model = self._snapshot(ranks)
             step_and_weights = (step, weights_hash(model))
-            if step_and_weights != self._last_audited:  # Each evaluation set calls this.
+            # With several evaluation sets, the Trainer calls this method once for each, and one audit is enough.
+            if step_and_weights != self._last_audited:
                 self._last_audited = step_and_weights
-                # Outside training, the weights may be those of another step, such as the best one.
+                # Outside training nothing is stored: the weights may be those of another step, such as the best one.
                 storage = self._options_to_store(step) if self._trainer.is_in_train else {}
                 report = self._audit(model, self._options | {"allow_chance": True}, **storage)
         if report:
@@ -132,13 +135,17 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
                 compare([steps], out=steps, plugins=self._options.get("plugins", ()))
 
     def _check(self, options: dict[str, Any], ranks: Ranks) -> None:
+        """Refuse whatever an audit with these options would, and preprocessing that is unlike the Trainer's."""
         request = Request.of(self._completed(options), model=self._snapshot(ranks))
         single.check(request)
         with ranks.together():  # A random transform may differ enough on one rank alone.
             self._check_preprocessing(request, was_chosen="preprocessing" in options or "processor" in options)
 
     def _check_preprocessing(self, request: Request, *, was_chosen: bool) -> None:
-        """Refuse a transform unlike the audit's, unless that `was_chosen`: one card would give two accuracies."""
+        """Refuse a Trainer that prepares images unlike the audit, since one card would then give two accuracies.
+
+        If the audit's preprocessing `was_chosen` by the user, only warn.
+        """
         pairs = evaluation_inputs(self._trainer.eval_dataset, self._trainer.data_collator)
         if not pairs:
             warn(
@@ -191,7 +198,10 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
         return model.get_base_model() if hasattr(model, "get_base_model") else model
 
     def _snapshot(self, ranks: Ranks) -> nn.Module:
-        """Return the model as the main rank would save it, since each rank's batch norms keep their own statistics."""
+        """Return a copy of the model that shares its weights, and has the main rank's buffers.
+
+        Each rank's batch norms keep their own statistics, and the main rank's are those that get saved.
+        """
         shared_weights = {id(weight): weight for weight in self._model.parameters()}
         snapshot = copy.deepcopy(self._model, memo=shared_weights)
         main_ranks_buffers = ranks.from_main([buffer.cpu() for buffer in snapshot.buffers()])
@@ -203,7 +213,7 @@ class FrequencyAuditCallback(TrainerCallback):  # type: ignore[misc]
     def _options_to_store(self, step: int) -> dict[str, Any]:
         """Return the options that save an audit as a step of this training."""
         assert self.folder is not None
-        # The second training into `output/` is called `output-2`.
+        # A training is named after its output folder: `output/_freqaudit-2` gives the name `output-2`.
         training = f"{self.folder.parent}{self.folder.name.removeprefix(_FOLDER)}"
         return {"step": step, "training": training, "out": self.folder / "steps" / f"step-{step}", "overwrite": True}
 
@@ -272,7 +282,10 @@ def _evaluation_images(trainer: Trainer) -> datasets.DatasetDict:
 
 
 def _log_entries(report: Report) -> Iterator[tuple[str, float]]:
-    """Yield each number with its key. Loggers file what begins with "eval_" beside the evaluation's own metrics."""
+    """Yield the key and the number of each metric, and of both ends of its interval.
+
+    The keys begin with "eval_", so that loggers put them beside the evaluation's own metrics.
+    """
     results = report.results
     metrics = {"accuracy": results.baseline.accuracy} if results.dataset.labelled else {}
     for probe_name, probe in results.probes.items():

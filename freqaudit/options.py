@@ -39,15 +39,16 @@ _SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 @dataclass(frozen=True)
 class Option:
-    """How the command line offers a field. One without this is for Python alone."""
+    """How the command line offers a field of `Options`. A field without this marker is for Python alone."""
 
     panel: str
+    """The heading under which `--help` lists the option."""
     help: str
     metavar: str | None = None
     flag: str | None = None
-    """For an option that can be repeated, whose name is then singular. Otherwise, the field's name with hyphens."""
+    """The flag, if it is not the field's name with hyphens. One that can be repeated is singular, as `--probe` is."""
     takes: str | None = None
-    """For the message that refuses a value."""
+    """What a valid value is, in words that complete the refusal "--limit takes …"."""
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,13 @@ class Repeated:
 
 @dataclass(frozen=True)
 class Recorded(Repeated):
-    """The same, where no other record holds it. It goes into `run.options` and the recipe, and `verify` repeats it."""
+    """Marks an option that can change a result, and that no other part of results.json holds.
+
+    Besides being `Repeated`, it goes into `run.options` and the recipe, and `verify` repeats it.
+    """
 
     stored_as: Any = None
-    """By default, the field's own type."""
+    """The type that the option has in those records, or None for the field's own type."""
 
 
 REPEATED = Repeated()
@@ -68,7 +72,7 @@ RECORDED = Recorded()
 
 
 class WithinDataset(str):
-    """A path that a card's recipe gave, which must not be looked for anywhere else."""
+    """A path that a card's recipe gave. It is not trusted, so it is looked for only inside the dataset."""
 
 
 # fmt: off
@@ -92,6 +96,7 @@ class Options(BaseModel):
     preprocessing: Any = None
     step: int | None = None
     training: str | Path = "training"
+    """The name of the training in which `step` places the model."""
 
     dataset: Annotated[Any, REPEATED, Option(
         "Data", "A Hub id, folder or archive. Without it, a built-in demonstration.", "ID_OR_PATH")] = None
@@ -115,6 +120,7 @@ class Options(BaseModel):
         "Data", "Choose the sample and settings that fit this time, start-up included.", "DURATION",
         takes="a duration such as 90s, 5m or 1.5h")] = Field(None, gt=0, allow_inf_nan=False)
     since: float | None = None
+    """When the command began, by `time.time()`. The budget of --time is counted from then."""
     within: Annotated[float | None, Option(
         "Data", "Take enough images for the headline rates and drops to be within this many points.", "POINTS",
         takes="percentage points above 0, such as 2")] = Field(None, gt=0, lt=100)
@@ -122,6 +128,7 @@ class Options(BaseModel):
     resolution: Annotated[int | None, RECORDED, Option(
         "Data", "The shorter side at which the probes work.", "N")] = Field(None, ge=SMALLEST_RESOLUTION)
     check_sample: bool = True
+    """False skips the checks of the sample and keeps copies of an image, as tests on made-up images need."""
 
     labels: Annotated[Any, Recorded(str | None), Option(
         "Labels", "A table that gives each image file its label.", "FILE")] = None
@@ -190,8 +197,9 @@ class Options(BaseModel):
             if mark(name, Repeated) is None or mark(name, Option) is None:
                 continue
             value = getattr(self, name)
-            is_a_number = type(value) is int  # A number is stated even where it is the default.
-            if value == field.default and not is_a_number:
+            # The limit and the seed are stated even at their defaults. `isinstance` would take a bool for an int.
+            is_an_integer = type(value) is int
+            if value == field.default and not is_an_integer:
                 continue
             words.append(flag(name))
             if isinstance(value, tuple):
@@ -223,7 +231,7 @@ class Options(BaseModel):
         if not isinstance(given, str):
             return given
         text = given.lower()
-        if not re.fullmatch(rf"(\s*{_DURATION})+\s*", text):  # A bare 5 could be minutes.
+        if not re.fullmatch(rf"(\s*{_DURATION})+\s*", text):  # A bare 5 could be seconds or minutes.
             raise ValueError
         return sum(float(number) * _SECONDS_IN[unit[0]] for number, unit in re.findall(_DURATION, text))
 
@@ -264,7 +272,8 @@ class Options(BaseModel):
         if self.background is not None:
             with refusing("--background takes a colour, such as white or #808080"):
                 colour = ImageColor.getrgb(self.background)
-                if len(colour) == 4 and colour[-1] != 255:
+                has_alpha = len(colour) == 4
+                if has_alpha and colour[-1] != 255:
                     raise ValueError("this one is not opaque")
         return self
 

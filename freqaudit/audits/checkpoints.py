@@ -21,7 +21,7 @@ from freqaudit.models.loaders.load import PROCESSOR_FILES, holds_a_model, model_
 _STATE = "trainer_state.json"
 _FOLDER = re.compile(r"checkpoint-(\d+)")
 _FULL_COMMIT = re.compile(r"[0-9a-f]{40}")
-# Such as `step500` or `ckpt-500`, but not `step1.5` or `step10k`.
+# This finds the step in a revision such as `step500` or `ckpt-500`, but none in `step1.5` or `step10k`.
 _STEP_IN_A_REVISION = re.compile(r"(?<![a-z])(?:checkpoint|ckpt|step)s?[-_]?(\d+)(?![.,]?\w)", re.IGNORECASE)
 _TRAINERS_COMMIT = re.compile(r"Training in progress, step (\d+)")
 
@@ -107,7 +107,7 @@ def models_in(model: Any, plugins: Sequence[Path], *, checkpoints: bool) -> list
 
 
 def one_for_each_checkpoint(request: Request) -> list[Request]:
-    """Return a request for each model that this one's stands for."""
+    """Return a request for each checkpoint that `models_in` finds in the request's model, or else just the request."""
     models = models_in(request.model, request.plugins, checkpoints=request.checkpoints)
     if models[0] is request.model:
         return [request]
@@ -126,7 +126,10 @@ def _has_processor(folder: Path) -> bool:
 
 
 def with_checkpoints(requests: Sequence[Request]) -> list[Request]:
-    """Return the requests, each with its place in a training if all are checkpoints and every training has several."""
+    """Return the requests, each with its `checkpoint` set, if the models are a series from one or more trainings.
+
+    They are if every model is a checkpoint, and every training has several. Otherwise the requests are unchanged.
+    """
     checkpoints = []
     for request in requests:
         checkpoint = _as_a_checkpoint(request.model)
@@ -168,7 +171,8 @@ def last_checkpoints(requests: Sequence[Request]) -> list[int]:
     last = []
     for steps in steps_by_training.values():
         if None in steps.values():
-            last.append(max(steps))
+            index_named_last = max(steps)
+            last.append(index_named_last)
         else:
             _, index = max((step, index) for index, step in steps.items())
             last.append(index)

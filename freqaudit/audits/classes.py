@@ -62,6 +62,7 @@ def match_classes(request: Request, split: Split, model: Outputs) -> Classes:
         try:
             match = match_labels(split.class_names, split.used_classes, model, label_map, in_order=in_order)
         except InputError as error:
+            # A user who has given a map or named the labels needs no hint about where they came from.
             if label_map or request.labels or request.label_column or request.label_folders:
                 raise
             raise InputError(
@@ -98,6 +99,7 @@ def backbone_classes(request: Request, split: Split, too_small: Collection[int])
         if index in too_small or (index in label_map and is_left_out(label_map[index])):
             outputs[index] = ()
             continue
+        # Classes that the map gives the same name share one output, and each new name gets the next.
         name = ", ".join(label_map.get(index, [split.class_names[index]]))
         outputs[index] = (output_of_name.setdefault(name, len(output_of_name)),)
     return _group_outputs(request, split, list(output_of_name), LabelMatch(outputs), label_map)
@@ -127,7 +129,10 @@ def _read_label_map(request: Request, split: Split, model: Outputs | None) -> La
 def _group_outputs(
     request: Request, split: Split, output_names: list[str], match: LabelMatch | None, label_map: LabelMap
 ) -> Classes:
-    """Return a class for each group of outputs that a label has and, unless restricted, for each other output."""
+    """Return the classes that the probes see: one for each group of outputs that a dataset's class was matched to.
+
+    Without --restrict-classes, each of the model's other outputs is a class too.
+    """
     label_of_group = {}
     if match is not None:
         label_of_group = {group: split.class_names[index] for index, group in match.outputs.items() if group}

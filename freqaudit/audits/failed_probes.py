@@ -23,9 +23,9 @@ class FailedProbes:
 
     @contextmanager
     def isolating(self, probe: str, *, may_refuse: bool = False) -> Iterator[None]:
-        """Record what `probe` raises on any rank, on every rank, and go on.
+        """If the block raises on any rank, record that as the failure of `probe` on all of them, and go on.
 
-        With `may_refuse`, an `InputError` ends the whole audit instead.
+        A `FatalError` ends the whole audit instead, and so does an `InputError` with `may_refuse`.
         """
         try:
             with self._ranks.together():

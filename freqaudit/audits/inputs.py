@@ -43,6 +43,7 @@ from freqaudit.models.network import Network
 from freqaudit.registry.selection import Selection
 
 _IMAGES_TO_TELL_RESIZING = 4
+"""How many images go into the hash that identifies a model's resize and crop."""
 _OUR_SOURCE = source_digest(__name__, whole_package=True)
 
 
@@ -68,7 +69,7 @@ class Inputs:
     key: str
     """Stands for the model, the sample and our code in the keys of stored rows. A run adds its probe and settings."""
     started: float
-    """When the first image was read, by `time.perf_counter`."""
+    """When the reading of images began, by `time.perf_counter`."""
 
     def start_run(
         self, store: Store, rows: list[int] | None = None, model_outputs: OutputFingerprint | None = None
@@ -91,6 +92,7 @@ class Inputs:
         if self.head is None:
             return run
         weights = self.head.images.fitted_head(run.context.key, run.context.jobs, self.classifier)
+        # The readings so far are of the random head's outputs, so the new run starts without them.
         return StoredRun(replace(run.context, readings={}), self.classifier.with_head(weights))
 
 
@@ -147,6 +149,7 @@ class _Opening:
         """
 
         def count_passes(on_this_rank: int) -> None:
+            # The other ranks are taken to have made as many.
             self.progress.advance(on_this_rank * self.ranks.count)
 
         def make_network(loaded: LoadedModel) -> Network:
@@ -182,8 +185,8 @@ class _Opening:
             refuse_mixed_sizes(sizes, models_side)
         smaller_shape = native_shape(sizes, models_side, request.resolution)
         pixels = Pixels(scanned.sample, model.pipeline, smaller_shape, self.cache, ranks.device)
-        of_each_rank = ranks.gather([(model.weights_hash, len(kind.split.ids), source.revision)])
-        if len(set(of_each_rank)) > 1:
+        inputs_of_each_rank = ranks.gather([(model.weights_hash, len(kind.split.ids), source.revision)])
+        if len(set(inputs_of_each_rank)) > 1:
             raise AuditError("The processes loaded different models or datasets. Give each the same inputs.")
 
         def read_for_the_head(images: Sample) -> Scan:
@@ -227,6 +230,7 @@ class _Opening:
         return inputs
 
     def _classifier(self, kind: ModelKind, images: _ReadImages) -> PixelClassifier:
+        """Return the classifier that the probes call. A backbone with labels gets a random head for now."""
         classifier = PixelClassifier(
             kind.network,
             groups=kind.classes.groups,
@@ -266,7 +270,7 @@ def _refuse_another_sample(scanned: Scan, request: Request, source: DataSource) 
         f"The sample of {source.id} is not the one that was audited: its ids, pixels or labels differ. "
         "Name an exact copy of the dataset."
     )
-    knows_only_the_pixels = len(request.expected_content) == 1  # As a card from before 0.4 does.
+    knows_only_the_pixels = len(request.expected_content) == 1  # Cards before 0.4 have no hash of the files.
     if knows_only_the_pixels:
         message += " If it is one, try the audit's version of Pillow."
     raise InputError(message)

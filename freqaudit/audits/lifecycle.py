@@ -91,7 +91,10 @@ def recorded_versions() -> dict[str, str]:
 
 
 def for_publication(request: Request, dataset: DatasetRecord) -> Request:
-    """Return the request with the dataset as it was found, and with placeholders for local paths."""
+    """Return the request as it may be published: with the dataset's commit, config and split, as they were found.
+
+    Placeholders stand for the local paths of the dataset, the table of labels and the label map.
+    """
     labels = None
     if request.labels:
         labels = dataset.labels_file or LOCAL_LABELS

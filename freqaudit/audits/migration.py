@@ -15,7 +15,9 @@ from freqaudit.models.weights import hash_with_names, named_weights_hash, weight
 from freqaudit.report.recipe import Recipe
 
 _RELEASE_BEFORE_0_3 = re.compile(r"0\.[12]\.[0-9]{1,3}")
+# This finds a size such as "at 224×224 pixels", with sides from 1 to 2999.
 _STATED_SIZE = re.compile(r"at\s+(?P<height>[1-9]\d{0,2}|[12]\d{3})×(?P<width>[1-9]\d{0,2}|[12]\d{3})\s+pixels")
+# This finds the version of transformers, in a section that names it as the model's library.
 _STATED_TRANSFORMERS = re.compile(r"\(transformers\).*, transformers (?P<version>[\w.+]+),", re.DOTALL)
 
 
@@ -24,7 +26,8 @@ def has_weights(module: nn.Module, recorded: str) -> bool:
 
     Up to 0.2 the hash covered the tensors' names, and in 0.1 also the head that an adapter replaces.
     """
-    if recorded.startswith("values:"):
+    covers_only_the_values = recorded.startswith("values:")
+    if covers_only_the_values:
         return weights_hash(module) == recorded
     return recorded in (named_weights_hash(module), hash_with_names(module.state_dict()))
 

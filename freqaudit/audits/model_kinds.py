@@ -47,12 +47,12 @@ class ModelKind(ABC):
     loaded: LoadedModel
     network: Network
     split: Split
-    """With its labels chosen, and before any class is left out."""
+    """The dataset's split, with its labels chosen and before any class is left out."""
     classes: Classes
     shots: Shots | None
     """The images that are kept out of the sample, for a backbone's head."""
     corrections: list[Correction]
-    """Where this kind of model was not taken at its word."""
+    """What was changed to audit it as this kind, such as reading one logit as two classes. Each becomes a note."""
 
     @property
     def is_zero_shot(self) -> bool:
@@ -128,6 +128,7 @@ class ZeroShotModel(ModelKind):
     """A model such as CLIP, which gets an output for each class of the dataset by a prompt."""
 
     prompt_tokens: object
+    """The tokens of the prompts for the audit's classes, which go into the keys of stored rows."""
 
     @classmethod
     def of(
@@ -151,7 +152,8 @@ class ZeroShotModel(ModelKind):
             classes=classes,
             shots=_choose_shots(request, split, request.shots),
             corrections=["prompts"] if rewords_names(request, split, classes) else [],
-            prompt_tokens=tokens[: len(names)],  # Without the probes', so that adding one keeps the others' rows.
+            # The probes' prompts are left out, so that adding a probe keeps the stored rows of the others.
+            prompt_tokens=tokens[: len(names)],
         )
 
     @property
@@ -168,7 +170,10 @@ class ZeroShotModel(ModelKind):
         return self.prompt_tokens
 
     def find_outputs(self, class_name: str) -> list[int]:
-        """Return the last output with just this prompt. A probe's prompts come after the dataset's."""
+        """Return the last output that has exactly this name, or none.
+
+        A probe's prompts come after the dataset's, so the last is the probe's own where both have the name.
+        """
         outputs = [index for index, name in enumerate(self.network.output_names) if name == class_name]
         return outputs[-1:]
 

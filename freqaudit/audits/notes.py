@@ -15,7 +15,8 @@ from freqaudit.data.split_names import ALL_IMAGES, use_of
 from freqaudit.engine.images.scan import Scan
 
 _SYNONYMS_SHOWN = 5
-_MANY_SKIPPED = 0.05  # Of the sample's size.
+_MANY_SKIPPED = 0.05
+"""Skipped images count as many once they exceed this share of the sample's size."""
 
 
 def notes_on_inputs(
@@ -23,7 +24,7 @@ def notes_on_inputs(
 ) -> list[Note]:
     """Return the notes in the order in which a card shows them.
 
-    `split` is whole, with any classes that the label map leaves out.
+    `split` must be the whole one, which still has the images of any classes that are left out.
     """
     return [
         *_about_matching(split, classes),

@@ -22,7 +22,7 @@ class OpenedModel:
     loaded: LoadedModel
     source: ModelSource
     pipeline: Pipeline
-    """Its preprocessing, as it was measured."""
+    """The model's preprocessing, as running its transform showed it to be."""
     checkpoint: Checkpoint | None
     weights_hash: str
     """The hash that is published, which does not depend on the names of layers."""

@@ -23,9 +23,13 @@ CLEAN = "clean predictions"
 REPORTING = "writing the report"
 
 SECONDS_TO_TIME = 1.5
-_WIDEST_DEVIATION = 0.53  # Of one image's outcome. That of a rate is at most 0.5, and of a drop a little more.
-_SECONDS_TO_REPORT = 0.45  # For a probe: its bootstraps, figures and pictures.
+"""How long a dry run spends on timing the model, and then each probe."""
+_WIDEST_DEVIATION = 0.53
+"""The largest standard deviation of one image's outcome. A rate's is at most 0.5, and a drop's a little more."""
+_SECONDS_TO_REPORT = 0.45
+"""How long one probe's bootstraps, figures and pictures take."""
 _SECONDS_A_ROW = 4e-6
+"""What each row adds to the time for the report. Each pass is taken to give one row."""
 _FEWEST_IMAGES_TO_TIME = 8
 
 
@@ -33,7 +37,7 @@ _FEWEST_IMAGES_TO_TIME = 8
 class Plan:
     """What a dry run returns. Its dicts are by step: each probe, and those before and after the probes.
 
-    Rows that are stored already are not allowed for.
+    It counts all of the work, even if some rows are stored already.
     """
 
     images: int
@@ -52,7 +56,10 @@ class Speeds:
 
     seconds_to_read_an_image: float
     seconds_a_pass: dict[str, float]
-    """By probe, with the work around the model. A probe that made too few passes to time has no entry."""
+    """The time for one pass, under `CLEAN` for the model alone, and under each probe's name with its own work too.
+
+    A probe that made no pass while it was timed has no entry.
+    """
     devices: int
     """How many share the work."""
 
@@ -62,7 +69,7 @@ class Speeds:
         for step, count in passes.items():
             seconds_a_pass = self.seconds_a_pass.get(step, self.seconds_a_pass[CLEAN])
             seconds[step] = count * seconds_a_pass / self.devices
-        probes = len(passes) - 1
+        probes = len(passes) - 1  # Every step but the clean predictions is a probe.
         seconds[REPORTING] = _SECONDS_TO_REPORT * probes + _SECONDS_A_ROW * sum(passes.values())
         return seconds
 
@@ -118,7 +125,10 @@ def width_factor(levels: int) -> float:
 
 
 def measure_speeds(inputs: Inputs, probes: Mapping[str, Probe], processes: int, seconds: float) -> Speeds:
-    """Run the model alone, and then each probe, for about that many seconds. The images must just have been read."""
+    """Return the speeds, from running the model alone and then each probe for about `seconds` each.
+
+    The inputs must just have been opened, since all the time since `inputs.started` is put down to reading images.
+    """
     images_read = inputs.dataset.sampled + inputs.model.head_images
     seconds_to_read_an_image = (time.perf_counter() - inputs.started) / images_read
     model = inputs.classifier
@@ -130,7 +140,8 @@ def measure_speeds(inputs: Inputs, probes: Mapping[str, Probe], processes: int, 
             model(full_batch)
 
     seconds_a_pass = {CLEAN: _seconds_a_pass(inputs, run_the_model_forever, seconds) or seconds}
-    # Enough images to keep a probe busy, and so few that their clean predictions take no longer.
+    # Take as many images as the model gets through in half the time. That keeps a probe busy, and their clean
+    # predictions, which are made before its timing starts, stay quick.
     images = max(_FEWEST_IMAGES_TO_TIME, int(seconds / 2 / seconds_a_pass[CLEAN]))
     with scratch_folder() as scratch:
         run = inputs.start_run(Store(scratch), rows[:images])
@@ -148,7 +159,7 @@ class _TimeIsUp(BaseException):
 
 
 def _seconds_a_pass(inputs: Inputs, work: Callable[[], object], seconds: float) -> float | None:
-    """Do the work for at most that long, and return the time for each pass, or None if it made none.
+    """Do the work until the first batch that ends after `seconds`. Return the time a pass took, or None without any.
 
     The first third of the passes is not counted, since those also set up kernels and come in smaller batches.
     """
@@ -173,6 +184,7 @@ def _seconds_a_pass(inputs: Inputs, work: Callable[[], object], seconds: float) 
     total = passes_so_far[-1]
     if total == 0:
         return None
-    last_batch = len(times) - 2
-    start = min(bisect_left(passes_so_far, total / 3), last_batch)
+    # Both lists have an entry for the start, and then one for the end of each batch. The last batch always counts.
+    start_of_last_batch = len(times) - 2
+    start = min(bisect_left(passes_so_far, total / 3), start_of_last_batch)
     return (times[-1] - times[start]) / (total - passes_so_far[start])

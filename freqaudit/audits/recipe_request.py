@@ -125,6 +125,7 @@ def reference_request(recipe: Recipe, given: Request, model_copy: str | None) ->
     if not probes:
         raise InputError("Its reference's recipe names no probe.")
     out = given.out.with_name(f"{given.out.name}-reference") if isinstance(given.out, Path) else None
+    # The verifier's --processor is meant for the card's model, unless the reference's audit used a local one too.
     processor = given.processor if recipe.options.processor == LOCAL_PROCESSOR else None
     given = given.changed(model=model_copy, out=out, processor=processor)
     return audit_request(recipe, probes, given, cards_model=None)

@@ -55,6 +55,7 @@ def probe_record(probe: Probe, summary: Summary | None, failed: FailedProbes, in
         summary = Summary(section, shared_settings={}, files={}, examples=[])
     installed = inputs.selection.installed.get(probe.name)
     package = None
+    # A probe that was passed as an object may bear an installed one's name without being from its package.
     if installed is not None and installed.item is type(probe):
         package = str(installed.plugin)
     return ProbeRecord(

@@ -26,15 +26,18 @@ class Request(Options):
     checkpoint: Checkpoint | None = None
     """The model's place in a training, where its name does not tell."""
     half_trained: bool = False
-    """An early checkpoint may take one class for another, as if the labels were in the wrong order."""
+    """Whether this is an early checkpoint, for which the matching of labels is not checked.
+
+    Such a model may take one class for another, as if the labels were in the wrong order.
+    """
     trial: Trial | None = None
     """Set once the inputs have been tried, so that the model is not loaded again for that."""
     expected_weights: str | None = None
     """The hash that the model must have, when an audit is repeated."""
     expected_content: tuple[str, ...] = ()
-    """The same for the sample: the hashes of its pixels and of its files. One of them must fit."""
+    """The hashes of the sample's pixels and of its files, when an audit is repeated. One of them must fit."""
     expected_shots: tuple[str, ...] = ()
-    """The same for the images of a backbone's head."""
+    """The hashes of the pixels and of the files of a backbone's shots, when an audit is repeated. One must fit."""
 
     def for_the_loader(self, *, weights_only: bool = False) -> ModelRequest:
         """Return the options that a model's loader gets."""

@@ -18,7 +18,8 @@ from freqaudit.report.report import Report
 
 def audit_series(requests: Sequence[Request]) -> Comparison:
     """Audit the models one after another, and return their comparison. The requests differ only in their model."""
-    check_count(len(requests), are_checkpoints=True)  # The higher limit, before any model is looked up.
+    # Checkpoints have the higher limit, so more models than that can be refused before any is looked up.
+    check_count(len(requests), are_checkpoints=True)
     requests = with_checkpoints(requests)
     first = requests[0]
     check_count(len(requests), are_checkpoints=first.checkpoint is not None)
@@ -36,7 +37,8 @@ def audit_series(requests: Sequence[Request]) -> Comparison:
 def _made_comparable(requests: Sequence[Request]) -> list[Request]:
     """Try every model, so that a slip in the last one's name is not found only after the others have run.
 
-    Return the requests so that, if one is a backbone, all keep its head's images out of their sample.
+    Return the requests with the same `shots`. If one model is a backbone, all then keep its head's images out of
+    their sample.
     """
     trials = [tried(request) for request in requests]
     if len({trial.has_classes for trial in trials}) > 1:

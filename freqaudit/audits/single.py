@@ -33,7 +33,7 @@ class _Probes:
 
     by_name: dict[str, Probe]
     passes: dict[str, int]
-    """How many forward passes each will need. A probe that needs classes which the model lacks has no entry."""
+    """How many forward passes each will need. One that failed here, or needs classes that are lacking, has no entry."""
     failed: FailedProbes
 
 
@@ -95,7 +95,10 @@ def check(request: Request) -> None:
 
 @contextmanager
 def _ready_to_measure(request: Request) -> Iterator[tuple[Inputs, _Probes]]:
-    """Yield the inputs and probes on this rank alone: a probe that is timed is cut short, and others would wait."""
+    """Yield the inputs and the resolved probes, opened as if this were the only rank. Raise if a probe has failed.
+
+    A dry run cuts each probe short once it has timed it, which would leave any other ranks waiting.
+    """
     with joined(request.device) as ranks, opened_inputs(request, Ranks(ranks.device)) as inputs:
         probes = _resolve_probes(inputs)
         if probes.failed.errors:
@@ -111,7 +114,8 @@ def _resolve_probes(inputs: Inputs) -> _Probes:
         run = inputs.start_run(Store(scratch))
         probes = _resolve_on(run, inputs, failed)
         has_measured_something = bool(run.context.jobs.keys)
-        if inputs.head is not None and has_measured_something:  # Then a random head was not good enough.
+        # A backbone's head is still random. A probe that chose its settings from outputs must see the fitted one's.
+        if inputs.head is not None and has_measured_something:
             fitted_run = inputs.with_fitted_head(inputs.start_run(Store(scratch / "fitted")))
             probes = _resolve_on(fitted_run, inputs, failed)
 
@@ -130,6 +134,7 @@ def _resolve_probes(inputs: Inputs) -> _Probes:
 
 
 def _resolve_on(run: StoredRun, inputs: Inputs, failed: FailedProbes) -> _Probes:
+    """Return the probes as they resolve on this run, with their passes. Any that fails is recorded in `failed`."""
     by_name, passes = {}, {}
     for name in inputs.selection.names:
         by_name[name] = inputs.selection.configured[name]
@@ -137,7 +142,7 @@ def _resolve_on(run: StoredRun, inputs: Inputs, failed: FailedProbes) -> _Probes
             if can_run(by_name[name], run):
                 by_name[name] = by_name[name].resolve(run)
                 passes[name] = by_name[name].passes(run)
-        if name in failed.errors:  # Perhaps on another rank alone.
+        if name in failed.errors:  # It may have failed on another rank, after succeeding on this one.
             passes.pop(name, None)
     return _Probes(by_name, passes, failed)
 
@@ -148,7 +153,7 @@ def _identity(inputs: Inputs, probes: _Probes) -> Identity:
 
 
 def _measure(probes: _Probes, run: StoredRun, inputs: Inputs) -> dict[str, pd.DataFrame]:
-    """Return each probe's rows. One that can't run has no rows, and one that fails has no entry."""
+    """Return each probe's rows. One that is not run gets an empty table, and one that fails here has no entry."""
     rows = {name: pd.DataFrame() for name in probes.by_name if name not in probes.passes}
     remaining = sum(probes.passes.values())
     with inputs.progress.showing("", remaining):
@@ -173,6 +178,6 @@ def _summarize(
                 summaries[name] = summarize(probe, rows[name], run, with_files=with_files, with_pictures=with_pictures)
             else:
                 summaries[name] = summary_without_classes(probe, rows[name], with_files=with_files)
-        if name in probes.failed.errors:  # Perhaps on another rank alone.
+        if name in probes.failed.errors:  # It may have failed on another rank, after succeeding on this one.
             summaries.pop(name, None)
     return summaries

@@ -20,7 +20,8 @@ from freqaudit.report.report import probe_files
 
 _PANDAS_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _IMAGES_TO_ILLUSTRATE = 2
-_MOST_PICTURES = 24  # Of a probe's exhibits, and of its variants of one image.
+_MOST_PICTURES = 24
+"""The limit on a probe's exhibits, and also on its variants of any one image."""
 _LARGEST_SIDE = 384
 _THUMBNAIL_SIDE = 128
 
@@ -80,6 +81,7 @@ def _are_of_sampled_images(rows: pd.DataFrame) -> bool:
     """Return whether the rows have the columns that the engine adds in a sweep over the sample."""
     if rows.empty or "id" not in rows:
         return False
+    # The engine adds "apart" for a backbone without labels, and the other two for a model with classes.
     return "apart" in rows or ("class_name" in rows and "clean_correct" in rows)
 
 
@@ -99,7 +101,7 @@ def _variants(probe: Probe, rows: pd.DataFrame, run: StoredRun, position: int) -
     except (KeyError, NeedsClassesError):
         if run.info.has_classes:
             raise
-        return []  # Its captions need classes.
+        return []  # The probe's captions need classes, which a backbone without labels lacks.
     if not variants:
         return []
     caption = f"Unchanged: {rows['class_name'].iloc[0]}" if "class_name" in rows else "Unchanged"

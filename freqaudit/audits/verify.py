@@ -144,7 +144,10 @@ def verify_section(
 
 
 def _judge(opened: OpenCard, section: CardSection, recipe: Recipe, repeat: _Repeat) -> Verification:
-    """Return the verdicts on a section's text, entries and figures. None is "differs" if the card may yet be true."""
+    """Return the verdicts on a section's text, entries and figures.
+
+    If the repeat may differ from the card's audit through no fault of the card, "differs" becomes "not checked".
+    """
     claims = Claims(section.body, recipe, repeat.results, expects_same_words=repeat.expects_same_words)
     text_checks = list(claims.check_text())
     checks = list(text_checks)

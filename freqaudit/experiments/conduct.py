@@ -129,7 +129,7 @@ def _command_that_repeats(
 
 
 def _architecture(experiment: Experiment, data: TrainingData) -> ModelRecord:
-    """Return the record that stands where an audit's has its model."""
+    """Return the record of the architecture that is trained, which takes the place of an audit's model."""
     if experiment.architecture is None:
         raise AuditError(f"{experiment.name} does not name its architecture.")
     return ModelRecord(
@@ -170,6 +170,7 @@ def _train_all(
         for key in this_ranks_keys:
             workspace = Workspace(ranks.device, store.folder / key, progress.advance)
             tables[key] = pa.Table.from_pandas(_train(trainings[key], data, workspace), preserve_index=False)
+            # To the store, a training is a job with a single item.
             store.add(key, Part([0], workspace.passes, tables[key]))
             workspace.clear()
             passes += workspace.passes

@@ -31,6 +31,7 @@ from freqaudit.options import Limit, Options
 _LARGEST_DEFAULT_SIDE = 224
 _IMAGES_TO_TELL_THE_SIZE = 64
 _MOST_HELD_OUT = 0.2
+"""The largest share of a dataset's only split that is held out for validation."""
 
 
 class TrainingRequest(Request):
@@ -81,7 +82,7 @@ def read_training_data(request: TrainingRequest, ranks: Ranks, progress: Progres
 
 
 def _refuse_different_scales(training: Scan, validation: Scan) -> None:
-    """Refuse deep images whose black and white came out differently in the two samples."""
+    """Refuse images of more than 8 bits, if the two samples gave them different values for black and white."""
     training_ranges = training.sample.conversion.ranges
     for depth, black_and_white in validation.sample.conversion.ranges.items():
         if depth in training_ranges and training_ranges[depth] != black_and_white:
@@ -142,7 +143,7 @@ def _usual_side(sample: Sample) -> int:
 
 def _check_size(images: int, side: int) -> None:
     """Refuse images that would not fit in memory."""
-    size = 3 * images * side**2
+    size = 3 * images * side**2  # A pixel takes a byte for each of its three channels.
     if size > limits.MOST_TRAINING_BYTES:
         raise InputError(
             f"{images:,} images of {side}×{side} pixels take {size / 1e9:,.1f} GB, and the limit is "
@@ -151,7 +152,10 @@ def _check_size(images: int, side: int) -> None:
 
 
 def _class_names(training: Split, validation: Split) -> list[str]:
-    """Return the training classes. They go by name, since each split of a folder numbers only those that it has."""
+    """Return the names of the training split's classes. Refuse a validation class that is not among them.
+
+    The splits' classes are matched by name, since each split of a folder numbers only those that it has.
+    """
     names = [training.class_names[index] for index in training.used_classes]
     if len(set(names)) < len(names):
         raise InputError("Two of the dataset's classes have the same name. Rename one.")
@@ -188,7 +192,8 @@ def _read(
     with progress.showing("reading images", len(sample)):
         scanned = scan(sample, request, this_rank_alone, keep, progress, apart_from=apart_from)
     rows = scanned.sample.rows
-    for position, row in enumerate(rows):  # Closes the gaps in place, since a second copy might not fit.
+    # Skipped images left gaps in `pixels`. They are closed in place, since a second copy might not fit in memory.
+    for position, row in enumerate(rows):
         pixels[position] = pixels[position_of_row[row]]
     channels_first = torch.from_numpy(pixels[: len(rows)]).permute(0, 3, 1, 2)
 

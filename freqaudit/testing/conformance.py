@@ -32,7 +32,8 @@ from freqaudit.testing.known_answers import SIDE, SmallNetwork, textures
 
 __tracebackhide__ = True  # pytest then shows a fault at the line of the author's test.
 
-_UNUSED_GPU = 99  # A probe may keep tensors by device, and a real GPU must never be given the pretend one's.
+_UNUSED_GPU = 99
+"""The pretend GPU's index. A probe may keep tensors by device, and a real GPU must never get the pretend one's."""
 _OUR_CODE = tuple(str(Path(__file__).parents[1] / package) for package in ("audits", "engine", "models", "base"))
 
 
@@ -153,14 +154,14 @@ class _Checker:
             self._require_same(report, _DEPENDS_ON_BATCHES, case=f"With batches of {size} in place of 5")
 
     def check_gpu(self) -> None:
-        """Check it on a pretend GPU, and warn if it makes that wait for each batch.
+        """Check the probe on a pretend GPU, and warn if a line of it makes the host wait for the GPU in every batch.
 
         Waiting is no fault: it only costs speed, and a probe that needs Pillow or NumPy can't avoid it.
         """
         with pretend_gpu(_UNUSED_GPU) as gpu:
             report = self._run_audit(device=str(gpu.device), batch_size=1, out=self._gpu_folder)
         self._require_same(report, _FAILS_ON_A_GPU, case="On a pretend one, which keeps CUDA's rules")
-        batches = self.first.results.dataset.images
+        batches = self.first.results.dataset.images  # Each batch held one image.
         lines = [line for line, waits in gpu.waits.items() if waits >= batches and not line.startswith(_OUR_CODE)]
         if lines:
             warnings.warn(

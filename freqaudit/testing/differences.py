@@ -34,7 +34,8 @@ def row_difference(first: pd.DataFrame, second: pd.DataFrame) -> str:
 def _cells_agree(expected: NDArray[Any], actual: NDArray[Any]) -> NDArray[np.bool_]:
     """Return, for each row of two columns, whether its cells are equal, both missing, or floats that are close."""
     agrees = (expected == actual) | (pd.isna(expected) & pd.isna(actual))
-    if expected.dtype.kind == actual.dtype.kind == "f":  # Against the column's own scale, however small that is.
+    if expected.dtype.kind == actual.dtype.kind == "f":
+        # The absolute tolerance is scaled by the column's largest value, so that tiny numbers do not all agree.
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
         agrees |= np.isclose(expected, actual, rtol=_RELATIVE_TOLERANCE, atol=_ABSOLUTE_TOLERANCE * scale)
     return agrees

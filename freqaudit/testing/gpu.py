@@ -17,13 +17,16 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-# The host needs their values, or the size of their result depends on them.
+# These calls make the host wait for the GPU: it needs a tensor's values, or the result's size depends on them.
 _MAKE_THE_HOST_WAIT = {
     "__bool__", "__contains__", "__float__", "__format__", "__index__", "__int__", "allclose", "argwhere", "bincount",
     "equal", "is_nonzero", "item", "masked_select", "nonzero", "tolist", "unique", "unique_consecutive",
 }  # fmt: skip
+# These calls accept tensors from both devices, and their result belongs where the first one is.
 _TAKE_ANY_DEVICE = {"__set__", "_has_compatible_shallow_copy_type", "expand_as", "module_load", "reshape_as", "view_as"}
+# These calls do not read a tensor's values, so they are safe while it is still being copied.
 _READ_NO_VALUES = {"__get__", "__hash__", "__len__", "dim", "size", "untyped_storage"}
+# These calls make a tensor from data that is usually the host's, such as a list or an array.
 _FROM_HOST_DATA = {"as_tensor", "asarray", "new_tensor", "tensor"}
 _MOVES = {"cpu", "cuda", "to", "type_as"}
 _LIBRARY_PATHS = (str(Path(torch.__file__).parent), sysconfig.get_path("stdlib") + "/contextlib", __file__)
@@ -31,7 +34,8 @@ _LIBRARY_PATHS = (str(Path(torch.__file__).parent), sysconfig.get_path("stdlib")
 # The marks that a tensor's storage can bear.
 _ON_GPU = "_on_gpu"
 _PINNED = "_pinned"
-_WAITS_BEFORE_COPY = "_waits_before_copy"  # On a non_blocking copy to the host, which is ready after the next wait.
+_WAITS_BEFORE_COPY = "_waits_before_copy"
+"""On a non_blocking copy to the host, how many waits came before it. The copy is ready after the next one."""
 
 
 class PretendGpu(TorchFunctionMode):
@@ -58,9 +62,9 @@ class PretendGpu(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = function.__name__
         kwargs = dict(kwargs or {})
-        if name in ("device", "_parse_to"):
+        if name in ("device", "_parse_to"):  # These only name a device, and compute nothing.
             return function(*args, **kwargs)
-        if name == "__get__" and _is_on_gpu(args[0]):
+        if name == "__get__" and _is_on_gpu(args[0]):  # torch reports the reading of an attribute as this call.
             attribute = function.__self__.__name__
             pretend_attributes = {"device": self.device, "is_cuda": True, "is_cpu": False}
             if attribute in pretend_attributes:
@@ -72,7 +76,8 @@ class PretendGpu(TorchFunctionMode):
             return self._move(*args, method=name, **kwargs)
         if name == "pin_memory" and not _is_on_gpu(args[0]):
             return _set_mark(args[0].clone(), _PINNED, True)
-        if not self._check_call(name, args, kwargs, tensors):
+        is_result_on_gpu = self._check_call(name, args, kwargs, tensors)
+        if not is_result_on_gpu:
             return function(*args, **kwargs)
         return self._run_on_gpu(function, args, kwargs)
 
@@ -85,7 +90,8 @@ class PretendGpu(TorchFunctionMode):
             kwargs = kwargs | {"device": "cpu"}
         result = function(*args, **kwargs)
         self.operations += 1
-        if function.__name__ in _FROM_HOST_DATA and not _is_on_gpu(args[-1]):  # It may share the host's memory.
+        # The result may share its storage with the host's data, which must not be marked along with it.
+        if function.__name__ in _FROM_HOST_DATA and not _is_on_gpu(args[-1]):
             result = result.clone()
         for tensor in _tensors_in(result):
             _set_mark(tensor, _ON_GPU, True)
@@ -120,8 +126,10 @@ class PretendGpu(TorchFunctionMode):
         if name in ("__getitem__", "__setitem__") and _is_on_gpu(args[0]):
             self._check_indexing(name, index=args[1], assigned=args[2:])
             return
-        is_nonzero = name == "where" and len(args) == 1
-        if name in _MAKE_THE_HOST_WAIT or name == "new_tensor" or is_nonzero:
+        # `where(condition)` returns the indices at which it holds, as `nonzero` does, so their number must be read.
+        is_one_argument_where = name == "where" and len(args) == 1
+        # `new_tensor` waits too, since it copies its data from the host.
+        if name in _MAKE_THE_HOST_WAIT or name == "new_tensor" or is_one_argument_where:
             self.wait()
         self._require_on_gpu(name, tensors)
 

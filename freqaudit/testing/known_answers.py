@@ -23,7 +23,7 @@ _CLASSES = 3
 
 
 class WaveDetector(nn.Module):
-    """Reads one direction alone: class 1 if the grey image has wave (u, v) above this amplitude, else 0."""
+    """A classifier that sees one frequency: class 1 if the grey image's wave (u, v) exceeds `amplitude`, else 0."""
 
     def __init__(self, u: int, v: int, amplitude: float) -> None:
         super().__init__()
@@ -79,10 +79,10 @@ class SmallNetwork(nn.Module):
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.manual_seed(0)
             self.features = nn.Sequential(nn.Conv2d(3, 4, 4, stride=2), nn.Tanh())
-            self.head = nn.Linear(4 * 15 * 15, _CLASSES)
-            self.head.weight.mul_(30)
+            self.head = nn.Linear(4 * 15 * 15, _CLASSES)  # The convolution leaves 4 maps of 15×15.
+            self.head.weight.mul_(30)  # Large weights let a small change to an image move the logits far.
             mid_grey = torch.full((1, 3, SIDE, SIDE), 0.5)
-            self.head.bias.sub_(self(mid_grey)[0])  # So that no class starts ahead.
+            self.head.bias.sub_(self(mid_grey)[0])  # All logits are then 0 on grey, so no class starts ahead.
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(4 * images - 2).flatten(1))

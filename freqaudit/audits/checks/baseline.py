@@ -20,8 +20,11 @@ from freqaudit.engine.sweeps.run import StoredRun
 from freqaudit.stats import Metric
 
 _AGREEMENT_IMAGES = 200
+"""On how many images, at most, our enlargement is compared with the model's own preprocessing."""
 _IMAGES_TO_TELL = 10
+"""How many images it takes for one and the same output on all of them to be suspicious."""
 _ROUNDING = 1e-6
+"""Outputs that differ by less than this share of their size count as the same."""
 
 
 def measure_baseline(run: StoredRun, inputs: Inputs, request: Request) -> tuple[Baseline, list[Note]]:
@@ -41,6 +44,7 @@ def measure_baseline(run: StoredRun, inputs: Inputs, request: Request) -> tuple[
 
 
 def _baseline_of_predictions(run: StoredRun, inputs: Inputs, request: Request) -> tuple[Baseline, list[Note]]:
+    """Return the baseline and the notes of a model with classes. Refuse wrongly matched classes, or a blind model."""
     blindness = _sign_of_blindness(run, check_logits=request.check_sample)
     if not request.half_trained:
         _check_matching(run, inputs, is_blind=blindness is not None)
@@ -64,7 +68,10 @@ def _baseline_of_predictions(run: StoredRun, inputs: Inputs, request: Request) -
 
 
 def _baseline_of_embeddings(run: StoredRun, inputs: Inputs) -> tuple[Baseline, list[Note]]:
-    """Refuse embeddings that don't differ, since a shift is a share of the distance between different images."""
+    """Return the baseline and the notes of a backbone without labels.
+
+    Refuse embeddings that don't differ, since a shift is a share of the distance between different images.
+    """
     if len(run) < 2:
         raise InputError("A backbone without labels needs two images or more, to set a shift against their distance.")
     usual_distance = float(run.distances.mean())
@@ -95,7 +102,7 @@ def _refusal_of_a_blind_model(blindness: Note, inputs: Inputs) -> InputError:
 
 
 def _doubts(run: Run) -> list[Note]:
-    """Return the cautions on a model that is not shown to be blind, and not shown to be any good either."""
+    """Return a caution if accuracy is near chance on too few images to be sure, and one if all answers are alike."""
     notes = []
     if run.info.labelled:
         doubt = doubt_of_skill(run.labels, run.predictions, len(run.model.class_names))
@@ -112,6 +119,7 @@ def _check_matching(run: Run, inputs: Inputs, *, is_blind: bool) -> None:
     sample = inputs.pixels.sample
     if match is None or sample.split.classes is None:
         return
+    # The checks speak of the model's outputs, so a class that joins several is represented by its first.
     first_output_of_class = np.array([group[0] for group in inputs.classes.groups])
     answers = Answers(
         dataset_classes=sample.split.classes[sample.rows],

@@ -16,6 +16,7 @@ _SHUFFLES = 4000
 _LEAST_SKILL = 0.25
 """A model that is this share of the way from blind to perfect must not be refused for want of images."""
 _FEWEST_MISSED = 5
+"""A model that always gives one answer counts as blind only if that answer is wrong for this many images."""
 
 
 def chance_of_at_most(successes: int, trials: int, rate: float) -> float:
@@ -45,14 +46,14 @@ def sign_of_blindness(labels: Ints, predictions: Ints, class_names: list[str]) -
     if has_one_answer and images - hits >= _FEWEST_MISSED:
         return note("always one class", share=share, images=images, answer=class_names[predictions[0]])
 
-    blind = blind_accuracy(labels, predictions)
-    if is_correct.mean() <= _with_least_skill(blind):
+    chance = blind_accuracy(labels, predictions)
+    if is_correct.mean() <= _with_least_skill(chance):
         shuffled_hits = _hits_when_shuffled(labels, predictions)
         if np.mean(shuffled_hits <= hits) < BY_LUCK:
-            return note("below chance", share=share, images=images, chance=blind)
+            return note("below chance", share=share, images=images, chance=chance)
         could_be_blind = np.mean(shuffled_hits >= hits) > BY_LUCK
         if could_be_blind and _rules_out_skill(hits, shuffled_hits, labels):
-            return note("as good as shuffled", share=share, images=images, chance=blind)
+            return note("as good as shuffled", share=share, images=images, chance=chance)
 
     # Where nearly all images are of one class, shuffling changes nothing, but guessing still sets a floor.
     guessing = 1 / len(class_names)
@@ -81,7 +82,8 @@ def _rules_out_skill(hits: int, shuffled_hits: Ints, labels: Ints) -> bool:
     """Return whether a model with the least skill would hardly ever get so few hits.
 
     Such a model has the hits of a shuffle, and also gets each other image right with the chance `_LEAST_SKILL`. So
-    P(at most `hits`) is the mean, over the shuffles, of a binomial tail.
+    P(at most `hits`) is the mean, over the shuffles, of a binomial tail. "Hardly ever" is less often than one tail
+    of a 95% interval. `shuffled_hits` has the number of right answers in each shuffle.
     """
     # Only images outside the commonest class can show skill.
     outside_the_commonest_class = len(labels) - np.bincount(labels).max()

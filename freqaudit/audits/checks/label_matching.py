@@ -14,10 +14,13 @@ from freqaudit.base.errors import InputError
 Assignment = dict[int, int]
 """For some of the labels, another output of the model to take their place."""
 
-_HARDLY_EVER = 0.05
+# A class that a synonym matched is suspected only if it has this many images, and its accuracy is this low.
 _FEWEST_IMAGES = 3
-_FAR_BEHIND = 10  # Outputs that beat the label.
-_MOST_EXPECTED = 0.8  # However well the model does on the other classes, this one may be harder.
+_HARDLY_EVER = 0.05
+_FAR_BEHIND = 10
+"""A label that this many outputs beat is no near miss."""
+_MOST_EXPECTED = 0.8
+"""The highest accuracy to expect of a class. However well the model does on the others, this one may be harder."""
 _SIGNS_SHOWN = 3
 
 
@@ -55,12 +58,15 @@ def check_synonyms(answers: Answers, meanings: dict[int, str], rank_of_label: Ca
         if images < _FEWEST_IMAGES or hits > _HARDLY_EVER * images:
             continue
         other_images = len(is_correct) - images
+        # The class should do about as well as the others. The + 1 avoids a division by zero if there are none.
         expected_accuracy = min(is_correct[~is_of_the_class].sum() / (other_images + 1), _MOST_EXPECTED)
         usual_answer, times = Counter(answers.predictions[is_of_the_class].tolist()).most_common(1)[0]
 
         is_wrong = chance_of_at_most(hits, images, expected_accuracy) < BY_LUCK
+        # A class is still suspect if most of its images get one other answer, from a model that is mostly right.
         if not is_wrong and 2 * times > images and expected_accuracy > 0.5:
-            # A few images may miss by luck. But a class that is only confused, as laptop is with notebook, comes close.
+            # So few images could all miss by luck, so the label's rank decides. If the model only confuses two
+            # classes, as laptop with notebook, the label still comes close to the top.
             ranks = rank_of_label(np.flatnonzero(is_of_the_class).tolist())
             is_wrong = bool(np.median(ranks) >= _FAR_BEHIND)
         if is_wrong:
@@ -166,6 +172,7 @@ def _best_assignment(labels: Ints, predictions: Ints) -> Assignment:
     """Return a different output for each label, such that as many predictions as possible are right."""
     classes = np.unique(labels)
     outputs = np.union1d(labels, predictions)
+    # `votes` is (classes, outputs), and counts the images of each class that got each output.
     # Half a vote for the present assignment settles ties.
     votes = np.where(classes[:, None] == outputs, 0.5, 0.0)
     np.add.at(votes, (np.searchsorted(classes, labels), np.searchsorted(outputs, predictions)), 1)
@@ -187,6 +194,7 @@ def _best_exchange(labels: Ints, predictions: Ints) -> Assignment:
     traders = sorted({label for label, _ in gains} & {output for _, output in gains})
     place = {trader: index for index, trader in enumerate(traders)}
 
+    # A cell is the hits that the row's class gains by taking the column's output. -inf forbids a trade without gain.
     gain_table = np.full((len(traders), len(traders)), -np.inf)
     np.fill_diagonal(gain_table, 0)
     for (label, output), gain in gains.items():

@@ -1,4 +1,4 @@
-"""Holds what a Trainer gives its model against what the audit would give it, for the same images."""
+"""Compares what a Trainer gives its model with what the audit would give it, for the same images."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -16,7 +16,7 @@ from freqaudit.contract.loader import Transform
 _IMAGES = 8
 _REGIONS_ACROSS = 4  # Means over regions show another crop or normalisation, but not another resampling kernel.
 _MOST_DIFFERENCE = 0.05
-"""A share of the inputs' standard deviation."""
+"""The largest root mean square difference between the regions' means, as a share of the inputs' deviation."""
 
 
 @dataclass(frozen=True)
@@ -47,18 +47,18 @@ def evaluation_inputs(dataset: Any, collate: Callable[[list[Any]], Any]) -> list
 
 def difference_from(transform: Transform, pairs: list[TrainerInput]) -> str | None:
     """Return how the Trainer's inputs differ from the transform's, in words. None if they agree."""
-    audits = torch.stack([transform(pair.image).float() for pair in pairs])
+    audit_inputs = torch.stack([transform(pair.image).float() for pair in pairs])
     for pair in pairs:
-        if pair.pixel_values.shape != audits.shape[1:]:
+        if pair.pixel_values.shape != audit_inputs.shape[1:]:
             trainers_shape = tuple(pair.pixel_values.shape)
-            return f"the Trainer's have the shape {trainers_shape}, and the audit's {tuple(audits.shape[1:])}"
-    trainers = torch.stack([pair.pixel_values for pair in pairs])
-    difference = adaptive_avg_pool2d(trainers - audits, _REGIONS_ACROSS).square().mean().sqrt()
-    if difference <= _MOST_DIFFERENCE * audits.std():
+            return f"the Trainer's have the shape {trainers_shape}, and the audit's {tuple(audit_inputs.shape[1:])}"
+    trainer_inputs = torch.stack([pair.pixel_values for pair in pairs])
+    difference = adaptive_avg_pool2d(trainer_inputs - audit_inputs, _REGIONS_ACROSS).square().mean().sqrt()
+    if difference <= _MOST_DIFFERENCE * audit_inputs.std():
         return None
     return (
-        f"they are cropped or normalised differently (the Trainer's have mean {trainers.mean():.2f} and standard "
-        f"deviation {trainers.std():.2f}, and the audit's {audits.mean():.2f} and {audits.std():.2f})"
+        f"they are cropped or normalised differently (the Trainer's have mean {trainer_inputs.mean():.2f} and standard "
+        f"deviation {trainer_inputs.std():.2f}, and the audit's {audit_inputs.mean():.2f} and {audit_inputs.std():.2f})"
     )
 
 
@@ -71,4 +71,5 @@ def _pixel_values(item: Mapping[str, Any], collate: Callable[[list[Any]], Any]) 
     if values is None or isinstance(values, Image):
         return None
     tensor = torch.as_tensor(values).float().cpu()
-    return tensor[0] if tensor.ndim == 4 else tensor
+    is_a_batch_of_one = tensor.ndim == 4
+    return tensor[0] if is_a_batch_of_one else tensor

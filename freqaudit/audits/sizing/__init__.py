@@ -1,1 +1,1 @@
-"""Turns `--time` or `--within` into an ordinary sample size and settings. No result has any part in the choice."""
+"""Turns `--time` or `--within` into an ordinary sample size and settings, without looking at any result."""

@@ -29,6 +29,7 @@ def size_for_precision(request: Request, ranks: Ranks) -> Sizing:
         needed = math.ceil((width_in_points / request.within) ** 2)
 
         def refusal(count: int, which: str) -> InputError:
+            # This is the width that `count` images give, rounded up to a tenth of a point.
             possible = math.ceil(10 * width_in_points / count**0.5) / 10
             return InputError(
                 f"The split has too few images for --within {request.within:g}: that may take {needed:,}, and it has "
@@ -43,7 +44,8 @@ def size_for_precision(request: Request, ranks: Ranks) -> Sizing:
         while (kept := _images_kept(limit, request, inputs)) < needed:
             if limit == available:
                 raise refusal(kept, "that are readable and not copies")
-            # Copies grow commoner as a sample grows. The allowance for that doubles, so that there are few rounds.
+            # So far, it took limit / kept draws to keep one image. Copies grow commoner as a sample grows, so the
+            # shortfall is drawn `allowance` times over. That doubles each round, so that there are few rounds.
             limit = min(available, limit + math.ceil(allowance * (needed - kept) * limit / kept))
             allowance *= 2
         return Sizing(Size(images=limit), trials={0: trial_of(inputs)})

@@ -31,11 +31,14 @@ from freqaudit.report.identity import default_folder_name
 
 _GROWTH = [1.08**step for step in range(200)]  # Each size that is considered is 8% larger than the last.
 _MOST_EFFORT = 1000
-_OVERSHOOT = 1.05  # Sizes come in steps, and a probe's first seconds are slower than its later ones.
-_SHARE_FOR_TIMING = 0.01  # Of the time, for each probe.
+_OVERSHOOT = 1.05
+"""An estimate may exceed --time by this factor: sizes come in steps, and a probe is timed while it is still slow."""
+_SHARE_FOR_TIMING = 0.01
+"""The share of a model's time that is spent on timing each probe, within the two limits below."""
 _LEAST_SECONDS_OF_TIMING = 0.3
 _MOST_SECONDS_OF_TIMING = 5
 _NO_PART_OF_THE_COMMAND = {"since", "device", "processes", "batch_size", "progress", "overwrite", "dry_run"}
+"""The options that may differ between two commands which share a remembered size."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class _Estimate:
 
     sizes: list[Size]
     seconds: list[float]
-    """It ends at the first size that is too slow, so it may be shorter than `sizes`."""
+    """The time at each of `sizes`. It ends early, once a size is too slow or needs too many passes."""
     inputs_key: str
     default_folder: str
     trial: Trial
@@ -89,11 +92,12 @@ def _seconds_already_spent(request: Request) -> float:
 
 
 def _seconds_to_load_again(inputs: Inputs, began_loading: float) -> float:
-    """Return how long the audit will take to open these inputs, which is quicker the second time."""
+    """Return how long the audit will take to load this model and dataset again: half as long as the first time."""
     return (inputs.started - began_loading) / 2
 
 
 def _largest_that_fits(estimates: list[_Estimate], already_spent: float, seconds_allowed: float) -> Size:
+    """Return the largest size at which the models' times add up to what is allowed. Refuse if there is none."""
     seconds_by_size = zip(*(estimate.seconds for estimate in estimates), strict=False)
     totals = [already_spent + sum(of_each_model) for of_each_model in seconds_by_size]
     sizes_that_fit = sum(total <= _OVERSHOOT * seconds_allowed for total in totals)
@@ -171,6 +175,7 @@ def _sizing_to_resume(memo: Path, requests: Sequence[Request], ranks: Ranks) -> 
 
 
 def _has_a_folder(request: Request, choice: _RememberedChoice) -> bool:
+    """Return whether there is a folder to resume in: that of --out, or with `out=True` a model's default one."""
     if request.out is True:
         return any(any(DEFAULT_PARENT.glob(f"{name}*")) for name in choice.default_folders)
     return request.out is not None and request.out.exists()

@@ -10,7 +10,10 @@ from freqaudit.engine.ranks.group import Ranks
 
 
 def sized(requests: Sequence[Request], ranks: Ranks) -> list[Request]:
-    """Return the requests with a limit and settings in place of those options: the same for all, to be comparable."""
+    """Return the requests with a limit and settings in place of --time or --within.
+
+    All get the same size, so that their audits can be compared.
+    """
     first = requests[0]
     if not (first.time or first.within):
         return list(requests)

@@ -27,7 +27,7 @@ class Sizing:
 
     size: Size
     trials: dict[int, Trial]
-    """By the model's place among the requests, for those that were opened."""
+    """The trial of each model that was opened, by its place among the requests."""
 
 
 def settings_at(size: Size, request: Request, selection: Selection) -> dict[str, dict[str, Any]]:

@@ -14,6 +14,7 @@ from freqaudit import Batch, Classifier, Columns, Probe, Run, Section, fourier, 
 from freqaudit_critical_band.summary import summarize_search
 from freqaudit_critical_band.thresholds import FAINTEST, REFERENCE, STRONGEST
 
+# Before noise is added, a grey image keeps this share of its contrast, and gets this mean brightness.
 _CONTRAST = 0.2
 _BACKGROUND = 0.449
 _LUMA = (0.299, 0.587, 0.114)  # The weights of red, green and blue in grey.
@@ -49,6 +50,7 @@ class CriticalBand(Probe):
 
     def passes(self, run: Run) -> int:
         trials_an_octave = len(_OPENING_DEVIATIONS) + self.steps
+        # Each image is also run once without noise.
         return len(run) * (1 + len(_octave_centres(run.shape)) * trials_an_octave)
 
     def collect(self, run: Run) -> pd.DataFrame:
@@ -85,7 +87,10 @@ class CriticalBand(Probe):
 
 
 def _octave_centres(shape: fourier.Shape) -> list[float]:
-    """Return the centres, which halve from that of the finest stripes, lowest first: 1.75 to 112 at 224 pixels."""
+    """Return the octaves' centres in cycles per image, lowest first: 1.75 to 112 at 224 pixels.
+
+    The highest is the frequency of the finest stripes, and each other is half of the next.
+    """
     finest = min(shape) / 2
     most_halvings = math.floor(math.log2(finest / _LOWEST_CENTRE))
     return [finest / 2**halvings for halvings in range(most_halvings, -1, -1)]
@@ -111,9 +116,10 @@ def _stimuli(batch: Batch, trials: Sequence[Trial]) -> Iterator[Tensor]:
 
 
 def _next_trials(rows: pd.DataFrame, chance: float) -> list[Trial]:
-    """Return a trial for each octave, at the geometric middle of the first step that takes accuracy halfway to chance.
+    """Return the next trial of each octave's bisection.
 
-    An octave gets none if its threshold lies outside the deviations that were tried.
+    The threshold lies between the faintest deviation that takes accuracy halfway to chance and the one before it, so
+    the trial is at their geometric mean. An octave gets none if its threshold lies outside the deviations tried.
     """
     accuracy = rows.groupby(["centre", "deviation"])["correct"].mean()
     target = (accuracy[_NO_NOISE.centre, _NO_NOISE.deviation] + chance) / 2

@@ -19,7 +19,7 @@ from freqaudit_critical_band.thresholds import (
 )
 
 _FULL_WIDTH_IN_SIGMAS = 2.355  # Of a Gaussian, at half of its height.
-_HIGHEST_PEAK = 50  # So that 2 to the power of a wild draw's peak stays finite.
+_HIGHEST_PEAK = 50  # A fitted peak is capped at this, so that 2 to its power stays finite in any draw.
 _FEWEST_THRESHOLDS = 3  # One for each of the Gaussian's parameters.
 _FITTED_METRICS = ("bandwidth", "centre", "peak_sensitivity")
 _METHOD = (
@@ -44,7 +44,7 @@ class _Octaves:
 
     centres: Floats
     sensitivity: stats.Estimate
-    """log2(0.32 / threshold)."""
+    """log2(0.32 / threshold): 0 if even the strongest noise is too weak, and `MOST_SENSITIVE` at the other end."""
     relative_accuracy: stats.Estimate
     """The accuracy at the reference deviation, over that without noise."""
     fit: dict[str, Metric]
@@ -110,19 +110,26 @@ def _estimate_octaves(by_image: RowsByImage, chance: float) -> _Octaves:
     trials_by_octave = [trial_centres == centre for centre in centres]
 
     def statistics(accuracy: Floats) -> Floats:
-        """Return columns of sensitivities, then of relative accuracies, and then of `_FITTED_METRICS`."""
-        target = (accuracy[:, 0] + chance) / 2
+        """Return a row for each draw: each octave's sensitivity, each one's relative accuracy, and `_FITTED_METRICS`.
+
+        `accuracy` is (draws, trials). A trial is one octave at one deviation, and the first is the one without noise.
+        """
+        noise_free_accuracy = accuracy[:, 0]
+        target = (noise_free_accuracy + chance) / 2
         sensitivities = np.column_stack(
             [sensitivity(trial_deviations[trials], accuracy[:, trials], target) for trials in trials_by_octave]
         )
         relative_accuracies = accuracy[:, trial_deviations == REFERENCE] / accuracy[:, :1]
         gaussian = fit_gaussian(np.log2(centres), sensitivities)
         bandwidth = _FULL_WIDTH_IN_SIGMAS * gaussian.sigma
-        centre = 2**gaussian.centre
+        centre = 2**gaussian.centre  # The fit is in log2 of the cycles per image.
+        # This metric is REFERENCE / threshold, at the band's centre. The Gaussian's peak is log2(STRONGEST / threshold)
+        # there, so the threshold is STRONGEST / 2^peak.
         peak_sensitivity = REFERENCE / STRONGEST * 2 ** np.minimum(gaussian.peak, _HIGHEST_PEAK)
         return np.column_stack([sensitivities, relative_accuracies, bandwidth, centre, peak_sensitivity])
 
-    # An image that any noise makes wrong, and one that none does.
+    # The intervals allow for two images that the sample may lack: one that any noise makes wrong, and one that no
+    # noise does.
     extremes = [is_noise_free, np.ones(len(trial_centres))]
     estimates = by_image.info.bootstrap(by_image["correct"], statistics, extremes=extremes, bounds=(0, np.inf))
     count = len(centres)

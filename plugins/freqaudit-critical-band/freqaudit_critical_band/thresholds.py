@@ -11,6 +11,7 @@ FAINTEST = 0.002
 REFERENCE = 0.02
 STRONGEST = 0.32
 MOST_SENSITIVE = float(np.log2(STRONGEST / FAINTEST))
+"""The sensitivity of an octave whose threshold is the faintest noise, which is the highest that the search can find."""
 
 # The limits of the fitted Gaussian, in octaves.
 NARROWEST_SIGMA = 0.2
@@ -18,7 +19,7 @@ WIDEST_SIGMA = 8.0
 _CENTRE_MARGIN = 2  # How far its centre may lie beyond the octaves that were tried.
 
 _GRID_POINTS = 40  # Along each axis of the first grid.
-_ZOOMS = 7
+_ZOOMS = 7  # Each searches a 5×5 grid around the best shape so far, and then halves the step.
 _LARGEST_SQUARED_DISTANCE = 200  # So that no curve underflows to zero everywhere.
 
 
@@ -31,11 +32,15 @@ class Gaussian(NamedTuple):
 
 
 def sensitivity(deviations: Floats, accuracy: Floats, target: Floats) -> Floats:
-    """Return log2(0.32 / threshold) for each draw: the octaves of noise strength with accuracy below the target.
+    """Return log2(0.32 / threshold) for each draw, where the threshold is the deviation that gives `target`.
 
-    `accuracy` is (draws, deviations), and is taken as straight in log deviation between them. The result gives its
-    crossing of the target if it falls steadily, and is still defined if it wavers.
+    `deviations` rise to 0.32, `accuracy` is (draws, deviations), and `target` is (draws,). Accuracy is taken as
+    straight in log2(deviation) between them, and the result is the length of that axis over which it lies below the
+    target. For a curve that falls steadily, that is the length from its crossing to 0.32. It is still defined for one
+    that wavers.
     """
+    # A step joins two neighbouring deviations. Its share below the target is 0 if both ends are above, 1 if both are
+    # below, and otherwise the lower end's distance from the target over the sum of both ends' distances.
     excess_at_start = accuracy[:, :-1] - target[:, None]
     excess_at_end = accuracy[:, 1:] - target[:, None]
     shortfall = np.maximum(-excess_at_start, 0) + np.maximum(-excess_at_end, 0)
@@ -58,7 +63,8 @@ def fit_gaussian(octaves: Floats, heights: Floats) -> Gaussian:
     step = (highest - lowest) / (_GRID_POINTS - 1)
     for _ in range(_ZOOMS):
         nearby = np.clip(best[:, None] + step * _all_pairs(np.linspace(-2, 2, 5)), lowest, highest)
-        match = np.einsum("dso,do->ds", _unit_curves(octaves, nearby), heights)  # By draw, shape and octave.
+        # The axes are d for the draws, s for the nearby shapes and o for the octaves.
+        match = np.einsum("dso,do->ds", _unit_curves(octaves, nearby), heights)
         best = nearby[np.arange(len(best)), match.argmax(axis=1)]
         step = step / 2
     curves = _curves(octaves, best)

@@ -11,7 +11,7 @@ from freqaudit import Chart, Figure, Headline, Metric, RowsByImage, Section, sta
 CUTOFF_TENTHS = range(1, 10)
 """How much of the frequency range each filter keeps, in tenths."""
 
-_CUTOFFS_IN_A_BIAS = 5  # Those up to a half.
+_CUTOFFS_IN_A_BIAS = 5  # A bias is the mean over the first five cutoffs, 0.1 to 0.5.
 _METHOD = (
     "A low-pass filter keeps a central square of the spectrum, and a high-pass filter removes one. A score is "
     "{score} over its clean value, each less the chance level, and a bias is the mean score over the "
@@ -78,13 +78,18 @@ def _estimate_scores(by_image: RowsByImage, chance: float) -> _Scores:
     cutoffs = len(CUTOFF_TENTHS)
 
     def scores_and_biases(accuracies: stats.Floats) -> stats.Floats:
+        """Return a row for each draw: the scores, the low and the high bias, and the difference between those two.
+
+        `accuracies` has a row for each draw: the clean accuracy, then each low-pass one, and then each high-pass one.
+        """
         clean, filtered = np.hsplit(accuracies, [1])
         scores = (filtered - chance) / np.maximum(clean - chance, 1e-9)
-        by_filter = scores.reshape(-1, 2, cutoffs)
+        by_filter = scores.reshape(-1, 2, cutoffs)  # The axes are draw, kind of filter and cutoff.
         low_bias, high_bias = by_filter[:, :, :_CUTOFFS_IN_A_BIAS].mean(axis=2).T
         return np.column_stack([scores, low_bias, high_bias, low_bias - high_bias])
 
-    # An image that is right when clean, and then right under neither, either or both kinds of filter.
+    # The intervals allow for images that the sample may lack: right when clean, and then right under neither kind
+    # of filter, under just one, or under both.
     extremes = [[1, *np.repeat(right_by_filter, cutoffs)] for right_by_filter in product((0, 1), repeat=2)]
     correct = np.hstack([by_image.clean, by_image["correct"]])
     estimates = by_image.info.bootstrap(correct, scores_and_biases, extremes=extremes)

@@ -24,6 +24,7 @@ class GradientSpectrum(Probe):
         gradient = _input_gradient(batch, model)
         shares = _shares_by_ring(gradient, batch)
         is_finite = gradient.isfinite().flatten(1).all(dim=1, keepdim=True)
+        # There is a row for each image and ring. The rings start at radius 1, without the zero frequency.
         image_index, ring_index = np.indices(shares.shape).reshape(2, -1)
         yield {
             "batch_index": image_index,
@@ -48,7 +49,7 @@ def _input_gradient(batch: Batch, model: Classifier) -> Tensor:
 
 
 def _shares_by_ring(gradient: Tensor, batch: Batch) -> Tensor:
-    """Return P(r) / ΣP(r) for each image and each radius r from 1 (Krishnamachari et al., 2022).
+    """Return P(r) / ΣP(r) as (images, radii), for r from 1, from an NCHW gradient (Krishnamachari et al., 2022).
 
     P(r) is the sum of |DFT|² of the gradient's mean over channels, at the frequencies whose L2 radius rounds to r.
     A gradient that is zero or flat has no spectrum. That gives NaN, and the summary leaves it out.

@@ -34,8 +34,9 @@ def summarize_spectra(rows: pd.DataFrame) -> Section:
     shares = by_image["share"][has_spectrum]
     radii = by_image.levels["radius"]
     side = min(info.shape)
+    # The ranges are thirds of the way to the finest stripes, at side / 2. The high one also takes the corners beyond.
     range_of_radius = np.searchsorted([side / 6, side / 3], radii)
-    is_in_range = np.eye(len(_RANGES))[range_of_radius]
+    is_in_range = np.eye(len(_RANGES))[range_of_radius]  # It is (radii, ranges), and `shares` is (images, radii).
     by_range = info.bootstrap(shares @ is_in_range, bounds=(0, 1))
     by_radius = info.bootstrap(shares, bounds=(0, 1))
     half_power = info.bootstrap(shares, _half_power_radius).metric()
@@ -61,8 +62,8 @@ def _half_power_radius(shares: stats.Floats) -> stats.Floats:
 
     Ring r is spread evenly from r − 0.5 to r + 0.5, and the first is ring 1.
     """
-    share_inside_ring = shares.cumsum(axis=1) - shares
-    part_of_ring_below_half = np.clip((0.5 - share_inside_ring) / np.maximum(shares, 1e-300), 0, 1)
+    share_of_smaller_rings = shares.cumsum(axis=1) - shares
+    part_of_ring_below_half = np.clip((0.5 - share_of_smaller_rings) / np.maximum(shares, 1e-300), 0, 1)
     return 0.5 + part_of_ring_below_half.sum(axis=1)
 
 

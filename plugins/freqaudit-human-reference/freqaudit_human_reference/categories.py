@@ -54,7 +54,8 @@ def can_decide(model: Classifier) -> bool:
 def decisions(model: Classifier, variants: Iterable[Tensor]) -> Iterator[Tensor]:
     """Yield, for the images of each variant, the category whose classes have the highest mean probability.
 
-    The softmax's divisor is the same for all of them, so the other classes need not be scored.
+    A category is given as its index in `CATEGORIES`. The softmax's divisor is the same for every category, so the
+    classes that are in none need not be scored.
     """
     category_sizes = [1 if model.is_zero_shot else len(members) for members in INDICES]
     for logits in model.each(variants, _classes_to_score(model)):

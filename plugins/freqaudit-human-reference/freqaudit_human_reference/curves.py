@@ -65,12 +65,15 @@ class _Filter:
         accuracy_before = curves[draws, step]
         accuracy_after = curves[draws, step + 1]
         crossing = (accuracy_before - target) / np.maximum(accuracy_before - accuracy_after, 1e-12)
+        # A share of 0 in the first step would give a σ of 0 or infinity, so it is at least 0.01.
         share_of_step = np.where(ever_falls, crossing.clip(0.01, 1), 1)
 
+        # Both formulas are worked out for every draw. The maximum keeps the unfiltered σ out of that for later steps.
         milder = sigmas[np.maximum(step, 1)]
         harsher = sigmas[step + 1]
         in_later_step = milder * (harsher / milder) ** share_of_step
-        first_step_power = 1 if sigmas[0] == 0 else -1
+        is_low_pass = sigmas[0] == 0
+        first_step_power = 1 if is_low_pass else -1
         in_first_step = harsher * share_of_step**first_step_power
         return np.where(step == 0, in_first_step, in_later_step)
 
@@ -155,6 +158,7 @@ def _estimate_curve(image_filter: _Filter, by_image: RowsByImage, categories: li
 
 
 def _estimate_threshold(image_filter: _Filter, weighted: Floats, accuracy: stats.Estimate, info: SampleInfo) -> Metric:
+    """Return the σ that takes the model's accuracy halfway to chance. It is undefined if no σ that was tried does."""
     halfway_to_chance = (accuracy.value[0] + CHANCE) / 2
     if (accuracy.value > halfway_to_chance).all():
         return Metric.undefined("even the harshest filter leaves more than half", accuracy.n)
@@ -177,19 +181,26 @@ def _weighted_answers(image_filter: _Filter, by_image: RowsByImage) -> Floats:
     category = by_image.images["category"]
     weights = 1 / category.map(category.value_counts()).to_numpy(float)
     levels = by_image.levels
+    # Both curves start from the unfiltered image, whose level has a σ of 0.
     is_on_this_curve = (levels["filter"] == image_filter.kind) | (levels["sigma"] == 0)
     is_right = by_image["right"][:, is_on_this_curve]
-    # By columns, since NumPy then sums each of them pairwise, which rounds less.
+    # The array is stored column by column, since NumPy then sums each column pairwise, which rounds less.
     return np.asfortranarray(np.column_stack([weights, weights[:, None] * is_right]))
 
 
 def _accuracies(means: Floats) -> Floats:
-    """Return Σ weight × right / Σ weight at each σ, from means of the rows of `_weighted_answers`."""
+    """Return Σ weight × right / Σ weight, as (draws, sigmas).
+
+    `means` holds each draw's mean of the rows of `_weighted_answers`, so its first column is the mean weight.
+    """
     return means[:, 1:] / means[:, :1]
 
 
 def _possible_row(weighted: Floats, *, is_right_unfiltered: bool, is_right_filtered: bool) -> Floats:
-    """Return the row that an image of the mean weight would have among `_weighted_answers`."""
+    """Return the row that an image of the mean weight would have among `_weighted_answers`, for a bootstrap's extremes.
+
+    Its entries are the weight, then the answer for the unfiltered image, and then one for each other σ.
+    """
     row = np.ones(weighted.shape[1])
     row[1] = is_right_unfiltered
     row[2:] = is_right_filtered

@@ -20,7 +20,7 @@ from freqaudit_human_reference.curves import summarize_curves
 SIDE = 224
 """The side of the images that people saw, in pixels."""
 _LUMA = (0.2125, 0.7154, 0.0721)  # The weights of red, green and blue in grey.
-_BACKGROUND = 0.4423
+_BACKGROUND = 0.4423  # The grey beyond an image's edges, and the mean of a high-pass image.
 _SMALLEST_SIDE = 168
 _FEWEST_IN_A_CATEGORY = 5
 _FEWEST_IMAGES = 20
@@ -63,7 +63,7 @@ class HumanFilters(Probe):
         return run.sweep(self.measure, categories=_categories_by_position(run))
 
     def measure(self, batch: Batch, model: Classifier, categories: dict[int, int]) -> Iterator[Columns]:
-        """Yield the rows of those of the batch's images whose positions `categories` has."""
+        """Yield rows for the batch's usable images. `categories` has the category of each, by its position."""
         usable = [index for index, position in enumerate(batch.positions) if position in categories]
         if not usable:
             return
@@ -129,7 +129,7 @@ def _stimuli(images: Tensor, batch: Batch) -> Iterator[Tensor]:
     grey = (_resized(images, (SIDE, SIDE)).double() * luma).sum(dim=1)
     for level in _LEVELS:
         changed = filtered(grey, batch.on_device(blur_matrix(level.sigma)), is_high_pass=level.kind == "high-pass")
-        # The small step keeps rounding from taking a whole level off an image that was grey already.
+        # An image that was grey already may come out just under its 8-bit levels. The 1e-4 keeps it from losing one.
         at_8_bits = (255 * changed.clamp(0, 1) + 1e-4).floor() / 255
         yield at_8_bits.float()[:, None].expand(-1, 3, -1, -1)
 

@@ -74,6 +74,7 @@ class ShapeBias(Probe):
             "texture_decisions": Metric(value=for_texture, n=len(rows)),
         }
         for_either_cue = stats.rate(choices["for_shape"] | choices["for_texture"]).metric()
+        # A guess has two ways to hit a cue: the shape's category and the texture's.
         if not for_either_cue.above(2 * CHANCE):
             reason = "the model chose the shape or the texture no more often than chance would"
             metrics = {"shape_bias": Metric.undefined(reason, len(rows))} | counts
@@ -108,12 +109,14 @@ def _estimate_bias(choices: pd.DataFrame, info: SampleInfo) -> Metric:
     """
     counts_by_texture = choices.groupby("texture_image")[["for_shape", "for_texture"]].sum().to_numpy()
     usual_count = counts_by_texture.sum(axis=1).mean()
-    # A texture whose images all go by their shape, and one whose images all go by it.
+    # The interval allows for two textures that the set may lack: one whose images are all taken for their shape, and
+    # one whose images are all taken for their texture.
     extremes = [(usual_count, 0), (0, usual_count)]
     return info.bootstrap(counts_by_texture, _share_for_shape, extremes=extremes, bounds=(0, 1)).metric()
 
 
 def _share_for_shape(counts: stats.Floats) -> stats.Floats:
+    """Return S / (S + T) for each draw, from `counts`, which has a row (S, T) for each."""
     return counts[:, 0] / counts.sum(axis=1)
 
 

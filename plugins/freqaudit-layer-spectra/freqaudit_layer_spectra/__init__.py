@@ -47,11 +47,13 @@ class LayerSpectra(Probe):
     def measure(self, batch: Batch, model: Classifier) -> Iterator[Columns]:
         reading = _Reading(batch, model, self.labels_to_capture(model))
         for name in self.layers or ():
-            if reading.captured[name].shape[1] == 0:
+            was_measured = reading.captured[name].shape[1] != 0
+            if not was_measured:
                 raise AuditError(f"the layer {name!r} gives no map of {_SMALLEST_SIDE}×{_SMALLEST_SIDE} or more")
         reported = reading.layers_to_report()
         if reading.skipped & reported.keys():
-            # The layer that took a label first proved unusable, as one that runs twice in a pass does.
+            # A layer to report was skipped for an earlier one with its label, which then proved unusable, as one
+            # that runs twice in a pass does. So a second pass reads just the layers to report.
             reading = _Reading(batch, model, reported)
         for name, label in reported.items():
             height, width = reading.sizes[name]
@@ -81,7 +83,9 @@ class _Reading:
         self.model = model
         self.labels = labels
         self.first_by_label: dict[str, str] = {}
+        """For each label, the first layer with that label to give maps that are large enough."""
         self.without_a_grid: set[str] = set()
+        """The layers whose output has positions, but can't be laid on the image's grid."""
         self.sizes: dict[str, fourier.Shape] = {}
         """The height and width of the maps of each layer that gave some, of the smallest side or more."""
         self.skipped: set[str] = set()
@@ -92,6 +96,7 @@ class _Reading:
         """The measures of each layer, in the order in which they ran. One that was not measured has no columns."""
 
     def measure_output(self, name: str, output: Tensor) -> Tensor:
+        """Return a layer's measures as (images, `COLUMNS`), or as (images, 0) if its output is not to be measured."""
         no_columns = output.new_zeros((len(output), 0))
         maps = as_maps(output, self.model)
         if maps is None:

@@ -7,9 +7,11 @@ from torch import Tensor
 
 from freqaudit import Classifier, InputError
 
-_MOST_OTHER_TOKENS = 16  # Class and register tokens, which have no place on the grid.
+_MOST_OTHER_TOKENS = 16
+"""The most class and register tokens that a layer may have beside those on its grid."""
 _COARSEST_STRIDE = 64
-_MOST_CELLS_LOST = 3  # To convolutions without padding, as in Inception.
+_MOST_CELLS_LOST = 3
+"""How many cells a map's side may lose to convolutions without padding, as in Inception."""
 
 
 def as_maps(output: Tensor, model: Classifier) -> Tensor | None:
@@ -28,6 +30,7 @@ def _with_channels_first(maps: Tensor, model: Classifier) -> Tensor | None:
     if min(misfit_as_nchw, misfit_as_nhwc) >= 1:
         return None
     is_tie = misfit_as_nhwc == misfit_as_nchw
+    # Where the shape can't tell, the architecture does: Swin's maps have their channels last.
     is_channels_last = misfit_as_nhwc < misfit_as_nchw or (is_tie and _has_layer(model, "Swin"))
     return maps.permute(0, 3, 1, 2) if is_channels_last else maps
 
@@ -38,6 +41,7 @@ def _tokens_as_maps(tokens: Tensor, model: Classifier) -> Tensor | None:
         raise InputError("layer-spectra can't lay out Hiera's tokens, which are not in the order of the image")
     for grid in _token_grids(model):
         other_tokens = tokens.shape[1] - math.prod(grid)
+        # On a small grid, more than 2 × side + 1 spare tokens could be another row and column of patches.
         most_other_tokens = min(_MOST_OTHER_TOKENS, 2 * min(grid) + 1)
         if min(grid) > 0 and 0 <= other_tokens <= most_other_tokens:
             patch_tokens = tokens[:, other_tokens:]  # Class and register tokens come first.
@@ -56,7 +60,11 @@ def regroups_its_patches(model: Classifier) -> bool:
 
 
 def _misfit(rows: int, columns: int, model: Classifier) -> float:
-    """Return how far a grid is from the image's proportions. Under 1, strides and padding can explain it."""
+    """Return how far a grid is from the image's proportions. Under 1, strides and padding can explain it.
+
+    A square image must give a square grid. For any other, |rows × width − columns × height| / longer side is the
+    error in cells along the shorter side, and it is divided by the most cells that may be lost.
+    """
     height, width = model.input_shape
     if height == width:
         return abs(rows - columns)

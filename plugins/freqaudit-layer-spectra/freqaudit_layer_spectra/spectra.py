@@ -17,7 +17,7 @@ IS_FINE_DETAIL = np.array(_RANGE_EDGES[:-1]) >= 1 / 4
 SHARE_COLUMNS = [f"share_{number}" for number in range(1, len(SPACINGS) + 1)]
 COLUMNS = ["log_amplitude", *SHARE_COLUMNS]
 
-_AMPLITUDE_FLOOR = 1e-6
+_AMPLITUDE_FLOOR = 1e-6  # It keeps the logarithm finite where a channel has no power.
 _ROUNDING = 1e-12  # Power below this share of that at the zero frequency is rounding error.
 
 
@@ -29,14 +29,15 @@ def measure_maps(maps: Tensor, batch: Batch) -> Tensor:
     A flat map has no shares. That gives NaN, and the summary leaves it out.
     """
     height, width = maps.shape[2:]
-    power = fourier.power(torch.fft.rfft2(maps.float()))
+    power = fourier.power(torch.fft.rfft2(maps.float()))  # The axes are image, channel, u and v, for v ≥ 0.
     at_finest_diagonal = power[..., (height - 1) // 2, (width - 1) // 2]
     log_amplitude = _mean_log_amplitude(at_finest_diagonal) - _mean_log_amplitude(power[..., 0, 0])
 
     power_by_frequency = power.sum(dim=1).flatten(1)
     power_by_range = power_by_frequency @ batch.on_device(_range_weights((height, width)))
     total = power_by_range.sum(dim=1, keepdim=True)
-    varies = total > _ROUNDING * power_by_frequency[:, :1]
+    power_at_zero = power_by_frequency[:, :1]
+    varies = total > _ROUNDING * power_at_zero
     shares = torch.where(varies, power_by_range / total, torch.nan)
     return torch.column_stack([log_amplitude, shares])
 
@@ -59,7 +60,7 @@ def _range_weights(shape: fourier.Shape) -> fourier.Floats:
 
 
 def _range_masks(shape: fourier.Shape) -> fourier.Floats:
-    """Return a mask of the whole spectrum for each range. None holds the zero frequency."""
+    """Return each range's mask of the whole spectrum, as (ranges, height, width). The zero frequency is in none."""
     cycles_a_cell = fourier.radius(*fourier.frequencies(shape), shape) / min(shape)
     radius = cycles_a_cell - 1e-9  # A frequency on an edge goes into the lower range, however it was rounded.
     return np.array([(radius > low) & (radius <= high) for low, high in pairwise(_RANGE_EDGES)], float)

@@ -86,9 +86,9 @@ def _path_to_list_of_blocks(name: str) -> list[str]:
 
 
 def _spectra_table(layers: pd.DataFrame, shares: stats.Floats, white_noise: stats.Floats) -> pd.DataFrame:
-    """Return a row for each layer and range, with those of white noise below the last layer of each size.
+    """Return a row for each layer and range. After the last layer of each size come rows for white noise of that size.
 
-    `shares` and `white_noise` are both by layer and range. A range that no layer has room for is left out.
+    `shares` and `white_noise` are both (layers, ranges). A range that no layer has room for is left out.
     """
     is_last_of_its_size = ~layers["size"].duplicated(keep="last").to_numpy()
     spectra = {}

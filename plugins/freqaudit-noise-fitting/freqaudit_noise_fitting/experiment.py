@@ -122,7 +122,10 @@ class NoiseFitting(Experiment):
         return self.epochs * (len(data.training) + len(data.validation))
 
     def collect(self, parts: list[pd.DataFrame], data: TrainingData) -> pd.DataFrame:
-        """Return a row for each wave, repeat, epoch and validation image, with the control's results beside it."""
+        """Return a row for each wave, repeat, epoch and validation image, with the control's results beside it.
+
+        `parts` holds the rows of each training, in the order of `trainings`.
+        """
         standardise = Standardiser.of(data.training.pixels)
         images = data.validation
         wave_names = pd.CategoricalDtype([wave.name for wave in self.waves])

@@ -18,7 +18,10 @@ class Measure:
     """A quantity that was measured in several trainings, on the validation images and on subsets of them."""
 
     values: stats.Floats
-    """Its values by subset, repeat and then any axes of its own. The subsets are those of `means`."""
+    """Its values, as (subsets, repeats) and then any axes of its own.
+
+    The first subset is all of the validation images, and each other lacks one group of them, as in `means`.
+    """
 
     def __sub__(self, other: "Measure") -> "Measure":
         """Return the difference, paired by repeat and by image. Both need the same seed and validation sample."""
@@ -50,7 +53,7 @@ class WaveMeasures:
     """All that is measured of one wave."""
 
     by_epoch: dict[str, Measure]
-    """The measures by name, each with a last axis of epochs."""
+    """The measures by name, each with values of (subsets, repeats, epochs)."""
     swing: float
     """The standard deviation of the smoothing over the validation images."""
 
@@ -65,6 +68,7 @@ class WaveMeasures:
         shape = (wave_rows["repeat"].nunique(), wave_rows["epoch"].nunique(), -1)
 
         def column(name: str) -> stats.Floats:
+            """Return one column of the wave's rows as (repeats, epochs, images)."""
             return wave_rows[name].to_numpy(float).reshape(shape)
 
         label_weight = 1 - column("smoothing")
@@ -79,8 +83,9 @@ class WaveMeasures:
             "control_accuracy": means(column("control_correct")),
             "fit": slope - control_slope,
         }
+        weight_by_image = label_weight[0, 0]  # It is the same in every repeat and epoch.
         return cls(
-            by_epoch={name: Measure(values) for name, values in by_epoch.items()}, swing=float(label_weight[0, 0].std())
+            by_epoch={name: Measure(values) for name, values in by_epoch.items()}, swing=float(weight_by_image.std())
         )
 
     def overall(self) -> dict[str, Measure]:
@@ -110,6 +115,7 @@ def _relative_slope(confidence: stats.Floats, label_weight: stats.Floats) -> sta
     """Return the least-squares slope of the confidence c on the label's weight w = 1 − S, each over its mean.
 
     That is cov(c, w) / var(w) × mean(w) / mean(c). It is 1 where c is in proportion to w, and NaN for a flat wave.
+    Both arguments are (repeats, epochs, images), and the result is (subsets, repeats, epochs).
     """
     mean_confidence = means(confidence)
     mean_weight = means(label_weight)

@@ -13,7 +13,7 @@ from freqaudit import AuditError, Images, TrainingData, Workspace
 from freqaudit_noise_fitting.networks import build
 from freqaudit_noise_fitting.waves import Standardiser, Wave
 
-_WARM_UP = 0.05  # As a share of the steps.
+_WARM_UP = 0.05  # The learning rate is ramped up over this share of the steps.
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """A function from a batch's standardised images, and their indices among the training images, to its mean loss."""
@@ -77,9 +77,10 @@ class Learner:
         self.seed_for(epoch)
         self.network.train()
         images = self.data.training
-        # Batches of nearly one size, and never of one image, which batch norm can't take.
+        # The images are split into batches of nearly equal size. Each has at least two, as batch norm needs.
         steps = min(math.ceil(len(images) / self.schedule.batch_size), len(images) // 2)
         for step, indices in enumerate(torch.randperm(len(images)).tensor_split(steps)):
+            # This is the share of the whole training that is done at the middle of this step.
             progress = (epoch - 1 + (step + 0.5) / steps) / self.schedule.epochs
             self.optimiser.param_groups[0]["lr"] = _share_of_peak_rate(progress) * self.schedule.learning_rate
             self.optimiser.zero_grad()
@@ -124,7 +125,7 @@ def _share_of_peak_rate(progress: float) -> float:
 def losses(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Return each image's cross-entropy with its label, and with the uniform target.
 
-    That with a target of smoothing S is 1 − S times the first, plus S times the second.
+    The cross-entropy with a target of smoothing S is 1 − S times the first, plus S times the second.
     """
     log_probabilities = logits.log_softmax(dim=1)
     clean = -log_probabilities.gather(1, labels[:, None])[:, 0]

@@ -29,6 +29,7 @@ class Standardiser:
     @classmethod
     def of(cls, pixels: Tensor) -> Self:
         """Return the standardiser for these training images. A channel's variance is mean(x²) − mean(x)²."""
+        # For x and for x², and for each channel, this sums every image's mean over its pixels.
         moment_totals = torch.zeros((2, 3, 1, 1), dtype=torch.float64)
         for chunk in map(Tensor.double, _chunks(pixels)):
             moment_totals += torch.stack([chunk, chunk.square()]).sum(dim=1).mean(dim=(2, 3), keepdim=True)
@@ -95,7 +96,8 @@ class Wave:
         if self.direction is RADIAL:
             return torch.cat([images.square().sum(dim=(1, 2, 3)).sqrt() for images in chunks])
         height, width = pixels.shape[2:]
-        grey_cosine = fourier.waves(np.array(self.direction), (height, width)) / math.sqrt(3)  # Over three channels.
+        # The stripes have a norm of 1 in one channel, so dividing by √3 gives them a norm of 1 over all three.
+        grey_cosine = fourier.waves(np.array(self.direction), (height, width)) / math.sqrt(3)
         return torch.cat([(images * grey_cosine).sum(dim=(1, 2, 3)) for images in chunks])
 
 
