@@ -25,7 +25,7 @@ from pydantic import (
     model_validator,
 )
 
-from freqaudit.base.errors import InputError, refusing, unknown
+from freqaudit.base.errors import InputError, refusing, unknown_name_error
 from freqaudit.base.limits import SMALLEST_RESOLUTION
 from freqaudit.base.records import Record
 
@@ -170,7 +170,7 @@ class Options(BaseModel):
         """Return the options that the user has `given`, or refuse them. `context` are fields that a subclass adds."""
         unknown_names = given.keys() - Options.model_fields.keys()
         if unknown_names:
-            raise unknown("option", min(unknown_names), Options.model_fields)
+            raise unknown_name_error("option", min(unknown_names), Options.model_fields)
         try:
             return cls(**given, **context)
         except ValidationError as error:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from freqaudit.base.errors import AuditError, FatalError, InputError, describe, portable
+from freqaudit.base.errors import AuditError, FatalError, InputError, describe, picklable_copy
 from freqaudit.engine.ranks.group import Ranks
 
 # The folders of an absolute path, such as `/home/me/` or `C:\data\`, but not of a web address.
@@ -33,7 +33,7 @@ class FailedProbes:
         except Exception as error:
             if isinstance(error, FatalError) or (may_refuse and isinstance(error, InputError)):
                 raise
-            self.errors[probe] = portable(error)
+            self.errors[probe] = picklable_copy(error)
             if self._ranks.is_main:
                 log.warning("%s failed: %s.", probe, describe(error))
 

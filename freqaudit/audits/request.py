@@ -4,7 +4,7 @@ from typing import Any
 
 from freqaudit.base.records import Record
 from freqaudit.contract.loader import ModelRequest
-from freqaudit.contract.results import Checkpoint
+from freqaudit.contract.results import Checkpoint, ModelRecord
 from freqaudit.options import Options
 from freqaudit.registry.selection import Selection, select
 
@@ -12,11 +12,9 @@ from freqaudit.registry.selection import Selection, select
 class Trial(Record):
     """What opening a model with a few images showed. Models can be compared only if these agree."""
 
+    model: ModelRecord
     shape: tuple[int, int]
     """The height and width at which the probes would work."""
-    has_classes: bool
-    shots: int | None
-    """The images a class that its few-shot head needs, or None if it has no such head."""
 
 
 class Request(Options):
@@ -32,6 +30,8 @@ class Request(Options):
     """
     trial: Trial | None = None
     """Set once the inputs have been tried, so that the model is not loaded again for that."""
+    sized_for_within: float | None = None
+    """What --within asked for, once it has been turned into a limit."""
     expected_weights: str | None = None
     """The hash that the model must have, when an audit is repeated."""
     expected_content: tuple[str, ...] = ()

@@ -14,6 +14,7 @@ from freqaudit.comparison.folder import check_folder, folder_names
 from freqaudit.comparison.requirements import check_count
 from freqaudit.engine.ranks.group import is_main
 from freqaudit.report.report import Report
+from freqaudit.report.run_folder import refuse_if_of_another_model
 
 
 def audit_series(requests: Sequence[Request]) -> Comparison:
@@ -41,7 +42,11 @@ def _made_comparable(requests: Sequence[Request]) -> list[Request]:
     their sample.
     """
     trials = [tried(request) for request in requests]
-    if len({trial.has_classes for trial in trials}) > 1:
+    for request, trial in zip(requests, trials, strict=True):
+        # Found later, this would leave the earlier models' folders with results that the comparison lacks.
+        if isinstance(request.out, Path) and not request.overwrite:
+            refuse_if_of_another_model(request.out, trial.model)
+    if len({trial.model.has_classes for trial in trials}) > 1:
         raise InputError(
             "Without labels, a backbone's shift can't be compared with a classifier's agreement. Name a labelled "
             "dataset, or pass --backbone to compare the embeddings of all."
@@ -54,7 +59,7 @@ def _made_comparable(requests: Sequence[Request]) -> list[Request]:
             f"These models would be probed at different sizes ({sizes}), so they can't be compared. Pass a "
             f"--resolution below {smallest_side}, or audit them one at a time."
         )
-    shots = next((trial.shots for trial in trials if trial.shots), requests[0].shots)
+    shots = next((trial.model.head.shots for trial in trials if trial.model.head), requests[0].shots)
     return [request.changed(shots=shots) for request in requests]
 
 

@@ -14,13 +14,14 @@ from freqaudit.audits.inputs import Inputs, opened_inputs
 from freqaudit.audits.plan import CLEAN, Plan, can_run, plan
 from freqaudit.audits.records import probe_record, run_record
 from freqaudit.audits.request import Request
+from freqaudit.audits.sizing.by_precision import warn_of_wider_intervals
 from freqaudit.audits.summaries import Summary, summarize, summary_without_classes
 from freqaudit.base import limits
 from freqaudit.base.errors import AuditError, InputError, listing
 from freqaudit.base.files import scratch_folder
 from freqaudit.contract.probe import Probe
 from freqaudit.contract.results import Results
-from freqaudit.engine.ranks.group import Ranks, joined
+from freqaudit.engine.ranks.group import Ranks, is_main, joined
 from freqaudit.engine.sweeps.run import StoredRun
 from freqaudit.engine.sweeps.store import Store
 from freqaudit.report.identity import Identity
@@ -39,7 +40,10 @@ class _Probes:
 
 def audit(request: Request) -> Report:
     """Carry out the audit, on as many processes as it asks for, and return its report."""
-    return lifecycle.on_every_rank(partial(_audit, request), request)
+    report = lifecycle.on_every_rank(partial(_audit, request), request)
+    if request.sized_for_within is not None and is_main():
+        warn_of_wider_intervals(report.results, request.sized_for_within)
+    return report
 
 
 def _audit(request: Request, ranks: Ranks) -> Report:

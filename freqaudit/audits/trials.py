@@ -21,8 +21,7 @@ def on_trial(request: Request, ranks: Ranks, images: int = TRIAL_IMAGES) -> Iter
 
 def trial_of(inputs: Inputs) -> Trial:
     """Return what these inputs show of whether their model can be compared with others."""
-    head = inputs.model.head
-    return Trial(shape=inputs.dataset.shape, has_classes=inputs.model.has_classes, shots=head.shots if head else None)
+    return Trial(model=inputs.model, shape=inputs.dataset.shape)
 
 
 def tried(request: Request) -> Trial:

@@ -68,7 +68,7 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
-def portable(error: Exception) -> AuditError:
+def picklable_copy(error: Exception) -> AuditError:
     """Return a copy that another process can unpickle, with the traceback as a note."""
     message = str(error) if isinstance(error, AuditError) else f"{describe(error)}."
     copy = _portable_class(error)(message)
@@ -104,7 +104,7 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     return shown
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+def unknown_name_error(kind: str, name: str, known: Iterable[str]) -> InputError:
     """Return the refusal of a name that is not among the known ones. `kind` is a word such as "probe"."""
     choices = list(known)
     sentences = [f"There is no {kind} {listing([name])}."]

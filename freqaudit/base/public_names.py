@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from freqaudit.base.digests import digest
-from freqaudit.base.errors import unknown
+from freqaudit.base.errors import unknown_name_error
 
 # A name made of these alone says nothing about its owner.
 _ORDINARY_WORDS = frozenset({
@@ -59,5 +59,5 @@ def require_name(kind: str, given: str, names: Collection[str]) -> str:
     """Return what `find_name` does, or refuse with the choices. `kind` is a word such as "column"."""
     name = find_name(given, names)
     if name is None:
-        raise unknown(kind, given, names)
+        raise unknown_name_error(kind, given, names)
     return name

@@ -7,7 +7,7 @@ import typer
 
 from freqaudit.base.errors import InputError
 from freqaudit.cli.exit_status import FAILURE, SUCCESS, reporting_errors
-from freqaudit.cli.options import Debug, option, with_options
+from freqaudit.cli.options import Debug, option, set_log_level, with_options
 
 _FAIL_HELP = (
     "For CI: exit with 1 if the second of two runs is clearly worse than the first, or has a new shortcut, and with 2 "
@@ -34,6 +34,7 @@ def compare(
 ) -> None:
     """Set finished runs side by side, with paired intervals on their differences. Checkpoints are plotted by step."""
     with reporting_errors(debug=debug):
+        set_log_level(debug=debug)
         if not fail_if_worse and (measure or margin is not None):
             raise InputError("--measure and --margin are for --fail-if-worse. Add that, or leave them out.")
         from freqaudit.cli.terminal import print_comparison, print_gate

@@ -6,7 +6,7 @@ import typer
 
 from freqaudit.base.errors import InputError
 from freqaudit.cli.options import Command
-from freqaudit.registry.discovery import Plugin, Provided, installed_plugins, provided
+from freqaudit.registry.discovery import Plugin, Provided, installed_plugins, items_by_name
 
 ENTRY_POINT_FOR_HELP = "commands"
 """`--help` must not wait for torch, so it imports only the entry points with this name."""
@@ -29,7 +29,7 @@ def plugin_commands(built_in: Collection[str], entry_point: str | None) -> dict[
         _check_signature(command)
         return name
 
-    return provided(list(installed_plugins(entry_point)), commands_of, checked_name)
+    return items_by_name(list(installed_plugins(entry_point)), commands_of, checked_name)
 
 
 def _check_signature(command: Command) -> None:

@@ -10,7 +10,7 @@ import typer
 from rich.console import Console
 from rich.padding import Padding
 
-from freqaudit.base.errors import unknown
+from freqaudit.base.errors import unknown_name_error
 from freqaudit.cli.console import plain_console
 from freqaudit.cli.exit_status import reporting_errors
 from freqaudit.cli.options import with_options
@@ -36,7 +36,7 @@ def probes(
         elif name in installed:
             _print_in_full(console, installed[name])
         else:
-            raise unknown("probe", name, installed)
+            raise unknown_name_error("probe", name, installed)
 
 
 def _print_list(console: Console, installed: Iterable["Installed"]) -> None:

@@ -52,7 +52,7 @@ class LoadedModel:
     """What the loader had to assume, since the model does not say."""
 
 
-def own_output(module: nn.Module, inputs: Tensor) -> Tensor:
+def output_as_embedding(module: nn.Module, inputs: Tensor) -> Tensor:
     """Return the module's output as it is. This is the `embed` of a module that returns embeddings."""
     return module(inputs)
 

@@ -11,7 +11,7 @@ import torch
 from freqaudit.audits import lifecycle
 from freqaudit.audits.request import Request
 from freqaudit.base.devices import true_fp32
-from freqaudit.base.errors import AuditError, describe, unknown
+from freqaudit.base.errors import AuditError, describe, unknown_name_error
 from freqaudit.contract.experiment import Experiment, Training, TrainingData, Workspace
 from freqaudit.contract.results import Baseline, ExperimentRecord, ModelRecord, ProbeRecord, Results
 from freqaudit.engine.progress import ProgressBar
@@ -52,7 +52,7 @@ def conduct(
     """
     unknown_options = options.keys() - _OPTIONS
     if unknown_options:
-        raise unknown("option of an experiment", min(unknown_options), _OPTIONS)
+        raise unknown_name_error("option of an experiment", min(unknown_options), _OPTIONS)
     request = TrainingRequest.of(options | {"dataset": dataset}, train_split=train_split, train_limit=train_limit)
     return lifecycle.on_every_rank(partial(_conduct, experiment, request), request)
 

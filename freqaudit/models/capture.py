@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from freqaudit.base.errors import AuditError, unknown
+from freqaudit.base.errors import AuditError, unknown_name_error
 from freqaudit.contract.classifier import Reduce
 
 _INPUT = ":input"
@@ -35,7 +35,9 @@ class Captured(Mapping[str, Tensor]):
         """Start to collect the named layer's output or, for "NAME:input", its input. Return the hook's handle."""
         layer = layers.get(name.removesuffix(_INPUT))
         if layer is None:
-            raise unknown("layer", name, [known for known in layers if known != ""])  # "" is the whole model.
+            raise unknown_name_error(
+                "layer", name, [known for known in layers if known != ""]
+            )  # "" is the whole model.
         self._hooked.append(name)
         keep = partial(self._keep, name)
         if name.endswith(_INPUT):

@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 
 import pluggy
 
-from freqaudit.base.errors import InputError, describe, unknown, warn
+from freqaudit.base.errors import InputError, describe, unknown_name_error, warn
 from freqaudit.contract import hookspecs
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Plugin:
         decorated = {name for name in dir(self.module) if manager.parse_hookimpl_opts(self.module, name)}
         misspelt = sorted(decorated - set(_HOOKS))
         if misspelt:
-            raise unknown("hook", misspelt[0], _HOOKS)
+            raise unknown_name_error("hook", misspelt[0], _HOOKS)
         for name in _HOOKS:
             if hasattr(self.module, name) and name not in decorated:
                 raise InputError(f"{name} needs the decorator @hookimpl.")
@@ -114,7 +114,7 @@ def all_plugins(files: Sequence[Path]) -> list[Plugin]:
     return [*installed_plugins(), *map(file_plugin, files)]
 
 
-def provided(
+def items_by_name(
     plugins: Sequence[Plugin], items_of: Callable[[Plugin], list[T]], name_of: Callable[[T], str]
 ) -> dict[str, Provided[T]]:
     """Return the items of all the plugins, by name. The first to use a name keeps it.

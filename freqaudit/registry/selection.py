@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from freqaudit.base.errors import InputError, unknown
+from freqaudit.base.errors import InputError, unknown_name_error
 from freqaudit.base.records import NAME_PATTERN
 from freqaudit.contract.probe import Probe
-from freqaudit.registry.discovery import Plugin, Provided, all_plugins, provided
+from freqaudit.registry.discovery import Plugin, Provided, all_plugins, items_by_name
 
 CORE_PROBES = (
     "shortcuts",
@@ -31,7 +31,7 @@ Installed = Provided[type[Probe]]
 
 def discover(files: Sequence[Path] = ()) -> dict[str, Installed]:
     """Return the probes of the installed plugins and of these files, by name."""
-    return provided(all_plugins(files), _probes_of, _checked_name)
+    return items_by_name(all_plugins(files), _probes_of, _checked_name)
 
 
 def probe_classes(files: Iterable[str | os.PathLike[str]] = ()) -> dict[str, type[Probe]]:
@@ -111,7 +111,7 @@ def select(
             probe_class = installed[name].item
             defaults = dict(probe_class.demo_settings) if demo else {}
         else:
-            raise unknown("probe", name, installed)
+            raise unknown_name_error("probe", name, installed)
         configured[name] = _configure(probe_class, defaults | dict(settings.get(name, {})))
     return Selection(names=names, configured=configured, installed=installed)
 
@@ -159,7 +159,7 @@ def _configure(probe_class: type[Probe], settings: dict[str, Any]) -> Probe:
     """Return a probe with these settings. Refuse a setting that it lacks, and a value that it does not take."""
     for setting in settings:
         if setting not in probe_class.model_fields:
-            raise unknown(f"{probe_class.name} setting", setting, probe_class.model_fields)
+            raise unknown_name_error(f"{probe_class.name} setting", setting, probe_class.model_fields)
     try:
         return probe_class(**settings)
     except ValidationError as error:

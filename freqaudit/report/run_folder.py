@@ -15,7 +15,7 @@ from pydantic import ConfigDict
 from freqaudit.base.errors import AuditError, FatalError, InputError, refusing
 from freqaudit.base.files import DRAFT_SUFFIX, replace_files
 from freqaudit.base.records import Record
-from freqaudit.contract.results import OutputFingerprint, Results
+from freqaudit.contract.results import ModelRecord, OutputFingerprint, Results
 from freqaudit.report.guard import DEFAULT_PARENT, WrittenFiles
 from freqaudit.report.identity import Identity
 from freqaudit.report.layout import SUMMARY_FILES, read_results, rows_path
@@ -41,7 +41,7 @@ class RunFolder:
     """A folder that one run has locked, for use in a `with`. It is refused before the expensive work, or not at all.
 
     Work may be stored in it at once. But it becomes this run's only with `claim`, so a run that is refused before
-    then leaves the folder as it was found.
+    then removes a folder that it made, and adds only stored work to one that it found.
     """
 
     def __init__(
@@ -136,7 +136,7 @@ class RunFolder:
             return True
         obstacle = self._obstacle(folder)
         if obstacle and not self._is_default:
-            raise InputError(f"{folder} holds {obstacle}. Choose another --out, or pass --overwrite.")
+            raise _occupied(folder, obstacle)
         return obstacle is None
 
     def _obstacle(self, folder: Path) -> str | None:
@@ -185,6 +185,17 @@ def refuse_if_in_use(folder: Path) -> None:
                 pass
         except Timeout:
             raise _in_use(folder) from None
+
+
+def refuse_if_of_another_model(folder: Path, model: ModelRecord) -> None:
+    """Refuse a folder that holds a finished audit of other weights, before any sample is read."""
+    earlier = _earlier_results(folder)
+    if earlier is not None and earlier.model.weights_hash != model.weights_hash:
+        raise _occupied(folder, "an audit of another model")
+
+
+def _occupied(folder: Path, obstacle: str) -> InputError:
+    return InputError(f"{folder} holds {obstacle}. Choose another --out, or pass --overwrite.")
 
 
 def _with_earlier_rounding(identity: Identity, claim: _Claim | None) -> Identity:

@@ -151,7 +151,7 @@ class _Checker:
     def check_batch_sizes(self) -> None:
         for size in (1, 64):
             report = self._run_audit(batch_size=size)
-            self._require_same(report, _DEPENDS_ON_BATCHES, case=f"With batches of {size} in place of 5")
+            self._require_same(report, _DEPENDS_ON_BATCHES, case=f"With batches of {size}")
 
     def check_gpu(self) -> None:
         """Check the probe on a pretend GPU, and warn if a line of it makes the host wait for the GPU in every batch.

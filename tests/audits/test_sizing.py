@@ -1,5 +1,6 @@
 """`--time` and `--within` choose an ordinary sample and settings; a probe spends no pass on what it can't conclude."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from support import brightest_channel, invoke, textures
 
 import freqaudit
-from freqaudit import InputError, Report
+from freqaudit import InputError, PerturbationProbe, Report
 from freqaudit.audits import plan
 from freqaudit.models.loaders.load import load_model
 from freqaudit.options import Options
@@ -113,6 +114,23 @@ def test_within_reaches_its_width_where_rates_are_least_certain():
     )
     with pytest.raises(InputError, match=r"too few images for --within 2: .* it has 400.* within 6.9 points"):
         audit_pixels(model, images, within=2, **options)
+
+
+def test_within_warns_of_a_drop_that_came_out_wider(caplog):
+    class Swaps(PerturbationProbe):
+        name = "swaps"
+
+        def perturb(self, batch):
+            yield "red and green", batch.images[:, [1, 0, 2]]
+
+    # The swap puts right every image that was wrong, and the reverse.
+    tints = np.arange(200) % 2
+    labels = np.where(np.arange(200) % 5 < 2, 1 - tints, tints)
+    images = image_dataset(0.5 * textures(200, (8, 8)) + 0.3 * np.eye(3)[tints][:, None, None], labels)
+    results = audit_pixels(brightest_channel(), images, probes=[Swaps()], within=10, allow_chance=True).results
+    drop = results.probes["swaps"].metrics["max_drop"]
+    assert drop.high - drop.low > 0.3
+    assert re.search(r"is only within 1\d\.\d points. For 10, pass about --limit \d{3}\.", caplog.text)
 
 
 def test_no_path_is_walked_without_pairs_within_a_class():

@@ -92,3 +92,9 @@ def test_the_images_are_neither_held_in_memory_nor_sent_between_processes(tmp_pa
     assert len(table) == 800
     assert peak + pa.total_allocated_bytes() - held_by_arrow < images.nbytes / 4
     assert len(pickle.dumps(table)) < images.nbytes / 100
+
+
+def test_integers_that_would_wrap_are_refused(tmp_path):
+    np.savez(tmp_path / "wide.npz", images=PIXELS.astype(np.uint32) * 2**24, labels=NUMBERS)
+    with pytest.raises(InputError, match="more than 31 bits"):
+        arrays.array_splits(tmp_path / "wide.npz")[None].rows()

@@ -15,6 +15,7 @@ import freqaudit
 from freqaudit import InputError, ModelRequest, Preprocessing
 from freqaudit.models.loaders import timm_loader
 from freqaudit.models.loaders.load import load_model
+from freqaudit.models.loaders.transformers_checks import is_from_unknown_class
 from freqaudit.testing import audit_pixels, image_dataset
 from freqaudit.testing.known_answers import SmallNetwork
 
@@ -161,3 +162,11 @@ class TestAHiddenSigmoid:
 
         (caution,) = audit_pixels(Foreign(), IMAGES, probes=[Logits()]).results.cautions
         assert "lie between 0 and 1" in caution
+
+
+@pytest.mark.parametrize(
+    ("auto_class", "is_unknown"), [("AutoConfig", True), ("AutoModelForImageClassification", False)]
+)
+def test_only_code_for_the_model_itself_makes_its_class_known(auto_class, is_unknown):
+    config = transformers.ViTConfig(architectures=["Mine"], auto_map={auto_class: "mine.Mine"})
+    assert is_from_unknown_class(config) == is_unknown

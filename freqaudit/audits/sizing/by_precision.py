@@ -7,12 +7,14 @@ from freqaudit.audits.inputs import Inputs
 from freqaudit.audits.request import Request
 from freqaudit.audits.sizing.size import FEWEST_IMAGES, Size, Sizing, probes_at
 from freqaudit.audits.trials import TRIAL_IMAGES, on_trial, trial_of
-from freqaudit.base.errors import InputError
+from freqaudit.base.errors import InputError, warn
 from freqaudit.base.files import scratch_folder
+from freqaudit.contract.results import Results
 from freqaudit.data.sample import draw_sample, drawn_rows
 from freqaudit.engine.images.scan import scan
 from freqaudit.engine.ranks.group import Ranks
 from freqaudit.engine.sweeps.store import Store
+from freqaudit.report.summary import headline_metrics
 
 
 def size_for_precision(request: Request, ranks: Ranks) -> Sizing:
@@ -49,6 +51,26 @@ def size_for_precision(request: Request, ranks: Ranks) -> Sizing:
             limit = min(available, limit + math.ceil(allowance * (needed - kept) * limit / kept))
             allowance *= 2
         return Sizing(Size(images=limit), trials={0: trial_of(inputs)})
+
+
+def warn_of_wider_intervals(results: Results, within: float) -> None:
+    """Warn of each headline that did not come within so many points, since the size was chosen before any result.
+
+    A drop is less certain than was allowed for if the change also puts right many images that were wrong.
+    """
+    for headline in headline_metrics(results):
+        metric = headline.metric
+        if headline.unit not in ("percent", "points"):
+            continue
+        if metric.value is None or metric.low is None or metric.high is None:
+            continue
+        reach = 100 * max(metric.high - metric.value, metric.value - metric.low)
+        if round(reach, 1) > within:
+            needed = math.ceil(results.dataset.images * (reach / within) ** 2)
+            warn(
+                f"For {results.model.id}, “{headline.label}” is only within {reach:.1f} points. For {within:g}, pass "
+                f"about --limit {needed}."
+            )
 
 
 def _images_kept(limit: int, request: Request, inputs: Inputs) -> int:

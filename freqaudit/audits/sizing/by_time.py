@@ -100,6 +100,10 @@ def _largest_that_fits(estimates: list[_Estimate], already_spent: float, seconds
     """Return the largest size at which the models' times add up to what is allowed. Refuse if there is none."""
     seconds_by_size = zip(*(estimate.seconds for estimate in estimates), strict=False)
     totals = [already_spent + sum(of_each_model) for of_each_model in seconds_by_size]
+    if not totals:
+        raise InputError(
+            f"Even the smallest audit needs over {limits.MOST_PASSES:,} forward passes. Lower the probes' settings."
+        )
     sizes_that_fit = sum(total <= _OVERSHOOT * seconds_allowed for total in totals)
     if sizes_that_fit == 0:
         raise InputError(

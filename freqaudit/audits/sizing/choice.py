@@ -33,4 +33,6 @@ def _at_size(request: Request, size: Size) -> Request:
     settings = dict(request.settings)
     for name, chosen in settings_at(size, request, request.selection()).items():
         settings[name] = chosen | request.settings.get(name, {})
-    return request.changed(limit=size.images, settings=settings, time=None, within=None)
+    return request.changed(
+        limit=size.images, settings=settings, time=None, within=None, sized_for_within=request.within
+    )

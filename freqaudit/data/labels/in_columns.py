@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from freqaudit.base.errors import listing, unknown
+from freqaudit.base.errors import listing, unknown_name_error
 from freqaudit.base.public_names import find_name
 from freqaudit.data.labels.labelling import UNLABELLED, Candidates, Labelling, Standing, Unread, value_text
 
@@ -202,7 +202,7 @@ class Columns:
                 return self._flawed(source, option, f"There is something other than 0 or 1 in {self._source(heading)}.")
             flags_by_heading[heading] = flags
         if not flags_by_heading:
-            raise unknown("column", ONE_HOT, self.cells)
+            raise unknown_name_error("column", ONE_HOT, self.cells)
         table = pd.DataFrame(flags_by_heading)  # It has a row for each image, and a column for each class.
         has_one = (table.sum(axis=1) == 1).to_numpy()
         if has_one.mean() < _LEAST_WITH_ONE_CLASS:

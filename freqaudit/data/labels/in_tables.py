@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from freqaudit.base.allocator import without_garbage_collection
-from freqaudit.base.errors import InputError, describe, listing, refusing, unknown
+from freqaudit.base.errors import InputError, describe, listing, refusing, unknown_name_error
 from freqaudit.base.public_names import find_name
 from freqaudit.data.labels.in_columns import ONE_HOT, Columns, find_column
 from freqaudit.data.labels.labelling import Candidates, Labelling, Standing, Unread
@@ -89,7 +89,7 @@ class TablesOfSplit:
         """Return each image's value in the column that --group-column names, which just one table must have."""
         with_the_column = [table for table in self.tables if table.find_heading(column) is not None]
         if not with_the_column:
-            raise unknown("column", column, [heading for table in self.tables for heading in table.cells])
+            raise unknown_name_error("column", column, [heading for table in self.tables for heading in table.cells])
         if len(with_the_column) > 1:
             names = listing(table.name for table in with_the_column)
             raise InputError(f"The tables {names} each have a column {column!r}. Choose one with --labels.")
@@ -194,7 +194,7 @@ class LabelTables:
         heading = table.find_heading(asked) or asked
         if heading in table.cells or heading == ONE_HOT:
             return Candidates([columns.labelling(heading)])
-        why = str(unknown("column", asked, table.cells))
+        why = str(unknown_name_error("column", asked, table.cells))
         return Candidates([], [Unread(table.name, why.rstrip("."))])  # A reason is shown in brackets, with no stop.
 
     def _splits_in(self, names: list[str]) -> dict[str, set[str]]:

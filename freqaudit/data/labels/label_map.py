@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from freqaudit.base import limits
-from freqaudit.base.errors import InputError, listing, refusing, unknown
+from freqaudit.base.errors import InputError, listing, refusing, unknown_name_error
 from freqaudit.data.labels import imagenet
 from freqaudit.data.labels.labelling import Labelling
 from freqaudit.data.labels.names import plain
@@ -65,7 +65,7 @@ def read_label_map(source: Any, labelling: Labelling, is_model_class: Callable[[
                 raise InputError(f"The label map has more entries than the limit, {limits.MOST_LABEL_MAP_ENTRIES:,}.")
             indices = classes.find(key)
             if not indices:
-                raise InputError(f"In the label map: {unknown('dataset class', key, labelling.names)}")
+                raise InputError(f"In the label map: {unknown_name_error('dataset class', key, labelling.names)}")
             if not any(targets):
                 raise InputError(f"The label map gives {key!r} no class. Write none to leave its images out.")
             for index in indices:

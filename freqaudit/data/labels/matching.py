@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from freqaudit.base.errors import InputError, listing, unknown
+from freqaudit.base.errors import InputError, listing, unknown_name_error
 from freqaudit.data.labels import imagenet
 from freqaudit.data.labels.label_map import LabelMap
 from freqaudit.data.labels.names import FULL_LIST_SHARE, Outputs
@@ -180,7 +180,7 @@ def _require_outputs(item: str, model: Outputs, *, for_class: str) -> list[int] 
         raise InputError(f"The label map gives {for_class!r} the output {item}, outside 0 to {len(model) - 1}.")
     if not outputs:
         synonyms = dict.fromkeys(word.strip() for lemma in model.readable for word in lemma.split(","))
-        raise InputError(f"In the label map, for {for_class!r}: {unknown('model class', item, synonyms)}")
+        raise InputError(f"In the label map, for {for_class!r}: {unknown_name_error('model class', item, synonyms)}")
     if len(outputs) > 1 and not isinstance(outputs, range):
         raise InputError(
             f"In the label map, {item!r} could be {model.alternatives(list(outputs))}. Give its output or wnid."

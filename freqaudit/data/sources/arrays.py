@@ -239,6 +239,8 @@ def _encoded(pixels: NDArray[Any]) -> bytes:
         Image.fromarray(pixels).save(file, "TIFF" if has_alpha else "PPM")
         return file.getvalue()
     deep = pixels.astype(np.float32 if pixels.dtype.kind == "f" else np.int32)
+    if pixels.dtype.kind in "iu" and not np.array_equal(deep, pixels):
+        raise InputError("The array's images hold integers of more than 31 bits. Save them as floats.")
     if deep.ndim == 2:
         Image.fromarray(deep).save(file, "TIFF")
     else:

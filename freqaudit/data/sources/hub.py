@@ -17,7 +17,7 @@ from tqdm.contrib.concurrent import thread_map
 
 from freqaudit.base.diagnosis import hub_is_unreachable
 from freqaudit.base.digests import digest
-from freqaudit.base.errors import FatalError, refusing, unknown
+from freqaudit.base.errors import FatalError, refusing, unknown_name_error
 from freqaudit.base.files import replace_files
 from freqaudit.base.records import Record
 from freqaudit.data.listing import Folder, contents_of, has_spreadsheets, is_folder_of_images, name_of
@@ -178,7 +178,7 @@ def _layout_of_conversion(repository: _Repository, config: str | None) -> Packed
     default = "default" if "default" in configs else next(iter(configs))
     chosen = config or default
     if chosen not in configs:
-        raise unknown("config", chosen, configs)
+        raise unknown_name_error("config", chosen, configs)
     return PackedLayout(builder="parquet", config=chosen, files=configs[chosen])
 
 

@@ -11,7 +11,7 @@ from functools import partial
 import datasets
 import pyarrow as pa
 
-from freqaudit.base.errors import InputError, listing, refusing, unknown
+from freqaudit.base.errors import InputError, listing, refusing, unknown_name_error
 from freqaudit.data.labels.in_folders import FOLDERS_COLUMN, folder_labellings
 from freqaudit.data.labels.in_tables import LabelTables, TablesOfSplit
 from freqaudit.data.labels.labelling import Labelling, Unread
@@ -191,7 +191,7 @@ class _ImageFiles:
         places = [self._layout.places[folder_of(path)] for path in paths]
         known_columns = [FOLDERS_COLUMN] if all(places) else []
         if column not in known_columns:
-            raise unknown("column", column, known_columns)
+            raise unknown_name_error("column", column, known_columns)
         return pa.array([place[0] for place in places])
 
     def _is_elsewhere(self, split: str | None, path: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import datasets
 
-from freqaudit.base.errors import InputError, listing, unknown
+from freqaudit.base.errors import InputError, listing, unknown_name_error
 from freqaudit.base.public_names import require_name
 from freqaudit.base.records import Record
 from freqaudit.data.listing import Contents, Folder, contents_of, stem_of, tables_hold_images
@@ -67,7 +67,7 @@ def layout_by_names(
     if not archives:
         return _layout_of_arrays(arrays, config)
     if config not in (None, "default"):
-        raise unknown("config", str(config), ["default"])
+        raise unknown_name_error("config", str(config), ["default"])
     # A dataset with an `nshards.txt` is taken for a WebDataset, without a look into its archives.
     counts_its_shards = any(Path(file).name == "nshards.txt" for file in contents.label_tables)
     if not (counts_its_shards or archives[0].lower().endswith(".zip")):

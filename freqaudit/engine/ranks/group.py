@@ -16,7 +16,7 @@ import torch
 from torch import distributed
 
 from freqaudit.base import limits
-from freqaudit.base.errors import AuditError, FatalError, InputError, describe, portable
+from freqaudit.base.errors import AuditError, FatalError, InputError, describe, picklable_copy
 
 T = TypeVar("T")
 
@@ -114,7 +114,7 @@ class Ranks:
             except Exception as error:
                 if self.count == 1 or isinstance(error, FatalError):
                     raise
-                self.gather([_Failed(portable(error))])
+                self.gather([_Failed(picklable_copy(error))])
             else:
                 self.meet()
         except _Failed as failed:

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from freqaudit.base.allocator import tune_process
-from freqaudit.base.errors import portable, refusing
+from freqaudit.base.errors import picklable_copy, refusing
 from freqaudit.base.redaction import redact_logs
 
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -29,7 +29,7 @@ def main(exchange: Path, parent: int) -> None:
     except Exception as error:
         rank = os.environ["RANK"]
         draft = exchange / f"draft-{rank}"  # It is renamed once it is whole, so the parent never reads half an error.
-        draft.write_bytes(pickle.dumps(portable(error)))
+        draft.write_bytes(pickle.dumps(picklable_copy(error)))
         draft.rename(exchange / f"error-{rank}")
         os._exit(1)  # A normal exit may wait for the other ranks.
 

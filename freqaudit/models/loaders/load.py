@@ -9,16 +9,16 @@ from typing import Any
 
 from torch import nn
 
-from freqaudit.base.errors import InputError, listing, refusing, unknown
+from freqaudit.base.errors import InputError, listing, refusing, unknown_name_error
 from freqaudit.base.quiet import quiet_libraries
 from freqaudit.base.records import NAME_PATTERN
-from freqaudit.contract.loader import LoadedModel, ModelLoader, ModelRequest, own_output
+from freqaudit.contract.loader import LoadedModel, ModelLoader, ModelRequest, output_as_embedding
 from freqaudit.contract.location import Location, locate
 from freqaudit.contract.results import Origin
 from freqaudit.models.loaders import timm_loader
 from freqaudit.models.loaders.copying import independent_copy
 from freqaudit.models.loaders.offline import passing_over_uncached_files
-from freqaudit.registry.discovery import Provided, all_plugins, provided
+from freqaudit.registry.discovery import Provided, all_plugins, items_by_name
 
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
@@ -55,7 +55,7 @@ def load_model(request: ModelRequest, plugins: Sequence[Path] = ()) -> tuple[Loa
     else:
         raise InputError(f"The model must be a Hub id, a folder or a torch module, not a {type(request.model)}.")
     if request.backbone and not loaded.embed:
-        loaded = replace(loaded, embed=own_output, zero_shot=None, template=None)
+        loaded = replace(loaded, embed=output_as_embedding, zero_shot=None, template=None)
     _refuse_options_of_other_models(request, loaded)
     if request.class_names is not None:
         loaded = replace(loaded, class_names=list(request.class_names))
@@ -64,7 +64,7 @@ def load_model(request: ModelRequest, plugins: Sequence[Path] = ()) -> tuple[Loa
 
 def loaders(plugins: Sequence[Path] = ()) -> dict[str, _Loader]:
     """Return the loaders of the installed plugins and of these plugin files, by name."""
-    return provided(all_plugins(plugins), lambda plugin: plugin.call("freqaudit_model_loaders"), _checked_name)
+    return items_by_name(all_plugins(plugins), lambda plugin: plugin.call("freqaudit_model_loaders"), _checked_name)
 
 
 def model_files(plugins: Sequence[Path] = ()) -> tuple[str, ...]:
@@ -114,7 +114,7 @@ def _load_stored(request: ModelRequest, plugins: Sequence[Path]) -> tuple[Loaded
         match = _NAMES_ITS_LOADER.fullmatch(name)
         if match and not os.path.exists(name):
             if match["loader"] not in known:
-                raise unknown("model loader", match["loader"], known)
+                raise unknown_name_error("model loader", match["loader"], known)
             location = Location(match["model"])
             loader = known[match["loader"]]
             is_located = False
@@ -168,7 +168,7 @@ def _wrap_live(module: nn.Module, request: ModelRequest) -> LoadedModel:
     if request.preprocessing is not None:
         loaded = request.preprocessing.applied_to(module)
         is_backbone = _head_was_removed(module) and not request.class_names
-        return replace(loaded, embed=own_output if is_backbone else None)
+        return replace(loaded, embed=output_as_embedding if is_backbone else None)
     raise InputError(
         "A live module does not say how its images are prepared. Pass processor= for a transformers model, "
         "or preprocessing=freqaudit.Preprocessing(size, mean, std)."

@@ -14,7 +14,7 @@ from timm.layers import to_2tuple
 from torch import Tensor, nn
 
 from freqaudit.base.errors import InputError
-from freqaudit.contract.loader import Embed, LoadedModel, ModelRequest, own_output
+from freqaudit.contract.loader import Embed, LoadedModel, ModelRequest, output_as_embedding
 from freqaudit.contract.location import Location
 from freqaudit.contract.preprocessing import timm_geometry, timm_transform
 
@@ -109,7 +109,7 @@ def _way_to_embed(module: Any, request: ModelRequest) -> Embed | None:
     """Return the function that gives the module's embeddings, or None if it is to be audited as a classifier."""
     # A user who names the outputs says that they are classes, even if the head looks like a projection.
     if _count_outputs(module) == 0 or (_ends_in_a_projection(module) and request.class_names is None):
-        return own_output
+        return output_as_embedding
     return before_the_head if request.backbone else None
 
 

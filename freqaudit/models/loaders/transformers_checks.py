@@ -18,8 +18,13 @@ _PLACEHOLDER = re.compile(r"LABEL_\d+")
 
 def is_from_unknown_class(config: Any) -> bool:
     """Return whether the checkpoint was saved by a class whose code is neither in transformers nor shipped with it."""
-    has_code = bool(getattr(config, "auto_map", None))
-    return not has_code and not all(hasattr(transformers, name) for name in config.architectures or [])
+    is_stock = all(hasattr(transformers, name) for name in config.architectures or [])
+    return not is_stock and not _brings_its_own_model_class(config)
+
+
+def _brings_its_own_model_class(config: Any) -> bool:
+    """Return whether the checkpoint has code for the model itself, and not only for its config or its processor."""
+    return any(auto_class.startswith("AutoModel") for auto_class in getattr(config, "auto_map", None) or {})
 
 
 def refuse_unused_weights(module: Any, config: Any, unused: Collection[str]) -> None:
@@ -34,9 +39,7 @@ def refuse_unused_weights(module: Any, config: Any, unused: Collection[str]) -> 
     is_from_another_stock_class = saved_as != loaded_as and hasattr(transformers, saved_as)
     if is_from_another_stock_class:
         return
-    # A checkpoint with an `auto_map` names its own code, which is trusted to load the weights that it needs.
-    brings_its_own_code = bool(getattr(config, "auto_map", None))
-    if brings_its_own_code:
+    if _brings_its_own_model_class(config):  # That class is trusted to load the weights that it needs.
         return
     left_over = sorted(name for name in unused if not _HARMLESS_TO_DROP.search(name))
     if left_over:
