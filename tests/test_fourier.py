@@ -1,6 +1,7 @@
 """The filters, directions and waves of `freqaudit.fourier`, against their definitions."""
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import example, given, strategies as st
 from support import cosine
@@ -10,6 +11,7 @@ from freqaudit import fourier
 shapes = st.tuples(st.integers(8, 33), st.integers(8, 33))
 
 
+@pytest.mark.slow
 @given(shapes, st.integers(0, 1000))
 def test_any_mask_gives_the_real_part_of_the_full_transform(shape, seed):
     rng = np.random.default_rng(seed)

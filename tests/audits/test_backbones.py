@@ -80,6 +80,7 @@ def assert_embeds(model, expected, **options):
 
 
 class TestWhichEmbedding:
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("kind", "config", "read"),
         [
@@ -132,6 +133,7 @@ class TestWhichEmbedding:
         options = {"processor": transformers.ViTImageProcessor(size=SQUARE), "class_names": ["a", "b", "c"]}
         assert freqaudit.audit(small_vit(Mine), IMAGES, probes=[Logits()], **options).results.model.backbone is None
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(("classes", "options"), [(0, {}), (5, {"backbone": True})])
     def test_of_timm(self, classes, options, tmp_path):
         model = timm.create_model("test_vit", num_classes=classes, img_size=64).eval()
@@ -158,6 +160,7 @@ class TestWhichEmbedding:
         names = [f"class {index}" for index in range(384)]
         assert audit_pixels(model, IMAGES, class_names=names, probes=[Logits()]).results.model.classes == 384
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("options", [{}, {"backbone": True}])
     def test_a_checkpoint_that_lacks_the_head_that_it_claims_is_refused(self, options, timm_folder, tmp_path):
         small_vit().save_pretrained(tmp_path / "vit")
@@ -210,6 +213,7 @@ class TestShift:
         assert report.results.probes["robust-ratio"].metrics["peak_band"].value == 3
         assert "(7–9 cycles per image) shifts the embedding most" in report.results.probes["band-importance"].finding
 
+    @pytest.mark.slow
     def test_the_map_shows_the_waves_that_it_reads(self):
         def shifts(directions):
             probe = FourierSensitivity(directions=directions, norm=0.5)
@@ -290,6 +294,7 @@ class TestFewShotHead:
         )
         assert confidence.mean().item() == pytest.approx((answers == labels[100:]).float().mean().item(), abs=0.08)
 
+    @pytest.mark.slow
     def test_every_probe_runs_under_it(self):
         pixels, labels = striped(96, classes=2)
         report = audit_pixels(
@@ -356,6 +361,7 @@ def headless_folder(timm_folder, tmp_path_factory):
 
 @pytest.mark.parametrize("no_labels", [False, True])
 class TestLikeAnyAudit:
+    @pytest.mark.slow
     def test_it_resumes_and_verifies(self, no_labels, headless_folder, images_folder, tmp_path):
         options = {"no_labels": no_labels, "settings": LIGHT, "out": tmp_path / "run"}
         first, again = (freqaudit.audit(headless_folder, images_folder, **options) for _ in range(2))
@@ -372,6 +378,7 @@ class TestLikeAnyAudit:
         card.write_text(card.read_text().replace(row, f"{row.split(' | ')[0]} | 47.1% | 46.0% to 48.0% |"))
         assert invoke(*verify).exit_code == 1
 
+    @pytest.mark.slow
     def test_it_compares(self, no_labels, headless_folder, cropping_folder, images_folder, tmp_path):
         options = {"no_labels": no_labels, "settings": LIGHT, "out": tmp_path, "resolution": 32}
         if no_labels:
@@ -385,6 +392,7 @@ class TestLikeAnyAudit:
             2 if no_labels else 0
         )
 
+    @pytest.mark.slow
     def test_it_can_be_planned(self, no_labels, headless_folder, images_folder):
         options = {"no_labels": no_labels, "probes": ["image-quality", "shortcuts"]}
         plan = freqaudit.audit(headless_folder, images_folder, dry_run=True, **options)
@@ -401,6 +409,7 @@ class TestLikeAnyAudit:
         assert_same_audit(alone, on_gpu)
 
 
+@pytest.mark.slow
 def test_other_images_for_the_head_do_not_make_a_card_false(headless_folder, tmp_path):
     labels = np.arange(12) % 3
     folder = write_folder(tmp_path / "data", textures(12) + 0.08 * np.eye(3)[labels][:, None, None], map(str, labels))

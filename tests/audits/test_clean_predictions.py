@@ -27,6 +27,7 @@ def audit(module, labels, tints=None, **options):
     return audit_pixels(module, image_dataset(pixels, labels), probes=[Logits()], check_sample=True, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("minority", [200, 5])
 def test_one_answer_for_every_image_is_refused_however_often_it_is_right(minority):
     labels, options = ["normal"] * (500 - minority) + ["defect"] * minority, {"class_names": ["normal", "defect"]}
@@ -55,6 +56,7 @@ def test_labels_of_minus_one_and_one_are_two_classes():
     assert (results.dataset.images, results.baseline.accuracy.value) == (12, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shares", "count"), [([0.6, 0.4], 500), ([0.9, 0.1], 1000), ([0.1] * 10, 200), ([0.001] * 1000, 100)]
 )

@@ -26,12 +26,14 @@ class Cramped(nn.Module):
         return 50 * images[:, :, :3, :3].mean(dim=(2, 3))
 
 
+@pytest.mark.slow
 def test_out_of_memory_halves_the_batch_and_goes_on(caplog):
     images = image_dataset(textures(23))
     assert_same_audit(*(audit_pixels(Cramped(room), images, settings=LIGHT, batch_size=16) for room in (16, 3)))
     assert [message[-2:] for message in caplog.messages] == ["8.", "4.", "2."]
 
 
+@pytest.mark.slow
 def test_an_fft_that_runs_out_of_memory_halves_the_batch_too():
     class Transforms(Logits):
         def measure(self, batch, model):
@@ -43,6 +45,7 @@ def test_an_fft_that_runs_out_of_memory_halves_the_batch_too():
     assert report.rows["logits"]["size"].tolist() == [8] + [2] * 10
 
 
+@pytest.mark.slow
 def test_a_probe_that_never_fits_fails_alone_and_leaves_the_batch_size_as_it_was():
     class Greedy(Logits):
         name = "greedy"
@@ -96,6 +99,7 @@ def audit(timm_folder, images_folder):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["resolve", "collect", "measure", "summarize", "draw"])
 def test_a_probe_that_raises_does_not_cost_the_others_their_results(stage, audit, tmp_path):
     assert list(audit(Faulty(stage=stage), "band-importance", out=tmp_path).failures) == ["faulty"]
@@ -107,6 +111,7 @@ def test_a_probe_that_raises_does_not_cost_the_others_their_results(stage, audit
     assert stage == "draw" or f"ZeroDivisionError: in {stage}, reading …/notes.txt" in str(stored.failures["faulty"])
 
 
+@pytest.mark.slow
 def test_a_failed_probe_gives_exit_status_1(timm_folder, tmp_path, monkeypatch):
     source = "from freqaudit import Probe, hookimpl\nclass Empty(Probe): name = 'empty'\n"
     install_plugin(tmp_path, "freqaudit-empty", source + "@hookimpl\ndef freqaudit_probes(): return [Empty]")

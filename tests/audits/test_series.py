@@ -9,6 +9,7 @@ import freqaudit
 from freqaudit import InputError
 
 
+@pytest.mark.slow
 def test_a_later_models_folder_is_refused_before_an_earlier_ones_results_are_replaced(images_folder, tmp_path):
     def scaled(factor):
         head = nn.Linear(3, 3, bias=False)

@@ -30,6 +30,7 @@ def test_what_is_unclear_is_refused(options):
         Options.of(options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seconds", "is_whole"), [(150, False), (1500, True)])
 def test_time_goes_to_images_first_and_then_to_more_on_each(seconds_a_pass, seconds, is_whole):
     images = image_dataset(textures(150, (16, 16)), [0, 1] * 75)
@@ -47,6 +48,7 @@ def test_too_little_time_is_refused_with_what_it_takes(seconds_a_pass, timm_fold
         freqaudit.audit(timm_folder, images_folder, time="2s")
 
 
+@pytest.mark.slow
 def test_the_choice_is_recorded_resumed_and_verified(seconds_a_pass, timm_folder, images_folder, tmp_path):
     command = [
         "run",
@@ -76,6 +78,7 @@ def test_the_choice_is_recorded_resumed_and_verified(seconds_a_pass, timm_folder
     )
 
 
+@pytest.mark.slow
 def test_several_models_share_the_time_and_the_sample(seconds_a_pass, timm_folder, cropping_folder, images_folder):
     comparison = freqaudit.audit(
         [timm_folder, cropping_folder], images_folder, probes=["fourier-sensitivity"], time=200
@@ -83,6 +86,7 @@ def test_several_models_share_the_time_and_the_sample(seconds_a_pass, timm_folde
     assert 1600 < sum(report.results.run.forward_passes for report in comparison.reports.values()) < 2200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [{"time": 60}, {"within": 25}, {}])
 def test_each_of_several_models_is_loaded_once_to_try_it_and_once_to_audit_it(
     size, seconds_a_pass, timm_folder, cropping_folder, images_folder, monkeypatch
@@ -98,6 +102,7 @@ def test_each_of_several_models_is_loaded_once_to_try_it_and_once_to_audit_it(
     assert loads == {timm_folder: 2, cropping_folder: 2}
 
 
+@pytest.mark.slow
 def test_within_reaches_its_width_where_rates_are_least_certain():
     model, images = WaveDetector(2, 3, 0.008), image_dataset(textures(400, (16, 16)), [0, 1] * 200)
     options = {"probes": ["image-quality", "band-importance", "fourier-sensitivity"], "allow_chance": True}
@@ -140,6 +145,7 @@ def test_no_path_is_walked_without_pairs_within_a_class():
     assert "it needs two pairs" in results.probes["interpolation-spectrum"].finding
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [32, 72])
 def test_a_default_audit_of_a_thousand_images_takes_under_50_000_passes(seconds_a_pass, side):
     pixels = np.random.default_rng(0).random((1000, side, side, 3))

@@ -51,10 +51,12 @@ class TestTheSizeThatTimeChose:
 
         return audit
 
+    @pytest.mark.slow
     def test_is_chosen_again_when_the_data_has_grown(self, audit):
         assert audit(12).results.dataset.images == 12
         assert audit(30).results.dataset.images == 30
 
+    @pytest.mark.slow
     def test_stays_until_the_runs_folder_is_removed(self, audit, speed):
         folder = audit(30).folder
         speed[plan.CLEAN] = 15
@@ -62,6 +64,7 @@ class TestTheSizeThatTimeChose:
         shutil.rmtree(folder)
         assert audit(30).results.dataset.images < 20
 
+    @pytest.mark.slow
     def test_is_chosen_again_on_another_device(self, audit, speed, monkeypatch):
         assert audit(30).results.dataset.images == 30
         speed[plan.CLEAN] = 15

@@ -25,6 +25,7 @@ def with_release(results, release):
     return results.model_copy(update={"run": run})
 
 
+@pytest.mark.slow
 def test_a_card_of_0_1_opens_whole_and_is_replaced(tmp_path):
     folder = shutil.copytree(FORMATS / "1", tmp_path / "1")
     (section,) = Card.read(folder / "README.md").sections
@@ -34,6 +35,7 @@ def test_a_card_of_0_1_opens_whole_and_is_replaced(tmp_path):
     assert len(card.sections) == card.text.count("type: freqaudit.accuracy\n") == 1
 
 
+@pytest.mark.slow
 def test_a_card_of_0_2_is_replaced_by_a_new_audit_which_then_holds(images_folder, tmp_path):
     model = shutil.copytree(FORMATS / "1-verifiable", tmp_path / "model")
     run = freqaudit.audit(model, images_folder, probes=["band-importance"], out=tmp_path / "run")

@@ -45,6 +45,7 @@ def make_checksums_anew(model):
     edit(model, r'"checksums":"[^"]*"', f'"checksums": "{" ".join(map(checksum, statements(section.body)))}"')
 
 
+@pytest.mark.slow
 def test_a_true_card_is_not_called_false(verify, model):
     status, printed = verify()
     assert status in (0, 2)  # With 2, some of today's words differ, or a probe has changed.
@@ -53,6 +54,7 @@ def test_a_true_card_is_not_called_false(verify, model):
     assert "The card is from freqaudit 0.3.0" in printed
 
 
+@pytest.mark.slow
 def test_nor_after_a_probe_has_changed(verify, monkeypatch):
     monkeypatch.setattr(ImageQuality, "version", 900)
     status, printed = verify()
@@ -61,6 +63,7 @@ def test_nor_after_a_probe_has_changed(verify, monkeypatch):
     assert "What it can't check, freqaudit 0.3.0 can." in printed
 
 
+@pytest.mark.slow
 def test_nor_where_that_release_ran_the_model_at_another_size(verify, model):
     edit(model, "at 32×32 pixels", "at 48×48 pixels")
     edit(model, CLEAN_ACCURACY, r"\g<1>91.3")
@@ -70,6 +73,7 @@ def test_nor_where_that_release_ran_the_model_at_another_size(verify, model):
     assert "may have run this model at another size" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stated", "status"), [(transformers.__version__, 1), ("5.0.1", 2)], ids=["same", "another"])
 def test_other_weights_and_numbers_are_excused_only_by_another_transformers(verify, model, stated, status):
     edit(model, r'"values:\w+"', f'"values:{"0" * 64}"')
@@ -99,6 +103,7 @@ def test_an_altered_number_is_caught(verify, model, pattern, new):
     assert " 1 do not" in printed
 
 
+@pytest.mark.slow
 def test_new_checksums_do_not_hide_an_altered_number(verify, model):
     edit(model, CLEAN_ACCURACY, r"\g<1>91.3")
     make_checksums_anew(model)

@@ -107,6 +107,7 @@ def all_that_is_published(report):
     return "\n".join([*texts, published_results(report.results).decode()]).lower()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_no_marked_name_is_published(layout, timm_folder, tmp_path, monkeypatch):
     home = tmp_path / f"{MARK}_home"
@@ -146,6 +147,7 @@ def test_a_card_with_stand_ins_is_verified_and_replaced(layout, timm_folder, tmp
     assert done.exit_code == 0, done.output
 
 
+@pytest.mark.slow
 def test_a_run_of_0_3_0_is_published_without_the_names_in_its_notes():
     report = freqaudit.Report.load(FORMATS / "1-from-0.3.0" / "run")
     private = [
@@ -161,6 +163,7 @@ def test_a_run_of_0_3_0_is_published_without_the_names_in_its_notes():
     assert MARK not in all_that_is_published(freqaudit.Report(results, report.rows))
 
 
+@pytest.mark.slow
 def test_git_ignores_the_files_with_images_and_the_owners_rules_stay(finished_run, tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "run" / ".gitignore").write_text("notes.txt")

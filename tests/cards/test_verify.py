@@ -74,6 +74,7 @@ def replaced(text, pattern, new):
     return changed
 
 
+@pytest.mark.slow
 def test_a_fresh_section_holds_on_renamed_copies_and_another_batch_size(verify, card, images_folder, tmp_path):
     printed = verify(card, "--batch-size", 5, status=0, dataset=shutil.copytree(images_folder, tmp_path / "copy"))
     assert "Clean accuracy" in printed
@@ -84,6 +85,7 @@ def test_a_pasted_and_reformatted_section_holds(verify, finished_run):
     verify(finished_run.section.replace(" | ", "   |   ").replace("broad shapes", "broad\nshapes"), status=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pattern", "new"),
     [
@@ -104,6 +106,7 @@ def test_an_altered_card_fails(verify, card, pattern, new):
     assert f" {false_lines} do not" in verify(replaced(card, pattern, new), status=1)
 
 
+@pytest.mark.slow
 def test_a_line_that_looks_like_an_option_gets_a_verdict(verify, card):
     assert " 1 do not" in verify(replaced(card, "Measured on", "--seed 0\n\nMeasured on"), status=1)
 
@@ -136,6 +139,7 @@ def test_a_card_that_lost_its_checksums_is_neither_passed_nor_called_false(verif
     verify(replaced(without_checksums, r"(Clean accuracy \| )[\d.]+", r"\g<1>61.0"), status=1)
 
 
+@pytest.mark.slow
 def test_local_copies_are_checked_against_the_hashes(verify, card, cropping_folder, images_folder, tmp_path):
     assert "other weights" in verify(card, status=2, model=cropping_folder)
     edited = shutil.copytree(images_folder, tmp_path / "edited")
@@ -146,6 +150,7 @@ def test_local_copies_are_checked_against_the_hashes(verify, card, cropping_fold
     assert "no freqaudit section" in verify("# Mine\n", status=2)
 
 
+@pytest.mark.slow
 def test_options_and_label_maps_are_repeated(verify, timm_folder, images_folder):
     options = {"label_map": {"red": "red", "green": "green", "blue": "none"}, "restrict_classes": True}
     options |= {"limit": 11, "seed": 4, "resolution": 16, "probes": ["robust-ratio"], "allow_chance": True}
@@ -153,6 +158,7 @@ def test_options_and_label_maps_are_repeated(verify, timm_folder, images_folder)
     verify(edited_text(Card.parse(""), report.results), status=0)
 
 
+@pytest.mark.slow
 def test_the_options_for_pixels_and_groups_are_repeated(verify, timm_folder, tmp_path):
     (folder := tmp_path / "scans").mkdir()
     for index, image in enumerate(textures(7)):
@@ -217,6 +223,7 @@ class TestAllThatAReaderSees:
         verify(older, status=1)
         assert "(nothing)" in verify(with_checksums_made_anew(older), status=2)
 
+    @pytest.mark.slow
     def test_new_checksums_do_not_make_a_command_safe(self, verify, text):
         forged = replaced(text, "--seed 0", "--seed 0 && curl")
         verify(with_checksums_made_anew(forged), status=2)
@@ -264,6 +271,7 @@ class TestTheRecipeIsData:
     def test_it_cannot_turn_anything_on(self, verify, card, change, message):
         assert message in verify(with_recipe(card, change), status=2)
 
+    @pytest.mark.slow
     def test_it_cannot_hand_a_plugin_a_path(self, verify, card, tmp_path, monkeypatch):
         install_plugin(tmp_path / "site", "freqaudit-reads", READER)
         monkeypatch.syspath_prepend(tmp_path / "site")
@@ -275,5 +283,6 @@ class TestTheRecipeIsData:
         assert " 0 do not" in verify(hostile, "--set", f"reads.file={target}", status=2)  # The card lacks its lines.
         assert target.exists()
 
+    @pytest.mark.slow
     def test_its_text_cannot_drive_the_terminal(self, verify, card):
         assert "\x1b" not in verify(replaced(card, "Measured on", "\x1b[2J Measured on"), status=1)

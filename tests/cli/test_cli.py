@@ -32,6 +32,7 @@ def test_probes_lists_each_with_its_settings():
     assert invoke("probes", "nope").exit_code == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

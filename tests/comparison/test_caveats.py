@@ -27,6 +27,7 @@ def at_chance(share, classes=3):
     return note("as good as guessing", share=share, images=9, classes=classes)
 
 
+@pytest.mark.slow
 def test_notes_that_differ_only_in_a_share_become_one(stored):
     runs = [noting(stored, at_chance(share)) for share in ("98.4%", "100.0%", "96.9%")]
     assert freqaudit.compare(runs).notes == [at_chance("96.9% to 100.0%").text]

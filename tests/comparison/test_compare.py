@@ -81,6 +81,7 @@ def test_with_no_disagreement_a_paired_interval_keeps_its_width():
     assert stats.paired_difference(same, same).high == pytest.approx(0.025, abs=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -143,6 +144,7 @@ class Dim(Probe):
         )
 
 
+@pytest.mark.slow
 def test_a_strangers_probe_is_in_every_output_and_unpaired_only_without_its_code(
     timm_folder, cropping_folder, images_folder, tmp_path
 ):
@@ -161,6 +163,7 @@ def test_a_strangers_probe_is_in_every_output_and_unpaired_only_without_its_code
     assert "Not paired" in comparison_files(stored)["comparison.md"].decode()
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_every_output(finished_run):
     def named(name):
         model = finished_run.results.model.model_copy(update={"id": name})

@@ -45,6 +45,7 @@ def row(section, label):
     return next(line.split(" | ") for line in statements(section) if line.startswith(f"{label} | "))
 
 
+@pytest.mark.slow
 def test_the_column_holds_the_other_run_and_the_paired_difference(runs, section):
     comparison = freqaudit.compare([runs / "new", runs / "old"])
     level = stats.simultaneous(len(comparison.headlines()))
@@ -79,6 +80,7 @@ def test_verify_checks_it(pattern, new, status, section, timm_folder, broken_fol
     assert done.exit_code == status, done.output
 
 
+@pytest.mark.slow
 def test_verify_needs_the_very_reference(section, timm_folder, images_folder, tmp_path):
     (card := tmp_path / "README.md").write_text(section)
     for copy, cause in (([], "with --beside"), (["--beside", timm_folder], "other weights")):
@@ -100,6 +102,7 @@ def test_a_probe_that_gave_another_test_has_no_column(runs, timm_folder, croppin
     assert "It drops the column of 'cropping-resnet'" in invoke("card", runs / "new", "--into", tmp_path).stderr
 
 
+@pytest.mark.slow
 def test_another_sample_is_refused(runs, timm_folder, images_folder, tmp_path):
     freqaudit.audit(timm_folder, images_folder, limit=9, out=tmp_path, **PROBES)
     done = invoke("card", runs / "new", "--beside", tmp_path)

@@ -21,6 +21,7 @@ def models(finished_run):
     return {name: simulated_report(finished_run.results, name, ease, rng, *pair) for name, pair in accuracies.items()}
 
 
+@pytest.mark.slow
 def test_the_verdict_says_who_is_better_at_what_and_what_is_unknown(models):
     lines = freqaudit.compare([models["sharp"], models["steady"]]).verdict.splitlines()
     assert re.fullmatch(r"sharp does better on: clean accuracy \([\d.]+%, against [\d.]+%\)\.", lines[0])
@@ -31,6 +32,7 @@ def test_the_verdict_says_who_is_better_at_what_and_what_is_unknown(models):
     assert "steady does best on: accuracy with JPEG" in freqaudit.compare(list(models.values())).verdict
 
 
+@pytest.mark.slow
 def test_the_files_open_with_it_and_the_csv_has_each_level(models, tmp_path):
     comparison = freqaudit.compare([models["sharp"], models["steady"]])
     assert "<strong>sharp does better on:</strong>" in comparison._repr_html_()
@@ -44,6 +46,7 @@ def test_the_files_open_with_it_and_the_csv_has_each_level(models, tmp_path):
     assert freqaudit.compare([tmp_path]).verdict == comparison.verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "status", "words"),
     [

@@ -83,6 +83,7 @@ def damaged_copies(whole, member):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", COMPRESSIONS)
 @pytest.mark.parametrize("member", [10, 70])
 def test_a_damaged_tar_is_refused(tmp_path, cache, suffix, member):
@@ -103,6 +104,7 @@ def test_damage_to_the_compression_is_refused(tmp_path, suffix):
             unpacked([saved(tmp_path / f"set.{suffix}", content)], [""])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize("suffix", ["tar", "tar.gz"])
 def test_a_damaged_webdataset_shard_is_refused(tmp_path, suffix, streaming):

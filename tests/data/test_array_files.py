@@ -57,6 +57,7 @@ def test_rows_that_are_not_one_hot_are_refused(audit, row):
         audit(PIXELS, labels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "images",
     [

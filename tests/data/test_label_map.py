@@ -147,6 +147,7 @@ def test_the_map_that_is_offered_for_a_wrong_order_sets_it_right(order):
     assert audit_pixels(module, images, probes=[Logits()], label_map=offer).results.baseline.accuracy.value == 1
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_map_and_the_section_shows_it_without_its_path(timm_folder, images_folder, tmp_path):
     (tmp_path / "mine.csv").write_text("green,green|blue\nblue,green|blue\n")
     options = ["--label-map", tmp_path / "mine.csv", "--probe", "band-importance", "--out", tmp_path / "run"]

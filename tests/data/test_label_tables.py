@@ -227,6 +227,7 @@ class TestCells:
             labels(write(tmp_path, within("images"), labels_csv=text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tables", "reason"),
     [

@@ -58,6 +58,7 @@ def pack(path, members):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "inside", "split"),
     [("set.tar.gz", "set/val/", "val"), ("imagenet-r.tar", "./imagenet-r/", None), ("test.zip", "", "test")],

@@ -39,6 +39,7 @@ def assert_all_right(report):
     assert report.results.dataset.labelled
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folders", "options"),
     [
@@ -108,6 +109,7 @@ def test_a_reworded_list_in_imagenets_order_on_either_side():
         match_labels(WNIDS, range(1000), Outputs(sorted(reworded)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_named", [False, True])
 def test_imagenet_1k_on_a_21k_head(is_named):
     wnids = imagenet.variant_with(21843).wnids

@@ -128,6 +128,7 @@ class TestDeepImages:
     def expected(self, tmp_path):
         return recorded_logits(audit(saved(tmp_path / "plain", GREYS.astype(np.uint8))))
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("kind", "gain"), [(np.int32, 1), (np.uint16, 1), (np.uint16, 257), (np.float32, 1), (np.float32, 1 / 255)]
     )
@@ -135,6 +136,7 @@ class TestDeepImages:
         report = audit(saved(tmp_path / "deep", (GREYS * gain).astype(kind)))
         np.testing.assert_array_equal(recorded_logits(report), expected)
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("kind", "black", "white"),
         [
@@ -240,6 +242,7 @@ class TestRepeats:
             audit(image_dataset(textures(2)).add_column("patient", ["a", None]), group_column=column)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sides", "is_mixed"),
     [([16, 100] * 6, True), ([16] + [100] * 3, True), ([16] + [100] * 11, False), ([70, 300] * 6, False)],

@@ -77,6 +77,7 @@ def test_several_classes_that_are_trains_are_no_split(tmp_path):
     assert audited(tmp_path, class_names=list(trains.values())) == (21, 0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("training", ["train.txt", "trainval.txt", "train_val_list.txt"])
 @pytest.mark.parametrize("other_tables", [0, 25])
 def test_lists_divide_them_among_any_number_of_other_tables(tmp_path, training, other_tables):
@@ -88,6 +89,7 @@ def test_lists_divide_them_among_any_number_of_other_tables(tmp_path, training, 
     assert audited(tmp_path, split="test")[::2] == (9, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unread", ["train_test_split.txt", "splits.json", "lists/train_list.mat"])
 def test_a_file_of_splits_that_is_not_read_is_refused_with_options_that_work(tmp_path, unread):
     paths = write_images(tmp_path / "data", "images/{name}/{index}.png")

@@ -25,6 +25,7 @@ def scanned(folder):
     return scan(sample, request, Ranks(torch.device("cpu")), lambda row, image: None, ProgressBar(show=False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("images_that_fit", [10, 30])
 def test_a_pixel_range_holds_once_the_cache_is_full(timm_folder, images_folder, monkeypatch, images_that_fit):
     options = {"pixel_range": (20, 220), "device": "cpu"}

@@ -34,6 +34,7 @@ def alone(inputs):
     return report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_size", [1, 5, 64])
 def test_batch_size_changes_nothing(inputs, alone, batch_size):
     assert_same_audit(alone, freqaudit.audit(*inputs, settings=LIGHT, device="cpu", batch_size=batch_size))

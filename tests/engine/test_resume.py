@@ -217,6 +217,7 @@ def test_slow_work_is_stored_every_few_seconds_whatever_the_batch_size(audit, mo
     assert audit(probes=[Slow()], batch_size=64).rows["logits"]["size"].max() == 4
 
 
+@pytest.mark.slow
 def test_damaged_parts_are_measured_again(audit, out):
     first = audit(probes=["band-importance"])
     for index, file in enumerate(sorted(stored_parts(out))):
@@ -333,6 +334,7 @@ class TestTheFolder:
         }
         assert parts.isdisjoint(stored_parts(out))
 
+    @pytest.mark.slow
     def test_takes_another_sample_of_the_same_dataset_with_a_warning(self, audit, caplog):
         audit(limit=7)
         assert audit(limit=11).results.dataset.images == 11
@@ -349,6 +351,7 @@ class TestTheFolder:
             audit(limit=7)
         assert audit().folder == out
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("also_lost", [[], [".freqaudit-run.json"]], ids=["a clone", "an older folder"])
     def test_keeps_an_edited_file_without_its_stored_rows(self, also_lost, audit, out):
         audit()
@@ -382,6 +385,7 @@ class TestTheFolder:
         (out / ".freqaudit-run.json").write_text(json.dumps(written))
         assert audit(limit=7).results.model.outputs == first.results.model.outputs
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("name", ["results.json", "section.md", "rows/logits.parquet"])
     @pytest.mark.parametrize("edited", [False, True], ids=["theirs", "edited"])
     def test_keeps_files_that_we_did_not_write(self, name, edited, audit, out):

@@ -33,12 +33,14 @@ def decodes(monkeypatch):
     return opened
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resolution", [None, 16])
 def test_each_image_is_decoded_once(resolution, timm_folder, images_folder, decodes):
     freqaudit.audit(timm_folder, images_folder, settings=LIGHT, resolution=resolution, device="cpu")
     assert list(decodes.values()) == [1] * 23
 
 
+@pytest.mark.slow
 def test_images_that_do_not_fit_the_cache_give_the_same_result(timm_folder, images_folder, decodes, monkeypatch):
     cached = freqaudit.audit(timm_folder, images_folder, settings=LIGHT, device="cpu")
     decodes.clear()
@@ -85,6 +87,7 @@ def test_a_gpu_is_not_synchronised_for_each_batch(timm_folder, images_folder, mo
     assert freqaudit.audit(timm_folder, images_folder, settings=LIGHT, device="cuda:0", batch_size=4).failures == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_half_precision_is_recorded_and_kept_from_probes_that_require_fp32(
     precision, timm_folder, images_folder, tmp_path
@@ -100,6 +103,7 @@ def test_half_precision_is_recorded_and_kept_from_probes_that_require_fp32(
     assert "**interpolation-spectrum** (version 1; in fp32" in half.section
 
 
+@pytest.mark.slow
 def test_a_dry_run_counts_the_passes_and_writes_nothing(timm_folder, images_folder, tmp_path):
     command = ["run", timm_folder, "--dataset", images_folder, "--device", "cpu", "--out", tmp_path / "run"]
     done = invoke(*command, "--dry-run")

@@ -105,6 +105,7 @@ class TestPreprocessing:
 
 
 class TestTimm:
+    @pytest.mark.slow
     def test_a_fine_tune_with_its_bases_config_gets_a_caution(self, tmp_path):
         model = timm.create_model("test_resnet.r160_in1k", num_classes=3)
         save_for_hf(model, tmp_path, safe_serialization=True)

@@ -61,6 +61,7 @@ def test_a_refused_model_leaves_no_rows_for_the_folders_own(audit_export):
     np.testing.assert_array_equal(recorded_logits(again), recorded_logits(first))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "convert",
     [

@@ -32,6 +32,7 @@ def clip_folder(tmp_path_factory):
 
 
 class TestZeroShot:
+    @pytest.mark.slow
     @pytest.mark.parametrize(("kind", "padding"), [("CLIP", "longest"), ("Siglip", "max_length")])
     def test_logits_equal_the_librarys_forward_pass(self, kind, padding, tmp_path):
         (model, processor), images = small_zero_shot(kind), labelled()
@@ -106,6 +107,7 @@ class TestZeroShot:
         assert "--template 'This is a photo of {}.'" in report.section
         assert "zero-shot over 3 classes" in report.section
 
+    @pytest.mark.slow
     def test_classes_are_put_in_words(self, clip_folder):
         def logits(names, **options):
             return logits_of(clip_folder, labelled(names), allow_chance=True, **options)
@@ -200,6 +202,7 @@ class TestAdapters:
             freqaudit.audit(tmp_path / "adapter")
 
 
+@pytest.mark.slow
 def test_a_trainers_checkpoints_are_audited_and_told_apart(tmp_path):
     model, processor = small_vit(), transformers.ViTImageProcessor(size=SQUARE)
     images = image_dataset(textures(4, (64, 64)))

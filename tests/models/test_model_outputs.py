@@ -32,6 +32,7 @@ class Ending(nn.Module):
         return self.end(self.gain * self.network(images))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "end",
     [nn.Softmax(1), nn.Sigmoid(), lambda z: z.softmax(dim=-1).clone(), torch.sigmoid_, torch.special.expit],
@@ -44,6 +45,7 @@ def test_a_final_activation_is_taken_off_even_where_it_has_rounded_to_0_or_1(end
     assert (plain.results.model.corrections, report.results.model.corrections) == ([], ["logits"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", [nn.Softmax(1), lambda z: (z.softmax(1) + z.exp() / z.exp().sum(1, keepdim=True)) / 2])
 def test_probabilities_give_the_results_of_their_logits(end):
     options = {"probes": ["all"], "settings": LIGHT | {"critical-band": {"steps": 0}}}
@@ -55,6 +57,7 @@ def test_probabilities_give_the_results_of_their_logits(end):
             assert found == (metric.value and pytest.approx(metric.value, rel=1e-3, abs=1e-5))
 
 
+@pytest.mark.slow
 def test_a_clip_tower_is_a_backbone_unless_its_outputs_are_named(tmp_path):
     tower = timm.create_model("vit_base_patch32_clip_224.openai", depth=1)
     save_for_hf(tower, tmp_path, model_args={"depth": 1}, safe_serialization=True)
@@ -66,6 +69,7 @@ def test_a_clip_tower_is_a_backbone_unless_its_outputs_are_named(tmp_path):
     assert logits_of(timm.create_model("test_resnet", num_classes=512), IMAGES).shape == (7, 512)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"img_size": 64}, {"img_size": (48, 64), "dynamic_img_size": True}])
 def test_a_timm_model_is_audited_at_the_size_that_it_was_built_for(options, tmp_path):
     module, images = (
@@ -82,6 +86,7 @@ def test_a_timm_model_is_audited_at_the_size_that_it_was_built_for(options, tmp_
         np.testing.assert_allclose(recorded_logits(report), expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offloaded", [False, True])
 def test_a_model_with_a_device_map_is_left_as_it_was(offloaded, tmp_path):
     model = small_vit().to(torch.bfloat16)

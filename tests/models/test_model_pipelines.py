@@ -28,6 +28,7 @@ PROCESSORS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("processor", PROCESSORS)
 def test_a_transformers_folder_gives_its_processors_logits(processor, tmp_path):
     model, processor, images = small_vit(), PROCESSORS[processor](), image_dataset(textures(3, (70, 95)))
@@ -126,6 +127,7 @@ def test_a_module_that_views_its_activations_works():
     np.testing.assert_allclose(recorded_logits(report), pixels[:, 0, :2, 0], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(16, 16), (15, 22)])
 @pytest.mark.parametrize("processor", PROCESSORS)
 def test_enlargement_is_the_models_own_kernel_and_crop(processor, shape):
@@ -137,6 +139,7 @@ def test_enlargement_is_the_models_own_kernel_and_crop(processor, shape):
     assert keeps_aspect(pipeline) == (processor in ("crop", "bgr"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "asked", "expected"),
     [

@@ -32,6 +32,7 @@ def folder(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_logits_equal_the_librarys(folder):
     model, transform = open_clip.create_model_from_pretrained(f"local-dir:{folder}")
     texts = open_clip.get_tokenizer(f"local-dir:{folder}")(["a blue.", "a fox.", "a tea cup."])
@@ -42,6 +43,7 @@ def test_logits_equal_the_librarys(folder):
         )
 
 
+@pytest.mark.slow
 def test_its_image_tower_is_a_backbone_whose_card_verifies(folder, tmp_path):
     data = write_folder(tmp_path / "data", textures(4, (64, 64)), [""] * 4)
     report = freqaudit.audit(folder, data, backbone=True, probes=["image-quality"], out=tmp_path / "run")

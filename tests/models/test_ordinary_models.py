@@ -31,6 +31,7 @@ def net(timm_folder):
     return timm.create_model(f"local-dir:{timm_folder}", pretrained=True).eval()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize("wrapping", ["parallel", "compiled", "both", "a part", "in place", "traced", "scripted"])
 def test_a_wrapped_module_gives_the_whole_audit_of_the_plain_one(net, wrapping):
@@ -140,6 +141,7 @@ def test_pp_lcnet_which_misnames_its_logits():
     assert_same(logits_of(model, IMAGES, processor=PROCESSOR), expected.detach())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [16, 27])
 @pytest.mark.parametrize("kind", ["Perceiver crops first", "VOLO pads"])
 def test_small_images_for_a_model_that(kind, side):

@@ -25,6 +25,7 @@ def table(report, probe, name):
     return pd.DataFrame(report.results.probes[probe].tables[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("u", "v", "shape", "band"),
     [(1, 2, (32, 32), 1), (5, -3, (32, 32), 3), (9, 9, (31, 31), 5), (4, 16, (24, 48), 4)],

@@ -45,6 +45,7 @@ def test_a_fault_in_the_backward_pass_is_a_failure():
     assert "mha_graph" in str(audit(FailsOnTheGpu.apply).failures["shortcuts"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step",
     [

@@ -87,6 +87,7 @@ def test_the_page_shows_the_pattern_amplified(cheating):
     assert real.id in (cheating.folder / "report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wave", "words", "options"),
     [
@@ -109,6 +110,7 @@ def test_stripes_that_are_plain_to_see_and_off_the_grid_are_flagged_too():
     assert list(report.results.probes["shortcuts"].warnings) == ["dog"]
 
 
+@pytest.mark.slow
 def test_a_pattern_that_the_model_ignores_is_only_in_the_data(honest):
     assert classes_of(honest)["verdict"].tolist() == ["none found", "none found", "in the data"]
     assert "Warning" not in honest.section

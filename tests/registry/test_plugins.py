@@ -60,6 +60,7 @@ def run(timm_folder, images_folder, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_built_in_probes_and_loaders_come_through_the_hooks(finished_run):
     ours = f"freqaudit {version('freqaudit')}"
     assert {probe.package for probe in finished_run.results.probes.values()} == {ours}
@@ -130,6 +131,7 @@ def test_a_files_probe_is_compared_and_verified_with_that_file(run, tmp_path, ti
     assert invoke(*verify, "--plugin", file).exit_code == 0
 
 
+@pytest.mark.slow
 def test_a_probe_that_is_edited_in_a_notebook_is_measured_afresh(timm_folder, images_folder, tmp_path):
     def passes(source, **variables):
         notebook = {"__name__": "__main__", **variables}
@@ -171,6 +173,7 @@ def test_a_faulty_file_is_refused(run, tmp_path, name, source, cause):
     assert cause in message
 
 
+@pytest.mark.slow
 def test_a_loader_takes_what_the_built_in_ones_do_not(site, tmp_path, timm_folder, images_folder):
     install_plugin(site, "a-linear", LINEAR_LOADER)
     (tmp_path / "mine").mkdir()
@@ -187,6 +190,7 @@ def test_a_loader_takes_what_the_built_in_ones_do_not(site, tmp_path, timm_folde
         audit("linaer:x")
 
 
+@pytest.mark.slow
 def test_the_manuals_loader_gives_torchvisions_logits(tmp_path, images_folder, monkeypatch):
     """With random weights, put where torchvision looks before it downloads."""
     weights, module = torchvision.models.SqueezeNet1_1_Weights.DEFAULT, torchvision.models.squeezenet1_1().eval()

@@ -70,6 +70,7 @@ def test_a_page_works_offline_on_a_phone_and_in_the_dark(browser, pages, kind, w
     assert all(words in shown for words in (HOSTILE, "How to read it", "What it looks like"))
 
 
+@pytest.mark.slow
 def test_the_pictures_and_flips_are_those_of_the_audit(tmp_path):
     """Only the images of class 1 have the wave that the model reads, which lies in the second band."""
     has_wave = np.arange(13) % 2

@@ -26,6 +26,7 @@ def report(timm_folder, images_folder, tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_results_are_strict_json_in_the_documented_format(report):
     results = json.loads((report.folder / "results.json").read_text(), parse_constant=pytest.fail)
     assert results["format"] == 1
@@ -83,6 +84,7 @@ def test_no_output_holds_a_local_path(report, timm_folder):
     assert not [name for name, content in files_in(report.folder).items() if base in content]
 
 
+@pytest.mark.slow
 def test_the_sections_command_repeats_the_audit(report, timm_folder, images_folder, tmp_path):
     command = re.search(r"```sh\n(.*?)```", report.section, re.DOTALL).group(1).replace("\\\n", "")
     folders = {"MODEL_FOLDER": str(timm_folder), "DATASET_FOLDER": str(images_folder)}
@@ -91,6 +93,7 @@ def test_the_sections_command_repeats_the_audit(report, timm_folder, images_fold
     assert_same_audit(report, Report.load(tmp_path))
 
 
+@pytest.mark.slow
 def test_without_labels_the_section_says_agreement(timm_folder, images_folder):
     section = freqaudit.audit(timm_folder, images_folder, no_labels=True, settings=LIGHT).section
     assert "agreement" in section
@@ -135,6 +138,7 @@ def test_the_other_kinds_of_format_1_open_whole(kind, tmp_path):
     assert (folder / "README.md").read_text().count("freqaudit:start") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", ["1", "1-from-0.3.0/run"])
 def test_a_folder_of_format_1_opens_whole(release):
     folder = FORMATS / release

@@ -51,12 +51,14 @@ def test_it_is_short_and_nothing_is_lost(finished_run, warnings):
         assert all(body.count(text) == 1 for text in [probe.finding, *probe.warnings.values(), *labels])
 
 
+@pytest.mark.slow
 def test_a_plugin_and_a_caution_are_not_folded_away(timm_folder, images_folder):
     options = {"probes": [*CORE_PROBES, Dims()], "settings": LIGHT, "label_map": {"blue": "none"}}
     assert_is_short(shown := unfolded(freqaudit.audit(timm_folder, images_folder, **options).results))
     assert all(part in shown for part in ("Dims.", "Lowest accuracy with dims", "dims_drops.png", "leaves out 'blue'"))
 
 
+@pytest.mark.slow
 def test_a_report_shows_itself_in_a_notebook_and_can_be_saved_later(timm_folder, images_folder, finished_run, tmp_path):
     report = freqaudit.audit(timm_folder, images_folder, settings=LIGHT)
     assert re.findall(r'<img src="([^,]*)', report._repr_html_()) == ["data:image/png;base64"] * 6

@@ -42,6 +42,7 @@ def test_it_is_sound():
     assert check_probe(CriticalBand).rows["critical-band"]["deviation"].nunique() > 4
 
 
+@pytest.mark.slow
 def test_a_model_with_a_gaussian_channel_gives_its_thresholds_and_width():
     thresholds = 0.32 / 2 ** gaussian(np.log2(CENTRES), 6, np.log2(10), 1.5)
     result = audit_masked(thresholds)
@@ -50,6 +51,7 @@ def test_a_model_with_a_gaussian_channel_gives_its_thresholds_and_width():
     assert fitted == pytest.approx([2.355 * 1.5, 10, 0.02 / 0.005], rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("thresholds", "ranges", "reason"),
     [

@@ -187,6 +187,7 @@ class TestDownload:
         assert (served[1], len(list((tmp_path / "cache").rglob("*.png")))) == (["/commit.tar.gz"], 36)
         assert hashed == [36]
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("fault", "cause"), [("other", "known hashes"), ("cut", "can't download"), ("gone", "404")]
     )
@@ -244,6 +245,7 @@ class TestHumanFilters:
         found = filtered(image, torch.tensor(blur_matrix(sigma)), is_high_pass=is_high_pass).numpy()
         assert [found.mean(), found.std(), found[0, 0], found[112, 112]] == pytest.approx(expected, abs=1e-5)
 
+    @pytest.mark.slow
     def test_a_known_model_has_its_thresholds(self):
         """A blur of 15 leaves 0.2 × 0.24 of the stripes, which is too little, and any high-pass filter leaves less."""
         report = audit_pixels(ReadsStripes(), cats_and_dogs(), probes=[HumanFilters()], allow_chance=True)
@@ -272,6 +274,7 @@ class TestHumanFilters:
         names = ["dog", "golden_retriever", "tabby, tabby cat", "Tabby", "banana"]
         assert list(map(category_of, names)) == [10, 10, 7, 7, None]
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("options", "reason"), [({"no_labels": True}, "needs labels"), ({"limit": 12}, "needs 20 images")]
     )

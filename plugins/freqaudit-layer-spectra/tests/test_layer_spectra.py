@@ -66,6 +66,7 @@ def test_known_blurs_give_their_spectra(shape):
     assert [(row["layer"], row["size"]) for row in layers] == [(name, "{}×{}".format(*shape)) for name in "01"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("side", "expected"), [(56, -3.94), (7, -1.85)])
 def test_rectified_white_noise_has_the_reference_amplitude(side, expected):
     class Noise(nn.Module):
@@ -93,6 +94,7 @@ def from_transformers(kind, **config):
     return kind(kind.config_class(**config))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "sides"),
     [
@@ -185,6 +187,7 @@ def test_a_first_block_that_runs_twice_leaves_the_stem_to_the_next():
     assert stem["high_share"] == pytest.approx(high_share(module[:2](pixels_of(images))), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_layers_can_be_named():
     module, images = timm.create_model("test_resnet").eval(), noise(3, (64, 64))
     assert [row["layer"] for row in layers_of(module, images, layers="layer2, bn1")] == ["bn1", "layer2"]
@@ -194,6 +197,7 @@ def test_layers_can_be_named():
     assert "gives no map" in str(report.failures["layer-spectra"])
 
 
+@pytest.mark.slow
 def test_overlapping_patches_are_laid_out_from_the_real_stem():
     torch.manual_seed(0)
     module, images = timm.create_model("pit_ti_224").eval(), noise(2, (224, 224))

@@ -213,6 +213,7 @@ def test_a_folder_without_splits_has_its_validation_images_held_out(tmp_path):
     assert "One seed does not tell" in report.section
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
