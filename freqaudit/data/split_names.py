@@ -48,15 +48,19 @@ def use_of_table(path: str) -> str | None:
 
     So `train_test_split.csv`, which speaks of two, gives None.
     """
-    uses = {use_of(word) for word in words_of(name_of(path)) if word in SPLIT_WORDS}
+    uses = _uses_among(words_of(name_of(path)))
     return uses.pop() if len(uses) == 1 else None
 
 
 def is_for_training_and_validation(path: str) -> bool:
     """Return whether a table is named as `trainval.txt` or `train_val_list.txt` are."""
     words = words_of(name_of(path))
-    uses = {use_of(word) for word in words if word in SPLIT_WORDS}
-    return "trainval" in words or (uses == {"train", "validation"} and "split" not in words)
+    return "trainval" in words or (_uses_among(words) == {"train", "validation"} and "split" not in words)
+
+
+def _uses_among(words: list[str]) -> set[str | None]:
+    """Return the use of each of these words that names a split."""
+    return {use_of(word) for word in words if word in SPLIT_WORDS}
 
 
 def names_of_splits(names: Collection[str]) -> set[str]:

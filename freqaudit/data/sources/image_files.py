@@ -70,6 +70,7 @@ class _ImageFiles:
 
         self._layout = folder_layout(contents, name)
         split_of = self._layout.split_of
+        self._split_folders = {split for split in split_of.values() if split is not None}
         self.images_by_split: dict[str | None, list[str]] = defaultdict(list)
         for image in contents.images:
             if folder_of(image) in split_of:
@@ -198,7 +199,7 @@ class _ImageFiles:
         """Return whether a file lies within the folder of another split."""
         if len(self.images_by_split) <= 1 or self._is_divided_by_tables:
             return False
-        other_splits = {name for name in self._layout.split_of.values() if name not in (None, split)}
+        other_splits = self._split_folders - {split}
         return not other_splits.isdisjoint(path.split("/")[:-1])
 
     def _other_files(self, split: str | None) -> list[str]:
